@@ -1,0 +1,80 @@
+"""Runs code in a new kernel of the Jupyter server in this container, the way a browser does."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
+from typing import Any
+
+import websocket
+
+from .protocol import Json, PayloadError
+
+HOST = "127.0.0.1"
+
+
+def run(base_url: str, code: str, timeout: float, port: int = 8888) -> Json:
+    server = _Server(port, base_url, timeout)
+    try:
+        version = server.call("GET", "/api")["version"]
+        kernel = server.call("POST", "/api/kernels")["id"]
+        try:
+            return {"jupyter": version, "output": server.execute(kernel, code)}
+        finally:
+            with suppress(OSError, PayloadError):
+                server.call("DELETE", f"/api/kernels/{kernel}")
+    except (OSError, HTTPException, ValueError, KeyError, websocket.WebSocketException) as error:
+        raise PayloadError("jupyter-error", f"Jupyter at {base_url} did not run the code: {error!r}") from error
+
+
+class _Server:
+    def __init__(self, port: int, base_url: str, timeout: float) -> None:
+        self.port, self.base_url, self.timeout = port, base_url, timeout
+        # Jupyter's forgery check asks only that the cookie and the header agree.
+        xsrf = uuid.uuid4().hex
+        self.headers = {"Cookie": f"_xsrf={xsrf}", "X-XSRFToken": xsrf}
+
+    def call(self, method: str, path: str) -> Any:
+        with closing(HTTPConnection(HOST, self.port, timeout=self.timeout)) as connection:
+            connection.request(method, self.base_url + path, "{}" if method == "POST" else None, self.headers)
+            reply = connection.getresponse()
+            body = reply.read()
+        if reply.status >= 300:
+            raise PayloadError("jupyter-error", f"{method} {self.base_url}{path}: {reply.status} {body[:200]!r}")
+        return json.loads(body) if body else None
+
+    def execute(self, kernel: str, code: str) -> str:
+        url = f"ws://{HOST}:{self.port}{self.base_url}/api/kernels/{kernel}/channels"
+        request = _execute_request(code)
+        output = []
+        channel = websocket.create_connection(url, self.timeout, header=self.headers, http_no_proxy=[HOST])
+        with closing(channel):
+            channel.send(json.dumps(request))
+            while True:
+                message = json.loads(channel.recv())
+                kind, content = message["header"]["msg_type"], message["content"]
+                state = content.get("execution_state")
+                if state in ("restarting", "dead"):
+                    raise PayloadError("kernel-died", "the kernel died while it ran the code")
+                if message["parent_header"].get("msg_id") != request["header"]["msg_id"]:
+                    continue
+                if kind == "stream" and content["name"] == "stdout":
+                    output.append(content["text"])
+                elif kind == "error":
+                    raise PayloadError("jupyter-error", f"the kernel raised {content['ename']}: {content['evalue']}")
+                elif state == "idle":
+                    return "".join(output)
+
+
+def _execute_request(code: str) -> Json:
+    header = {
+        "msg_id": uuid.uuid4().hex,
+        "session": uuid.uuid4().hex,
+        "username": "gpuproof",
+        "msg_type": "execute_request",
+        "version": "5.3",
+    }
+    content = {"code": code, "silent": False, "store_history": False, "allow_stdin": False}
+    return {"header": header, "parent_header": {}, "metadata": {}, "content": content, "channel": "shell"}

@@ -1,0 +1,46 @@
+"""The devices that NVML shows inside this container."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pynvml
+
+from .protocol import Json, PayloadError
+
+
+def visible_devices() -> list[Json]:
+    """Whole GPUs and MIG slices. A partitioned card counts only through the slices that the container was given."""
+    try:
+        pynvml.nvmlInit()
+        cards = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+        return [_describe(handle, card) for card in cards for handle in _usable_parts(card)]
+    except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
+        return []
+    except pynvml.NVMLError as error:
+        raise PayloadError("nvml-error", f"NVML failed: {error}") from error
+
+
+def _usable_parts(card: Any) -> list[Any]:
+    try:
+        partitioned = pynvml.nvmlDeviceGetMigMode(card)[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+    except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound):
+        partitioned = False
+    if not partitioned:
+        return [card]
+    slices = []
+    for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
+        try:
+            slices.append(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index))
+        except (pynvml.NVMLError_NotFound, pynvml.NVMLError_NoPermission):
+            continue  # an empty place, or someone else's slice
+    return slices
+
+
+def _describe(handle: Any, card: Any) -> Json:
+    return {
+        "uuid": pynvml.nvmlDeviceGetUUID(handle),
+        "name": pynvml.nvmlDeviceGetName(handle),
+        "card_uuid": pynvml.nvmlDeviceGetUUID(card),
+        "driver": pynvml.nvmlSystemGetDriverVersion(),
+    }

@@ -1,0 +1,24 @@
+"""Lists the container's devices and, where torch is installed, computes one verified product."""
+
+from __future__ import annotations
+
+from .nvml import visible_devices
+from .protocol import Json
+
+
+def run(device: str = "cuda") -> Json:
+    devices = visible_devices()
+    try:
+        import torch
+    except ModuleNotFoundError:
+        return {"devices": devices, "computed_on": None}
+    from .compute import describe, open_device
+    from .product import Product
+
+    first = open_device(device)
+    others = [torch.device("cuda", index) for index in range(1, torch.cuda.device_count())] if device == "cuda" else []
+    for target in [first, *others]:
+        product = Product(128, target)
+        product.multiply()
+        product.verify()
+    return {"devices": devices, "computed_on": describe(product.result)}

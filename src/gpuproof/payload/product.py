@@ -1,0 +1,49 @@
+"""One seeded matrix product that can be repeated, timed and verified."""
+
+from __future__ import annotations
+
+import torch
+
+from .compute import seconds_for
+from .protocol import PayloadError
+
+DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+# Several times the worst row's rounding error at size 8192, relative to a typical element.
+TOLERANCES = {"fp32": 5e-5, "tf32": 5e-3, "fp16": 3e-3, "bf16": 2e-2}
+PROBES = 8
+
+
+class Product:
+    def __init__(self, size: int, device: torch.device, precision: str = "fp32", seed: int = 0) -> None:
+        self.size, self.device, self.precision = size, device, precision
+        self._random = torch.Generator().manual_seed(seed)
+        # Random inputs, since zeros draw less power and run faster than real data.
+        self._inputs = [torch.randn(size, size, generator=self._random).to(DTYPES[precision]) for _ in range(2)]
+        self._left, self._right = (matrix.to(device) for matrix in self._inputs)
+        self.result = torch.zeros_like(self._left)
+
+    def multiply(self, times: int = 1) -> None:
+        torch.backends.cuda.matmul.allow_tf32 = self.precision == "tf32"
+        for _ in range(times):
+            torch.mm(self._left, self._right, out=self.result)
+
+    def tflops(self, times: int) -> float:
+        return 2 * self.size**3 * times / seconds_for(lambda: self.multiply(times), self.device) / 1e12
+
+    def verify(self) -> float:
+        """Freivalds' test on the CPU in double precision: it covers every element without a second product."""
+        probes = torch.randint(0, 2, (self.size, PROBES), generator=self._random).double() * 2 - 1
+        expected = _times(self._inputs[0], _times(self._inputs[1], probes))
+        residual = _times(self.result.cpu(), probes) - expected
+        error = float(residual.square().mean(dim=1).sqrt().max() / expected.square().mean().sqrt())
+        tolerance = TOLERANCES[self.precision]
+        if not error <= tolerance:  # written so that NaN fails
+            raise PayloadError(
+                "wrong-results", f"a {self.precision} product is off by {error:.2g}; rounding explains {tolerance:.2g}"
+            )
+        return error
+
+
+def _times(matrix: torch.Tensor, vectors: torch.Tensor) -> torch.Tensor:
+    """In blocks, so that no double-precision copy of a whole matrix counts against the pod's memory."""
+    return torch.cat([block.double() @ vectors for block in matrix.split(512)])

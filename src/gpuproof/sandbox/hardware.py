@@ -1,0 +1,90 @@
+"""The simulated GPUs: published figures, and the record of each device that the shim and the exporter share."""
+
+import random
+import struct
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+
+DRIVER = "580.126.20"
+ACTIVITY = struct.Struct("d")
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    family: str
+    capability: tuple[int, int]
+    multiprocessors: int
+    memory_mib: int
+    gigabytes_per_second: float
+    tflops: dict[str, float]  # dense peaks
+    profiles: dict[str, tuple[int, int]] = field(default_factory=dict)  # multiprocessors and MiB
+
+    @property
+    def product(self) -> str:
+        return self.name.replace(" ", "-")
+
+
+A100 = Model(
+    "NVIDIA A100-SXM4-40GB", "ampere", (8, 0), 108, 40960, 1555, {"fp32": 19.5, "tf32": 156, "half": 312},
+    {"1g.5gb": (14, 4864), "2g.10gb": (28, 9856), "3g.20gb": (42, 19968)},
+)  # fmt: skip
+H100 = Model("NVIDIA H100 80GB HBM3", "hopper", (9, 0), 132, 81559, 3350, {"fp32": 67, "tf32": 494.5, "half": 989})
+T4 = Model("Tesla T4", "turing", (7, 5), 40, 15360, 300, {"fp32": 8.1, "tf32": 8.1, "half": 65})
+
+
+@dataclass
+class Device:
+    """A whole card or a MIG slice. Faults change these fields before any pod runs."""
+
+    model: Model
+    uuid: str
+    card_uuid: str
+    card_index: int
+    profile: str | None = None
+    instance: int | None = None
+    speed: float = 1.0
+
+    @property
+    def name(self) -> str:
+        return f"{self.model.name} MIG {self.profile}" if self.profile else self.model.name
+
+    @property
+    def multiprocessors(self) -> int:
+        return self.model.profiles[self.profile][0] if self.profile else self.model.multiprocessors
+
+    @property
+    def memory_mib(self) -> int:
+        return self.model.profiles[self.profile][1] if self.profile else self.model.memory_mib
+
+    def add_busy_time(self, records: Path, seconds: float) -> None:
+        with (records / self.uuid).open("ab") as record:
+            record.write(ACTIVITY.pack(seconds))
+
+    def busy_time_since(self, records: Path, position: int) -> tuple[float, int]:
+        """The seconds of work recorded past a position in the record, and the position to ask from next."""
+        try:
+            with (records / self.uuid).open("rb") as record:
+                record.seek(position)
+                entries = record.read()
+        except FileNotFoundError:
+            return 0.0, position
+        return sum(seconds for (seconds,) in ACTIVITY.iter_unpack(entries)), position + len(entries)
+
+
+def install_cards(node: str, model: Model, cards: int, layout: tuple[str, ...] = ()) -> list[Device]:
+    """Seeded by the node's name, so that a device keeps its UUID and its speed from run to run."""
+    seeded = random.Random(node)
+
+    def new_uuid(prefix: str) -> str:
+        return f"{prefix}-{uuid.UUID(int=seeded.getrandbits(128), version=4)}"
+
+    devices = []
+    for index in range(cards):
+        card = new_uuid("GPU")
+        for instance, profile in enumerate(layout, start=1):
+            devices.append(Device(model, new_uuid("MIG"), card, index, profile, instance, seeded.gauss(1, 0.01)))
+        if not layout:
+            devices.append(Device(model, card, card, index, speed=seeded.gauss(1, 0.01)))
+    return devices

@@ -1,0 +1,1 @@
+"""What a simulated node puts under a container's Python: a GPU, NVML and the pod's own loopback."""

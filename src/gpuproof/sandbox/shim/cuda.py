@@ -1,0 +1,60 @@
+"""Stands in for `torch.cuda`."""
+
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from gpuproof.sandbox.hardware import Device
+from gpuproof.sandbox.shim.clock import DeviceClock
+from gpuproof.sandbox.shim.tensors import Execution, Placement
+
+
+def install(devices: list[Device], records: Path) -> None:
+    # A CUDA process can use only one MIG slice.
+    usable = devices[:1] if any(device.profile for device in devices) else devices
+    clocks = [DeviceClock(device, records) for device in usable]
+
+    def chosen(which: Any = None) -> Device:
+        return usable[which if isinstance(which, int) else torch.device(which or "cuda").index or 0]
+
+    def properties(which: Any = None) -> SimpleNamespace:
+        device = chosen(which)
+        return SimpleNamespace(
+            name=device.name,
+            major=device.model.capability[0],
+            minor=device.model.capability[1],
+            total_memory=device.memory_mib << 20,
+            multi_processor_count=device.multiprocessors,
+            uuid=device.uuid.split("-", 1)[1],
+        )
+
+    class Event:
+        def __init__(self, enable_timing: bool = False) -> None:
+            self.seconds = 0.0
+
+        def record(self) -> None:
+            self.seconds = clocks[0].seconds
+
+        def synchronize(self) -> None:
+            pass
+
+        def elapsed_time(self, end: "Event") -> float:
+            return (end.seconds - self.seconds) * 1000
+
+    vars(torch.cuda).update(
+        is_available=lambda: bool(usable),
+        device_count=lambda: len(usable),
+        current_device=lambda: 0,
+        synchronize=lambda which=None: None,
+        is_current_stream_capturing=lambda: False,
+        get_device_name=lambda which=None: chosen(which).name,
+        get_device_capability=lambda which=None: chosen(which).model.capability,
+        get_device_properties=properties,
+        Event=Event,
+        _lazy_init=lambda: None,
+    )
+    # Both modes stay on for the life of the process.
+    Placement(len(usable)).__enter__()
+    Execution(clocks).__enter__()

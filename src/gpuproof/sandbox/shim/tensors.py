@@ -1,0 +1,127 @@
+"""Makes CPU tensors behave as CUDA tensors: they report their device, refuse to mix, and advance its clock."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gpuproof.sandbox.shim.clock import DeviceClock
+
+aten = torch.ops.aten
+PRODUCTS = {aten.mm, aten.addmm, aten.bmm}
+ACCEPT_HOST_TENSORS = {aten.copy_, aten.index, aten.index_put_, aten._has_compatible_shallow_copy_type}
+HALF = (torch.float16, torch.bfloat16)
+
+
+def device_index(tensor: torch.Tensor) -> int | None:
+    """The mark is on the storage, so that views and parameters share it."""
+    with torch._C.DisableTorchFunction():
+        return getattr(tensor.untyped_storage(), "simulated_device", None)
+
+
+def _place(tensor: torch.Tensor, index: int | None) -> torch.Tensor:
+    with torch._C.DisableTorchFunction():
+        tensor.untyped_storage().simulated_device = index  # type: ignore[attr-defined]
+    return tensor
+
+
+def _tensors(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _tensors(item)
+
+
+class Placement(TorchFunctionMode):
+    """Answers the Python calls that name or ask for a device."""
+
+    def __init__(self, device_count: int) -> None:
+        super().__init__()
+        self._device_count = device_count
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = getattr(func, "__name__", "")
+        if name == "__get__" and func.__self__.__name__ in ("device", "is_cuda"):
+            index = device_index(args[0])
+            if index is not None:
+                return True if func.__self__.__name__ == "is_cuda" else torch.device("cuda", index)
+        elif name in ("to", "cpu", "cuda"):
+            return self._move(name, args[0], args[1:], kwargs)
+        elif name == "numpy" and device_index(args[0]) is not None:
+            raise TypeError("can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() first.")
+        elif kwargs.get("device") is not None and name != "_parse_to":
+            index = self._index(torch.device(kwargs["device"]))
+            return _place(func(*args, **{**kwargs, "device": "cpu"}), index)
+        return func(*args, **kwargs)
+
+    def _move(self, method: str, tensor: torch.Tensor, args: Any, kwargs: Any) -> torch.Tensor:
+        copy = kwargs.pop("copy", False)
+        if method != "to":
+            device, dtype = torch.device(method), None
+        elif args and isinstance(args[0], torch.Tensor):
+            index = device_index(args[0])
+            device, dtype = torch.device("cpu" if index is None else f"cuda:{index}"), args[0].dtype
+        else:
+            device, dtype, *_ = torch._C._nn._parse_to(*args, **kwargs)
+        index = self._index(device) if device else device_index(tensor)
+        return _place(tensor.to(dtype=dtype or tensor.dtype, copy=copy or index != device_index(tensor)), index)
+
+    def _index(self, device: torch.device) -> int | None:
+        if device.type != "cuda":
+            return None
+        if not self._device_count:
+            raise RuntimeError("No CUDA GPUs are available")
+        if (device.index or 0) >= self._device_count:
+            raise RuntimeError("CUDA error: invalid device ordinal")
+        return device.index or 0
+
+
+class Execution(TorchDispatchMode):
+    """Sees every operator, backward ones too, and charges those on device tensors to the device."""
+
+    def __init__(self, clocks: list[DeviceClock]) -> None:
+        super().__init__()
+        self._clocks = clocks
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunction():
+            return self._run(func, args, kwargs or {})
+
+    def _run(self, func: Any, args: Any, kwargs: Any) -> Any:
+        inputs = list(_tensors([*args, *kwargs.values()]))
+        places = [device_index(tensor) for tensor in inputs]
+        index = next((place for place in places if place is not None), None)
+        operator = func.overloadpacket
+        if index is None or func.is_view:
+            return func(*args, **kwargs)
+        mixed = any(place != index and tensor.dim() for tensor, place in zip(inputs, places, strict=True))
+        if mixed and operator not in ACCEPT_HOST_TENSORS:
+            raise RuntimeError(f"Expected all tensors to be on the same device, but {func} got at least two devices")
+
+        began = time.monotonic()
+        result = _half_product(args, kwargs) if operator is aten.mm and args[0].dtype in HALF else func(*args, **kwargs)
+        outputs = list(_tensors(result))
+        if operator is not aten.copy_:
+            for tensor in outputs:
+                _place(tensor, index)
+        flops = 2 * outputs[0].numel() * args[-1].shape[-2] if operator in PRODUCTS else 0
+        moved = sum(tensor.nbytes for tensor in inputs + outputs)
+        self._clocks[index].advance(flops, _precision(inputs[0]), moved, time.monotonic() - began)
+        return result
+
+
+def _half_product(args: Any, kwargs: Any) -> Any:
+    """Tensor cores accumulate in fp32. Doing the same is also far quicker than a CPU's 16-bit product."""
+    product = torch.mm(args[0].float(), args[1].float()).to(args[0].dtype)
+    return kwargs["out"].copy_(product) if "out" in kwargs else product
+
+
+def _precision(tensor: torch.Tensor) -> str:
+    if tensor.dtype in HALF:
+        return "half"
+    return "tf32" if torch.backends.cuda.matmul.allow_tf32 else "fp32"
