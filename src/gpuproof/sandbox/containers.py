@@ -1,0 +1,108 @@
+"""One container of a simulated pod: its folder, its log and the commands that run in it."""
+
+import asyncio
+import os
+import shutil
+from pathlib import Path
+
+from gpuproof.sandbox.api import Object
+from gpuproof.sandbox.forkserver import PYTHONS, Command
+from gpuproof.sandbox.hardware import Device
+from gpuproof.sandbox.registry import Image, find_image
+from gpuproof.sandbox.runtime import KILLED, Output, Runtime
+
+
+class Container:
+    def __init__(self, spec: Object, root: Path, runtime: Runtime, jupyter_socket: Path) -> None:
+        self.spec, self.root = spec, root
+        self.name: str = spec["name"]
+        self.image = find_image(spec["image"]) or Image()
+        self.environment: dict[str, str] = {item["name"]: item.get("value", "") for item in spec.get("env", [])}
+        self.command: list[str] = spec.get("command", []) + spec.get("args", [])
+        self.devices: list[Device] = []
+        self.log = self.previous_log = b""
+        self.state: Object = {"waiting": {"reason": "ContainerCreating"}}
+        self.last_state: Object = {}
+        self.ready = False
+        self.restarts = 0
+        self.exit: asyncio.Future[int] = asyncio.Future()
+        self._runtime, self._jupyter_socket = runtime, jupyter_socket
+
+    @property
+    def is_running(self) -> bool:
+        return "running" in self.state and not self.exit.done()
+
+    @property
+    def jupyter_base_url(self) -> str | None:
+        """Where its Jupyter server answers. OpenShift AI's images read NOTEBOOK_ARGS, and Kubeflow's NB_PREFIX."""
+        if self.command or not self.image.starts_jupyter:
+            return None
+        if self.spec["image"].startswith("kubeflow"):
+            return self.environment.get("NB_PREFIX", "")
+        flags = dict(flag.partition("=")[::2] for flag in self.environment.get("NOTEBOOK_ARGS", "").split())
+        return flags.get("--ServerApp.base_url", "")
+
+    def status(self) -> Object:
+        return {
+            "name": self.name,
+            "image": self.spec["image"],
+            "imageID": "",
+            "state": self.state,
+            "lastState": self.last_state,
+            "ready": self.ready,
+            "started": "running" in self.state,
+            "restartCount": self.restarts,
+        }
+
+    def mount(self, volumes: dict[str, Path]) -> None:
+        """Links stand in for mounts, so only paths relative to the working folder lead to them."""
+        for mount in sorted(self.spec.get("volumeMounts", []), key=lambda mount: len(mount["mountPath"])):
+            place = self._inside(mount["mountPath"])
+            place.parent.mkdir(parents=True, exist_ok=True)
+            if not place.is_symlink():
+                place.symlink_to(volumes[mount["name"]])
+        for folder in (self.spec.get("workingDir", "/"), "/tmp"):
+            self._inside(folder).mkdir(parents=True, exist_ok=True)
+
+    def can_run(self, program: str) -> bool:
+        return program in PYTHONS or shutil.which(program, path=os.defpath) is not None
+
+    def end(self, status: int) -> None:
+        if not self.exit.done():
+            self.exit.set_result(status)
+
+    async def run_main(self) -> int:
+        """A container that only waits has no process."""
+        if self.command and self.command[0] != "sleep":
+            self.end(await self.run(self.command, self._append_to_log))
+        elif self.command:
+            await asyncio.wait([self.exit], timeout=min(float(self.command[1]), 1e8))
+            self.end(0)
+        return await asyncio.shield(self.exit)
+
+    async def run(
+        self, arguments: list[str], output: Output, stdin: asyncio.Queue[bytes] | None = None, *, wait_turn: bool = True
+    ) -> int:
+        """Run a command until it ends, or the container does."""
+        scratch = str(self._inside("/tmp"))
+        command = Command(
+            arguments,
+            folder=self._inside(self.spec.get("workingDir", "/")),
+            environment={"PATH": os.defpath, **self.environment, "HOME": scratch, "TMPDIR": scratch},
+            devices=self.devices,
+            records=self._runtime.records,
+            has_torch=self.image.has_torch,
+            ports={} if self.jupyter_base_url is None else {8888: str(self._jupyter_socket)},
+        )
+        running = asyncio.ensure_future(self._runtime.run(command, output, stdin, wait_turn=wait_turn))
+        try:
+            await asyncio.wait([running, self.exit], return_when=asyncio.FIRST_COMPLETED)
+            return running.result() if running.done() else KILLED
+        finally:
+            running.cancel()
+
+    async def _append_to_log(self, channel: int, data: bytes) -> None:
+        self.log += data
+
+    def _inside(self, path: str) -> Path:
+        return self.root / os.path.normpath("/" + path).lstrip("/")

@@ -1,0 +1,78 @@
+"""A simulated dcgm-exporter for each GPU node, fed by what pods do on the devices."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from gpuproof.sandbox.hardware import DRIVER, Device
+from gpuproof.sandbox.kubelet import Kubelet, Kubelets
+
+COLLECT_SECONDS = 1.0
+
+
+class Exporters:
+    def __init__(self, kubelets: Kubelets, records: Path) -> None:
+        self._kubelets, self._records = kubelets, records
+        self._activity: dict[str, float] = {}
+        self.routes = [web.get("/{node}/metrics", self._metrics)]
+
+    async def collect(self) -> None:
+        devices = [device for kubelet in self._kubelets.by_node.values() for device in kubelet.node.devices]
+        positions: dict[str, int] = {}
+        while True:
+            began = time.monotonic()
+            await asyncio.sleep(COLLECT_SECONDS)
+            for device in devices:
+                busy, positions[device.uuid] = device.busy_time_since(self._records, positions.get(device.uuid, 0))
+                self._activity[device.uuid] = min(busy / (time.monotonic() - began), 1)
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        kubelet = self._kubelets.by_node[request.match_info["node"]]
+        if kubelet.node.lost:
+            raise web.HTTPServiceUnavailable
+        registry = CollectorRegistry(auto_describe=False)
+        registry.register(_NodeCollector(kubelet, self._activity))
+        return web.Response(body=generate_latest(registry), content_type="text/plain")
+
+
+class _NodeCollector(Collector):
+    def __init__(self, kubelet: Kubelet, activity: dict[str, float]) -> None:
+        self._kubelet, self._activity = kubelet, activity
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        # A shared card carries one of its pods only.
+        holders = {
+            device.uuid: {"namespace": pod.namespace, "pod": pod.name, "container": container.name}
+            for pod in self._kubelet.pods.values()
+            for container in pod.containers.values()
+            for device in container.devices
+        }
+        families: dict[str, GaugeMetricFamily] = {}
+        for device in self._kubelet.node.devices:
+            labels = self._labels(device) | holders.get(device.uuid, {})
+            for field, value in self._readings(device).items():
+                name = f"DCGM_FI_{field}"
+                families.setdefault(name, GaugeMetricFamily(name, field)).add_sample(name, labels, value)
+        yield from families.values()
+
+    def _readings(self, device: Device) -> dict[str, float]:
+        activity = self._activity.get(device.uuid, 0)
+        readings = {"PROF_GR_ENGINE_ACTIVE": activity, "DEV_GPU_TEMP": round(32 + 35 * activity)}
+        return readings if device.profile else readings | {"DEV_GPU_UTIL": round(100 * activity)}
+
+    def _labels(self, device: Device) -> dict[str, str]:
+        labels = {
+            "gpu": str(device.card_index),
+            "UUID": device.card_uuid,
+            "device": f"nvidia{device.card_index}",
+            "modelName": device.model.name,
+            "Hostname": self._kubelet.node.name,
+            "DCGM_FI_DRIVER_VERSION": DRIVER,
+        }
+        return labels | ({"GPU_I_PROFILE": device.profile, "GPU_I_ID": str(device.instance)} if device.profile else {})

@@ -1,0 +1,92 @@
+"""A simulated Jupyter server for every notebook, and the router that publishes them. Kernels really run their code."""
+
+import uuid
+
+from aiohttp import web
+
+from gpuproof.sandbox.admission import SIDECARS
+from gpuproof.sandbox.api import Object
+from gpuproof.sandbox.containers import Container
+from gpuproof.sandbox.kubelet import Kubelets
+from gpuproof.sandbox.pods import Pod
+from gpuproof.sandbox.runtime import KILLED, STDOUT
+from gpuproof.sandbox.world import World
+
+BASE = "/notebook/{namespace}/{name}"
+VERSION = {"version": "2.17.0"}
+
+
+class Jupyter:
+    def __init__(self, kubelets: Kubelets, world: World, student_token: str) -> None:
+        self._kubelets, self._world, self._student_token = kubelets, world, student_token
+        self.routes_in_pods = [
+            web.get(BASE + "/api", self._version),
+            web.post(BASE + "/api/kernels", self._start_kernel),
+            web.delete(BASE + "/api/kernels/{kernel}", self._stop_kernel),
+            web.get(BASE + "/api/kernels/{kernel}/channels", self._channels),
+        ]
+        self.published_routes = [web.get(BASE + "/api{rest:.*}", self._published)]
+
+    def _pod(self, request: web.Request) -> Pod | None:
+        return self._kubelets.find(request.match_info["namespace"], request.match_info["name"] + "-0")
+
+    def _server(self, request: web.Request) -> Container:
+        pod = self._pod(request)
+        for container in pod.containers.values() if pod else ():
+            if container.is_running and container.jupyter_base_url == BASE.format_map(request.match_info):
+                break
+        else:
+            raise web.HTTPNotFound
+        xsrf = request.cookies.get("_xsrf")
+        if request.method != "GET" and (not xsrf or xsrf != request.headers.get("X-XSRFToken")):
+            raise web.HTTPForbidden(text="'_xsrf' argument missing from POST")
+        return container
+
+    async def _published(self, request: web.Request) -> web.Response:
+        pod = self._pod(request)
+        if pod is None or not self._world.routes_answer or not all(c.ready for c in pod.containers.values()):
+            raise web.HTTPServiceUnavailable(text="Application is not available")
+        guarded = self._world.routes_check_identity and (
+            not self._world.is_openshift or SIDECARS[self._world.platform] in pod.containers
+        )
+        if guarded and request.headers.get("Authorization") != f"Bearer {self._student_token}":
+            raise web.HTTPFound("/oauth/start")
+        return web.json_response([] if request.match_info["rest"] else VERSION)
+
+    async def _version(self, request: web.Request) -> web.Response:
+        self._server(request)
+        return web.json_response(VERSION)
+
+    async def _start_kernel(self, request: web.Request) -> web.Response:
+        self._server(request)
+        return web.json_response({"id": str(uuid.uuid4()), "name": "python3"}, status=201)
+
+    async def _stop_kernel(self, request: web.Request) -> web.Response:
+        self._server(request)
+        return web.Response(status=204)
+
+    async def _channels(self, request: web.Request) -> web.WebSocketResponse:
+        container = self._server(request)
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        async for frame in socket:
+            await _execute(container, frame.json(), socket)
+        return socket
+
+
+async def _execute(container: Container, request: Object, socket: web.WebSocketResponse) -> None:
+    """Each request gets a new process, so no state lasts between them."""
+
+    async def publish(kind: str, **content: object) -> None:
+        header = {"msg_id": uuid.uuid4().hex, "msg_type": kind}
+        await socket.send_json({"header": header, "parent_header": request["header"], "content": content})
+
+    async def stream(channel: int, data: bytes) -> None:
+        await publish("stream", name="stdout" if channel == STDOUT else "stderr", text=data.decode(errors="replace"))
+
+    await publish("status", execution_state="busy")
+    # Whoever asks is a command that holds a turn already.
+    status = await container.run(["python", "-c", request["content"]["code"]], stream, wait_turn=False)
+    if status and status != KILLED:
+        await publish("error", ename="Exception", evalue=f"exit status {status}")
+    await publish("status", execution_state="restarting" if status == KILLED else "idle")

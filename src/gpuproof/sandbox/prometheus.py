@@ -1,0 +1,89 @@
+"""The real Prometheus, and a simulated operator that gives it the rules which its selector picks."""
+
+import signal
+from pathlib import Path
+
+import aiohttp
+import yaml
+
+from gpuproof.sandbox.api import Api, Object, manifest
+from gpuproof.sandbox.processes import Supervisor
+from gpuproof.sandbox.world import World
+
+API_VERSION = "monitoring.coreos.com/v1"
+RULE_SELECTOR = {"release": "monitoring"}
+IDLE_ALERT = "GPUIdle"
+ACTIVITY = 'DCGM_FI_PROF_GR_ENGINE_ACTIVE{exported_pod!=""}'
+IDLE_RULE = f"max_over_time({ACTIVITY}[5s]) < 0.01 and {ACTIVITY} and {ACTIVITY} offset 5s"
+
+
+class Prometheus:
+    """It is read-only: the lifecycle, admin and remote-write endpoints stay off."""
+
+    def __init__(self, programs: Path, supervisor: Supervisor, world: World, exporter_port: int) -> None:
+        self._world = world
+        self._rules = supervisor.folder / "rules"
+        self._rules.mkdir()
+        address = f"127.0.0.1:{supervisor.reserve_port()}"
+        self.url = f"http://{address}"
+        (supervisor.folder / "prometheus.yaml").write_text(yaml.safe_dump(self._configuration(exporter_port)))
+        flags = ["--config.file=prometheus.yaml", "--storage.tsdb.path=tsdb", f"--web.listen-address={address}"]
+        self._program = supervisor.start("prometheus", [str(programs / "prometheus"), *flags])
+
+    def objects(self) -> list[Object]:
+        """The site's own monitoring, with a window of seconds where a real rule has an hour."""
+        rule = {"alert": IDLE_ALERT, "expr": IDLE_RULE, "for": "2s", "labels": {"severity": "warning"}}
+        selectors = {"ruleSelector": {"matchLabels": RULE_SELECTOR}, "ruleNamespaceSelector": {}}
+        return [
+            manifest(API_VERSION, "Prometheus", "main", "monitoring", spec=selectors),
+            manifest(
+                API_VERSION,
+                "PrometheusRule",
+                "gpu-rules",
+                "monitoring",
+                metadata={"labels": self._world.rule_labels},
+                spec={"groups": [{"name": "gpu", "rules": [rule]}]},
+            ),
+        ]
+
+    async def is_ready(self) -> bool:
+        return await self._get("/-/ready") is not None
+
+    async def has_loaded_rules(self) -> bool:
+        selected = RULE_SELECTOR.items() <= self._world.rule_labels.items()
+        return not selected or '"health":"ok"' in (await self._get("/api/v1/rules") or "")
+
+    async def load_rules(self, api: Api) -> None:
+        async for item, gone in api.follow(API_VERSION, "PrometheusRule"):
+            metadata = item["metadata"]
+            file = self._rules / f"{metadata['namespace']}-{metadata['name']}-{metadata['uid']}.yaml"
+            if gone or not RULE_SELECTOR.items() <= metadata.get("labels", {}).items():
+                file.unlink(missing_ok=True)
+            else:
+                file.write_text(yaml.safe_dump(item["spec"]))
+            self._program.process.send_signal(signal.SIGHUP)
+
+    async def _get(self, path: str) -> str | None:
+        try:
+            async with aiohttp.request("GET", self.url + path) as reply:
+                return await reply.text() if reply.ok else None
+        except aiohttp.ClientError:
+            return None
+
+    def _configuration(self, exporter_port: int) -> Object:
+        def target(node: str) -> Object:
+            labels = {
+                "__metrics_path__": f"/{node}/metrics",
+                "instance": f"{node}:9400",
+                "namespace": "nvidia-gpu-operator",
+                "pod": f"nvidia-dcgm-exporter-{node}",
+                "container": "nvidia-dcgm-exporter",
+            }
+            return {"targets": [f"127.0.0.1:{exporter_port}"], "labels": labels}
+
+        targets = [target(node.name) for node in self._world.nodes if node.devices]
+        return {
+            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "rule_files": [str(self._rules / "*.yaml")],
+            "scrape_configs": [{"job_name": "nvidia-dcgm-exporter", "static_configs": targets}],
+        }

@@ -1,0 +1,73 @@
+"""Everything that a sandbox is made from. A fault edits this before the cluster starts."""
+
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from gpuproof.sandbox.api import Object
+from gpuproof.sandbox.nodes import Node
+
+if TYPE_CHECKING:
+    from gpuproof.sandbox.cluster import Cluster
+
+NAMESPACE = "gpuproof"
+PLATFORMS = ("openshift-ai-2", "openshift-ai-3", "kubeflow")
+
+Script = Callable[["Cluster"], Coroutine[Any, Any, None]]
+
+
+@dataclass
+class Delays:
+    """Seconds that the simulated steps take."""
+
+    unlock: float = 0  # for each notebook, one at a time
+    provision: float = 0
+    cold_pull: float = 1
+    start: float = 0.1
+
+
+@dataclass
+class ApiTrouble:
+    """Nuisances on the way to the API server. With any of them, the kubeconfig points at a proxy."""
+
+    refuse_every: int = 0
+    drop_create_reply_every: int = 0
+    breaks_watches: bool = False
+    checks_tokens: bool = False
+    revoked_token: str | None = None
+
+
+@dataclass
+class World:
+    nodes: list[Node]
+    platform: str
+    class_size: int
+    delays: Delays = field(default_factory=Delays)
+    api_trouble: ApiTrouble = field(default_factory=ApiTrouble)
+    objects: list[Object] = field(default_factory=list)  # installed before the sandbox is ready
+    scripts: list[Script] = field(default_factory=list)  # run beside the suite
+    site: Object = field(default_factory=dict)  # merged into the site file
+
+    controllers_run: bool = True
+    provisions_volumes: bool = True
+    notebooks_crash: bool = False
+    routes_answer: bool = True
+    routes_check_identity: bool = True
+    holds_one_finalizer: bool = False
+    queue_admits: int = 1000
+    rule_labels: dict[str, str] = field(default_factory=lambda: {"release": "monitoring"})
+
+    @property
+    def is_openshift(self) -> bool:
+        return self.platform != "kubeflow"
+
+    @property
+    def applications_namespace(self) -> str:
+        return "redhat-ods-applications" if self.is_openshift else "kubeflow"
+
+    @property
+    def class_nodes(self) -> list[Node]:
+        return [node for node in self.nodes if node.name.startswith("a100-")]
+
+    def node(self, name: str) -> Node:
+        return next(node for node in self.nodes if node.name == name)
