@@ -1,0 +1,1 @@
+"""Expected figures, and the judgement against them."""

@@ -1,0 +1,1 @@
+"""Which devices exist, how each is claimed, and which are free."""

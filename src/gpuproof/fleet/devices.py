@@ -1,0 +1,114 @@
+"""Kinds of device, and the pools of them that nodes offer."""
+
+import re
+from dataclasses import dataclass, field
+
+from gpuproof.kube.kinds import Object
+from gpuproof.site import Claim
+
+PRODUCT_LABEL = "nvidia.com/gpu.product"
+DRA_DRIVER = "gpu.nvidia.com"
+WHOLE = "whole"
+
+
+def as_label(name: str) -> str:
+    """A driver's name for a GPU, as GPU Feature Discovery writes it."""
+    return "-".join(re.sub(r"[^-.\w ]", "", name).split())
+
+
+@dataclass(frozen=True, order=True)
+class DeviceKind:
+    resource: str  # an extended resource, or a DRA device class
+    model: str
+    profile: str = WHOLE
+    sharing: str = "none"
+    product: str = ""  # the node's label; under DRA, the driver's name
+
+    @property
+    def is_dra(self) -> bool:
+        return "/" not in self.resource
+
+    @property
+    def is_exclusive(self) -> bool:
+        return self.sharing == "none"
+
+    @property
+    def hardware(self) -> str:
+        """What decides its speed."""
+        details = [f"MIG {self.profile}" if self.profile != WHOLE else "", "" if self.is_exclusive else self.sharing]
+        return " ".join(filter(None, [self.model, *details]))
+
+    def satisfies(self, claim: Claim) -> bool:
+        products = (self.model.lower(), as_label(self.product).lower())
+        return (
+            claim.resource in (None, self.resource)
+            and (claim.product is None or claim.product.lower() in products)
+            and claim.profile in (None, self.profile)
+            and claim.sharing in (None, self.sharing)
+            and (claim.count == 1 or self.is_exclusive)  # two replicas may be one device
+        )
+
+    def __str__(self) -> str:
+        return f"{self.hardware} as {self.resource}"
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    cause: str
+    words: str
+
+
+@dataclass
+class Pool:
+    """The devices of one kind on one node."""
+
+    node: str
+    kind: DeviceKind
+    capacity: int
+    allocatable: int
+    used_by_others: int = 0
+    used_by_us: int = 0
+    obstacle: Obstacle | None = None
+
+    @property
+    def free(self) -> int:
+        return max(self.allocatable - self.used_by_others, 0)
+
+    @property
+    def key(self) -> str:
+        return f"{self.node} {self.kind}"
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where one pod may run, and what it claims there."""
+
+    kinds: tuple[DeviceKind, ...]  # all under one resource
+    count: int = 1
+    node: str | None = None
+
+    @property
+    def resource(self) -> str:
+        return self.kinds[0].resource
+
+    @property
+    def is_dra(self) -> bool:
+        return self.kinds[0].is_dra
+
+    @property
+    def anywhere(self) -> "Seat":
+        return Seat(self.kinds, self.count)
+
+
+@dataclass
+class Fleet:
+    nodes: dict[str, Object] = field(default_factory=dict)
+    pools: list[Pool] = field(default_factory=list)
+
+    def kind_at(self, node: str | None, seat: Seat) -> DeviceKind:
+        offered = (pool.kind for pool in self.pools if pool.node == node)
+        return next((kind for kind in offered if kind in seat.kinds), seat.kinds[0])
+
+    def has_image(self, node: str | None, image: str) -> bool:
+        listed = self.nodes.get(node or "", {}).get("status", {}).get("images", [])
+        return any(name == image or name.endswith("/" + image) for entry in listed for name in entry.get("names") or [])

@@ -1,0 +1,114 @@
+"""Reads the fleet from nodes, resource slices and the pods that hold devices."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from gpuproof.fleet.devices import DRA_DRIVER, PRODUCT_LABEL, WHOLE, DeviceKind, Fleet, Obstacle, Pool, as_label
+from gpuproof.kube.client import Client
+from gpuproof.kube.kinds import NODE, POD, RESOURCE_CLAIM, RESOURCE_SLICE, Object, condition_of, labels_of, name_of
+from gpuproof.kube.run import RUN_LABEL, name_prefix
+from gpuproof.kube.selectors import may_run_on, untolerated_taint
+from gpuproof.site import Site
+from gpuproof.site.values import parse_quantity
+
+GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-(?P<profile>.+?))(?P<renamed>\.shared)?")
+PRODUCT = re.compile(r"(?P<model>.*?)(-MIG-(?P<profile>.+?))?(?P<shared>-SHARED)?")
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+def site_placement(site: Site) -> Object:
+    return {"tolerations": [toleration.model_dump(exclude_none=True) for toleration in site.tolerations]}
+
+
+def discover(client: Client, site: Site, run_id: str = "", placement: Object | None = None) -> Fleet:
+    """`placement` is the tolerations and node selector that the pods will have."""
+    nodes = {name_of(node): node for node in client.items(NODE)}
+    pools = [pool for node in nodes.values() for pool in _device_plugin_pools(node)]
+    by_resource = {(pool.node, pool.kind.resource): pool for pool in pools}
+    for pod in client.items(POD, fields=UNFINISHED):
+        for resource, count in gpus_requested(pod["spec"]).items():
+            if pool := by_resource.get((pod["spec"].get("nodeName"), resource)):
+                _count_use(pool, count, ours=labels_of(pod).get(RUN_LABEL) == run_id)
+    pools += [pool for pool in _dra_pools(client, run_id) if pool.node in nodes]
+    for pool in pools:
+        pool.obstacle = _obstacle(nodes[pool.node], site, placement or site_placement(site))
+    return Fleet(nodes, sorted(pools, key=lambda pool: (pool.node, pool.kind)))
+
+
+def gpus_requested(pod_spec: Object) -> Counter[str]:
+    """As the scheduler counts: containers and sidecars add up, and other init containers run one at a time."""
+
+    def limits(container: Object) -> Counter[str]:
+        amounts = container.get("resources", {}).get("limits", {}).items()
+        return Counter({name: int(parse_quantity(amount)) for name, amount in amounts if GPU_RESOURCE.fullmatch(name)})
+
+    starters = pod_spec.get("initContainers", [])
+    lasting = pod_spec["containers"] + [each for each in starters if each.get("restartPolicy") == "Always"]
+    total = sum(map(limits, lasting), Counter[str]())
+    for container in starters:
+        total |= limits(container)
+    return total
+
+
+def _count_use(pool: Pool, count: int, *, ours: bool) -> None:
+    if ours:
+        pool.used_by_us += count
+    else:
+        pool.used_by_others += count
+
+
+def _device_plugin_pools(node: Object) -> Iterator[Pool]:
+    labels, status = labels_of(node), node.get("status", {})
+    product = labels.get(PRODUCT_LABEL, "")
+    parts = PRODUCT.fullmatch(product)
+    assert parts is not None
+    for resource, amount in status.get("capacity", {}).items():
+        name = GPU_RESOURCE.fullmatch(resource)
+        if not name or not (capacity := int(parse_quantity(amount))):  # old names linger at 0
+            continue
+        prefix = resource.removesuffix(".shared")
+        replicas = labels.get(f"{prefix}.replicas", "1")
+        shared = name["renamed"] or (parts["shared"] and not name["profile"]) or replicas not in ("0", "1")
+        sharing = "mps" if labels.get(f"{prefix}.sharing-strategy") == "mps" else "time-slicing"
+        profile = name["profile"] or parts["profile"] or WHOLE
+        kind = DeviceKind(resource, parts["model"] or "unlabelled", profile, sharing if shared else "none", product)
+        yield Pool(name_of(node), kind, capacity, int(parse_quantity(status.get("allocatable", {}).get(resource, "0"))))
+
+
+def _dra_pools(client: Client, run_id: str) -> list[Pool]:
+    slices = [item["spec"] for item in client.items(RESOURCE_SLICE) if item["spec"]["driver"] == DRA_DRIVER]
+    # Slices of a pool's older generations are stale.
+    newest = {spec["pool"]["name"]: spec["pool"]["generation"] for spec in sorted(slices, key=lambda s: s["pool"]["generation"])}
+    pools: dict[tuple[str, DeviceKind], Pool] = {}
+    by_device: dict[tuple[str, str], Pool] = {}
+    for spec in (spec for spec in slices if spec["pool"]["generation"] == newest[spec["pool"]["name"]]):
+        for device in spec.get("devices") or []:
+            text = {key: value.get("string", "") for key, value in device.get("attributes", {}).items()}
+            if text.get("type") in ("gpu", "mig"):
+                name, node = text.get("productName", ""), spec.get("nodeName", "")
+                kind = DeviceKind(f"{text['type']}.nvidia.com", as_label(name), text.get("profile", WHOLE), product=name)
+                pool = by_device[spec["pool"]["name"], device["name"]] = pools.setdefault((node, kind), Pool(node, kind, 0, 0))
+                pool.capacity += 1
+                pool.allocatable += 1
+    for claim in client.items(RESOURCE_CLAIM) if pools else []:
+        for result in claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", []):
+            held = by_device.get((result["pool"], result["device"]))
+            if held and result["driver"] == DRA_DRIVER and not result.get("adminAccess"):
+                _count_use(held, 1, ours=name_of(claim).startswith(name_prefix(run_id) + "-"))
+    return list(pools.values())
+
+
+def _obstacle(node: Object, site: Site, placement: Object) -> Obstacle | None:
+    ready = condition_of(node, "Ready")
+    if name_of(node) in site.limits.exclude_nodes:
+        return Obstacle("node-excluded", "excluded by the site file")
+    if ready.get("status") != "True":
+        return Obstacle("node-lost", f"not ready: {ready.get('message', 'no status')}")
+    if node["spec"].get("unschedulable"):
+        return Obstacle("node-cordoned", "cordoned")
+    if taint := untolerated_taint(node, placement["tolerations"]):
+        return Obstacle("untolerated-taint", f"tainted {taint['key']}={taint.get('value', '')}:{taint['effect']}")
+    if not may_run_on(placement, node):
+        return Obstacle("node-excluded", "outside the profile's node selector")
+    return None

@@ -1,0 +1,79 @@
+"""Matches a claim to the fleet, and judges whether there is room before anything is launched."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpuproof.fleet.devices import Fleet, Pool, Seat
+from gpuproof.outcome import CheckFailed, NotVerified, Problem
+from gpuproof.site import Claim
+
+ADVICE = {
+    "too-few-slices": "add GPUs, cut them into more slices, or lower the class size",
+    "untolerated-taint": "add the taint to 'tolerations' if students may use these nodes",
+    "node-lost": "look at the node and its kubelet",
+    "node-cordoned": "uncordon the node, or wait for its maintenance to end",
+    "unhealthy-devices": "read the device plugin's log on these nodes",
+}
+
+
+@dataclass
+class Offer:
+    """The pools that can serve a claim. A pod names one resource, so they all share it."""
+
+    claim: Claim
+    pools: list[Pool]
+
+    @property
+    def usable(self) -> list[Pool]:
+        return [pool for pool in self.pools if not pool.obstacle]
+
+    @property
+    def seat(self) -> Seat:
+        return Seat(tuple(sorted({pool.kind for pool in self.usable})), self.claim.count)
+
+    def room(self, pools: Iterable[Pool], amount: str = "allocatable") -> int:
+        """How many pods fit: a pod's devices all come from one node."""
+        return sum(getattr(pool, amount) // self.claim.count for pool in pools)
+
+    def require_room(self, wanted: int, noun: str) -> None:
+        """Too little capacity fails. Enough capacity that is occupied or set aside is only unverified."""
+        not_ours = [pool for pool in self.pools if pool.obstacle and pool.obstacle.cause == "node-excluded"]
+        room, free = self.room(self.usable), self.room(self.usable, "free")
+        if room + self.room(not_ours) < wanted:
+            raise CheckFailed(*self._shortages(room, wanted, noun))
+        if room < wanted:
+            raise NotVerified(f"the excluded nodes leave room for {room} of {wanted} {noun}")
+        if free < wanted:
+            raise NotVerified(
+                f"only {free} of {wanted} {noun} fit now: other people's pods hold "
+                f"{sum(pool.used_by_others for pool in self.usable)} of the {self._described} devices; run when they are free"
+            )
+
+    @property
+    def _described(self) -> Claim:
+        return self.claim.model_copy(update={"resource": self.pools[0].kind.resource}) if self.pools else self.claim
+
+    def _shortages(self, room: int, wanted: int, noun: str) -> list[Problem]:
+        lost: dict[str, dict[str, str]] = defaultdict(dict)
+        for pool in self.pools:
+            if pool.obstacle and pool.obstacle.cause != "node-excluded":
+                lost[pool.obstacle.cause][pool.node] = pool.obstacle.words
+            elif pool.allocatable < pool.capacity:
+                lost["unhealthy-devices"][pool.node] = "allocatable is below capacity"
+        if self.room(self.pools, "capacity") < wanted:
+            lost["too-few-slices"] = {pool.node: f"{pool.node} has {pool.capacity} {pool.kind.resource}" for pool in self.pools}
+        summary = f"there is room for {room} of {wanted} {noun} that each claim {self.claim.count} {self._described}"
+        return [
+            Problem(cause, summary, ADVICE[cause], "; ".join(list(dict.fromkeys(words.values()))[:8]), sorted(words))
+            for cause, words in lost.items()
+        ]
+
+
+def offer_for(fleet: Fleet, claim: Claim) -> Offer:
+    by_resource: dict[str, list[Pool]] = defaultdict(list)
+    for pool in fleet.pools:
+        if pool.kind.satisfies(claim):
+            by_resource[pool.kind.resource].append(pool)
+    offers = [Offer(claim, pools) for pools in by_resource.values()]
+    return max(offers, key=lambda offer: (offer.room(offer.usable), offer.room(offer.pools)), default=Offer(claim, []))

@@ -1,0 +1,146 @@
+"""Removes a run's objects and finds what stays behind. Only what carries the run's label is ever deleted."""
+
+import shlex
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from gpuproof.journal import Journal
+from gpuproof.kube import kinds
+from gpuproof.kube.client import Client
+from gpuproof.kube.errors import ApiError, Forbidden
+from gpuproof.kube.kinds import Kind, Object, is_deleting, labels_of, name_of
+from gpuproof.kube.run import LAUNCH_LABEL, RUN_LABEL, announced_by, created_at, is_alive, name_prefix
+from gpuproof.site import Site
+from gpuproof.waiting import in_parallel, wait_for
+
+THREADS = 16
+# In the order of deletion: a Notebook would replace its pod, and the owner must outlast the rest.
+MADE_BY_US = (kinds.NOTEBOOK, kinds.POD, kinds.VOLUME_CLAIM, kinds.CLAIM_TEMPLATE, kinds.CONFIG_MAP, kinds.LEASE, kinds.JOB)
+MADE_FOR_US = (kinds.STATEFUL_SET, kinds.SERVICE, kinds.SERVICE_ACCOUNT, kinds.ROUTE, kinds.RESOURCE_CLAIM)
+MADE_ELSEWHERE = (kinds.HTTP_ROUTE, kinds.OAUTH_CLIENT, kinds.ROLE_BINDING_CLUSTER, kinds.VOLUME, kinds.NAMESPACE)
+
+
+@dataclass
+class Found:
+    kind: Kind
+    item: Object
+
+    def __str__(self) -> str:
+        namespace = self.item["metadata"].get("namespace")
+        return f"{self.kind.name} {namespace + '/' if namespace else ''}{name_of(self.item)}"
+
+    def as_leftover(self, site: Site) -> Object:
+        target = {"--kubeconfig": site.kubeconfig, "--context": site.context, "--as": site.impersonate}
+        context = [f"{flag}={value}" for flag, value in target.items() if value]
+        metadata = self.item["metadata"]
+        resource = f"{self.kind.plural}.{self.kind.group}".rstrip(".")
+        scope = ["-n", metadata["namespace"]] if "namespace" in metadata else []
+        return {
+            "kind": self.kind.name,
+            "namespace": metadata.get("namespace"),
+            "name": metadata["name"],
+            "finalizers": metadata.get("finalizers", []) if is_deleting(self.item) else [],
+            "remove_with": shlex.join(["kubectl", *context, "delete", resource, metadata["name"], *scope]),
+        }
+
+
+class Sweep:
+    """One run's objects, or those of one launch in it."""
+
+    def __init__(self, client: Client, run_id: str, namespaces: Iterable[str], launch: str | None = None) -> None:
+        self._client, self._namespaces = client, sorted(namespaces)
+        self._labels = {RUN_LABEL: run_id} | ({LAUNCH_LABEL: launch} if launch else {})
+        self._name_part = name_prefix(run_id) + (f"-{launch}" if launch else "")
+        self._remaining: list[Found] = []
+        self.unreadable: set[str] = set()
+
+    def find(self, among: Iterable[Kind] = MADE_BY_US + MADE_FOR_US + MADE_ELSEWHERE) -> list[Found]:
+        """Ours by label, and what controllers made for ours by name."""
+        return [Found(kind, item) for kind in among for item in self._list(kind) if self._is_related(kind, item)]
+
+    def delete(self, among: Iterable[Kind] = (*MADE_BY_US, kinds.NAMESPACE)) -> None:
+        for kind in among:
+            self._delete(self.find([kind]))
+
+    def remove(self, timeout: float, journal: Journal) -> list[Found]:
+        """Return what is still there after the timeout."""
+
+        def is_clear() -> bool:
+            # Look only at the kinds last seen, then once more at all of them.
+            seen = dict.fromkeys(found.kind for found in self._remaining)
+            self._remaining = self.find(seen) or self.find()
+            self._delete(self._remaining)
+            return not self._remaining
+
+        self.delete()
+        wait_for("the clean-up", is_clear, timeout, journal, state=lambda: f"{len(self._remaining)} objects left", every=1)
+        return self._remaining and self.find()
+
+    def _delete(self, found: list[Found]) -> None:
+        def delete(each: Found) -> None:
+            # Whatever cannot be deleted is reported as a leftover.
+            with suppress(ApiError):
+                self._client.delete(each.kind, each.item)
+
+        in_parallel(delete, [each for each in found if self._is_ours_to_delete(each)], THREADS)
+
+    def _is_ours_to_delete(self, found: Found) -> bool:
+        """A Notebook's pod carries the label too, but goes with its StatefulSet."""
+        owners = found.item["metadata"].get("ownerReferences", [])
+        return (
+            found.kind in (*MADE_BY_US, kinds.NAMESPACE)
+            and self._labels.items() <= labels_of(found.item).items()
+            and not is_deleting(found.item)
+            and not any(owner.get("controller") for owner in owners)
+        )
+
+    def _is_related(self, kind: Kind, item: Object) -> bool:
+        labels = labels_of(item)
+        names = [name_of(item), labels.get("notebook-name", "")]
+        if kind is kinds.VOLUME:
+            names = [item["spec"].get("claimRef", {}).get("name", "")]
+        return self._labels.items() <= labels.items() or any(self._name_part in name for name in names)
+
+    def _list(self, kind: Kind) -> list[Object]:
+        selector = ",".join(f"{key}={value}" for key, value in self._labels.items())
+        options = {"labels": selector if kind in MADE_BY_US else "", "metadata_only": kind is not kinds.VOLUME}
+        if kind in MADE_ELSEWHERE or len(self._namespaces) > 1:
+            try:
+                return self._client.items(kind, **options)
+            except Forbidden:
+                if kind in MADE_ELSEWHERE:
+                    self.unreadable.add(kind.plural)
+                    return []
+        items = []
+        for namespace in self._namespaces:
+            try:
+                items += self._client.items(kind, namespace, **options)
+            except Forbidden:
+                self.unreadable.add(kind.plural)
+        return items
+
+
+@dataclass
+class KnownRun:
+    began: float
+    namespaces: set[str]
+    alive: bool = False
+
+
+def known_runs(client: Client, site: Site) -> dict[str, KnownRun]:
+    """Every run that has objects where we may look."""
+    namespaces = {site.namespace, *site.notebooks.namespaces}
+    runs: dict[str, KnownRun] = {}
+    for kind in (*MADE_BY_US, kinds.NAMESPACE):
+        try:
+            items = client.items(kind, labels=RUN_LABEL, metadata_only=True)
+        except Forbidden:
+            places = [] if kind is kinds.NAMESPACE else namespaces
+            items = [item for place in places for item in client.items(kind, place, labels=RUN_LABEL, metadata_only=True)]
+        for item in items:
+            run = runs.setdefault(labels_of(item)[RUN_LABEL], KnownRun(created_at(item), set()))
+            run.began = min(run.began, created_at(item))
+            run.namespaces |= {item["metadata"].get("namespace", name_of(item)), *announced_by(item)}
+            run.alive |= is_alive(item)
+    return runs

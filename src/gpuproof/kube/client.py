@@ -1,0 +1,219 @@
+"""Requests that survive a busy API server. Bodies are plain JSON, which is several times faster than models."""
+
+import copy
+import json
+import random
+import re
+import threading
+import time
+from functools import cached_property
+from typing import Any, Self
+from urllib.parse import urlencode
+
+import urllib3
+
+from gpuproof import __version__
+from gpuproof.kube.connection import Connection
+from gpuproof.kube.errors import ApiError, Forbidden, NotFound, Unreachable
+from gpuproof.kube.kinds import ACCESS_REVIEW, POD, SELF_REVIEW, Kind, Object, labels_of
+from gpuproof.kube.traffic import Traffic
+from gpuproof.site import Site
+
+FIRST_CONTACT_SECONDS = 6
+CREDENTIAL_ATTEMPTS = 3
+PAGE = 500
+METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+LACKS_PERMISSION = re.compile(r'User ".*" cannot \w+ ')
+
+
+class Client:
+    def __init__(self, site: Site) -> None:
+        self.connection = Connection(site)
+        self.traffic = Traffic(site.limits.requests_per_second)
+        self.timeout, self.patience = site.timeouts.request, site.timeouts.api_outage
+        self.user = site.impersonate
+        self.abandon = threading.Event()
+
+    def variant(self, *, user: str | None = None, patience: float | None = None, abandon: threading.Event | None = None) -> Self:
+        """The same connection and rate cap, with another identity or another limit on retries."""
+        other = copy.copy(self)
+        other.user, other.abandon = user or self.user, abandon or self.abandon
+        other.patience = self.patience if patience is None else patience
+        return other
+
+    def introduce(self) -> Object:
+        """The first contact: it fails fast, and returns what a report says about the cluster."""
+        hasty = self.variant(patience=3)
+        hasty.timeout = FIRST_CONTACT_SECONDS
+        try:
+            version = hasty.call("GET", "/version")["gitVersion"]
+            hasty.call("GET", "/api")  # anyone may read /version
+        except (ApiError, KeyError) as error:
+            raise Unreachable(f"{self.connection.server} does not let us in as a Kubernetes API server: {error}") from None
+        try:
+            identity = hasty.call("POST", SELF_REVIEW.path(), SELF_REVIEW.new({}))["status"]["userInfo"]["username"]
+        except ApiError:
+            identity = self.user
+        return {"server": self.connection.server, "context": self.connection.context, "kubernetes": version, "identity": identity}
+
+    @cached_property
+    def api_versions(self) -> set[str]:
+        groups = self.call("GET", "/apis")["groups"]
+        return {"v1"} | {version["groupVersion"] for group in groups for version in group["versions"]}
+
+    def serves(self, kind: Kind) -> bool:
+        return kind.api_version in self.api_versions
+
+    def may(self, verb: str, kind: Kind, namespace: str | None = None, subresource: str = "") -> bool:
+        asked = {"verb": verb, "group": kind.group, "resource": kind.plural, "subresource": subresource}
+        review = ACCESS_REVIEW.new({}, spec={"resourceAttributes": asked | {"namespace": namespace or ""}})
+        return bool(self.call("POST", ACCESS_REVIEW.path(), review)["status"]["allowed"])
+
+    def get(self, kind: Kind, namespace: str | None, name: str) -> Object | None:
+        try:
+            return self.call("GET", kind.path(namespace, name))
+        except NotFound:
+            return None
+
+    def items(self, kind: Kind, namespace: str | None = None, **options: Any) -> list[Object]:
+        """Empty where the cluster has no such kind."""
+        try:
+            return self.snapshot(kind, namespace, **options)[0] if self.serves(kind) else []
+        except NotFound:
+            return []
+
+    def snapshot(
+        self, kind: Kind, namespace: str | None, *, labels: str = "", fields: str = "", metadata_only: bool = False
+    ) -> tuple[list[Object], str]:
+        """The objects, and the resource version to watch from."""
+        query = {"labelSelector": labels, "fieldSelector": fields, "limit": PAGE}
+        items: list[Object] = []
+        while True:
+            page = self.call("GET", kind.path(namespace), query=query, accept=METADATA_ONLY if metadata_only else None)
+            items += [without_bookkeeping(item) for item in page["items"] or []]
+            if not page["metadata"].get("continue"):
+                return items, page["metadata"]["resourceVersion"]
+            query["continue"] = page["metadata"]["continue"]
+
+    def create(self, kind: Kind, item: Object, *, dry_run: bool = False) -> Object:
+        """Safe to repeat: an object that exists with the labels we sent is ours, made by a request whose reply was lost."""
+        namespace, name = item["metadata"].get("namespace"), item["metadata"]["name"]
+        try:
+            return self.call("POST", kind.path(namespace), item, query={"dryRun": "All" if dry_run else ""})
+        except ApiError as error:
+            # A repeat meets admission, and so quota, before it meets its twin.
+            may_exist = error.reason == "AlreadyExists" or "exceeded quota" in str(error)
+            existing = self.get(kind, namespace, name) if may_exist else None
+            if existing and labels_of(item) and labels_of(item).items() <= labels_of(existing).items():
+                return existing
+            raise
+
+    def patch(self, kind: Kind, namespace: str | None, name: str, changes: Object) -> Object:
+        return self.call("PATCH", kind.path(namespace, name), changes)
+
+    def delete(self, kind: Kind, item: Object) -> None:
+        """Only that very object: the UID guards against a namesake."""
+        metadata = item["metadata"]
+        options = {"propagationPolicy": "Background", "preconditions": {"uid": metadata["uid"]}}
+        try:
+            self.call("DELETE", kind.path(metadata.get("namespace"), metadata["name"]), options)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+    def log(self, namespace: str, pod: str, container: str, *, previous: bool = False) -> str:
+        query = {"container": container, "tailLines": 100, "limitBytes": 1 << 18, "previous": "true" if previous else ""}
+        return self.request("GET", POD.path(namespace, pod) + "/log", query=query).data.decode(errors="replace")
+
+    def call(self, method: str, path: str, body: Object | None = None, **options: Any) -> Object:
+        reply = self.request(method, path, body, **options)
+        try:
+            return dict(json.loads(reply.data))
+        except (ValueError, TypeError):
+            raise ApiError(reply.status, "NotJson", f"the answer to {path} is not JSON") from None
+
+    def headers(self) -> dict[str, str]:
+        acting = {"Impersonate-User": self.user} if self.user else {}
+        return {"User-Agent": f"gpuproof/{__version__}", **self.connection.authorization(), **acting}
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: Object | None = None,
+        *,
+        query: Object | None = None,
+        accept: str | None = None,
+        stream_seconds: float | None = None,
+    ) -> urllib3.BaseHTTPResponse:
+        parameters = urlencode({key: value for key, value in (query or {}).items() if value != ""})
+        url = f"{self.connection.server}{path}{parameters and '?'}{parameters}"
+        media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        deadline, pause, refused_credentials = None, 0.1, 0
+        while True:
+            self.traffic.wait_turn()
+            deadline = deadline or time.monotonic() + self.patience
+            least_pause = 0.0
+            try:
+                reply = self.connection.pool.urlopen(
+                    method,
+                    url,
+                    body=None if body is None else json.dumps(body).encode(),
+                    headers={"Content-Type": media_type, "Accept": accept or "application/json, */*", **self.headers()},
+                    timeout=urllib3.Timeout(connect=self.timeout, read=stream_seconds or self.timeout),
+                    retries=False,
+                    redirect=False,
+                    preload_content=stream_seconds is None,
+                )
+            except urllib3.exceptions.HTTPError as cause:
+                error: Exception = Unreachable(f"cannot reach {self.connection.server}: {_plainly(cause)}")
+                setback = "no answer"
+                if "CERTIFICATE_VERIFY_FAILED" in str(cause):
+                    raise error from None
+            else:
+                busy = reply.status == 429 or reply.status >= 500
+                self.traffic.answered(refused=busy)
+                if reply.status < 300:
+                    return reply
+                error, setback = _api_error(reply), f"HTTP {reply.status}"
+                least_pause = _retry_after(reply)
+                if reply.status == 401:
+                    error = Unreachable(f"{self.connection.server} refused the credential of context {self.connection.context}; log in again")
+                    refused_credentials += 1
+                    if refused_credentials >= CREDENTIAL_ATTEMPTS:
+                        raise error
+                    self.connection.reload()
+                elif not busy and not (reply.status == 409 and "resourcequotas" in str(error)):
+                    raise error
+            delay = max(least_pause, pause * random.uniform(0.5, 1.5))
+            if time.monotonic() + delay > deadline or self.abandon.wait(delay):
+                raise error
+            self.traffic.setback(setback)
+            pause = min(pause * 2, 4)
+
+
+def without_bookkeeping(item: Object) -> Object:
+    item["metadata"].pop("managedFields", None)
+    return item
+
+
+def _api_error(reply: urllib3.BaseHTTPResponse) -> ApiError:
+    try:
+        status = json.loads(reply.data)
+        reason, message = status.get("reason", ""), str(status["message"])
+    except (ValueError, KeyError, AttributeError):
+        reason, message = "", f"HTTP {reply.status} {reply.data[:200].decode(errors='replace').strip()}"
+    lacks_permission = reply.status == 403 and LACKS_PERMISSION.search(message)
+    return (Forbidden if lacks_permission else NotFound if reply.status == 404 else ApiError)(reply.status, reason, message)
+
+
+def _retry_after(reply: urllib3.BaseHTTPResponse) -> float:
+    try:
+        return urllib3.Retry().get_retry_after(reply) or 0
+    except urllib3.exceptions.InvalidHeader:
+        return 0
+
+
+def _plainly(error: Exception) -> str:
+    """The root cause, without urllib3's object addresses."""
+    return str(error.__cause__ or error.__context__ or error)

@@ -1,0 +1,85 @@
+"""A server address with its credentials, as the `kubernetes` package reads them from a kubeconfig."""
+
+import os
+import threading
+from typing import Any
+
+import urllib3
+import yaml
+
+from gpuproof.outcome import InputError
+from gpuproof.redaction import keep_secret
+from gpuproof.site import Site
+from gpuproof.web import is_loopback
+
+CONNECTIONS = 32
+
+
+class Connection:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._lock = threading.Lock()
+        self.context = site.context or "in-cluster"
+        self._load()
+        self.server: str = self.settings.host.rstrip("/")
+
+    def authorization(self) -> dict[str, str]:
+        with self._lock:  # the package's refresh hook is not thread-safe
+            value = self.settings.get_api_key_with_prefix("BearerToken")
+        if not value:
+            return {}
+        keep_secret(value.rpartition(" ")[2])
+        return {"Authorization": value}
+
+    def reload(self) -> None:
+        """Pick up a replaced credential. A kubeconfig that is unreadable or now names another server is ignored."""
+        with self._lock:
+            before = self.settings, self.pool
+            try:
+                self._load()
+            except InputError:
+                return
+            if self.settings.host.rstrip("/") != self.server:
+                self.settings, self.pool = before
+
+    def _load(self) -> None:
+        # Imported here, since it takes most of a second.
+        from kubernetes import client, config
+        from kubernetes.client.rest import RESTClientObject
+
+        settings = client.Configuration()
+        ambient_proxy, path = settings.proxy, kubeconfig_path(self._site)
+        try:
+            if self._site.in_cluster:
+                config.load_incluster_config(settings)
+            else:
+                self.context = self._choose_context(path, config.list_kube_config_contexts)
+                config.load_kube_config(path, self.context, settings, persist_config=False)
+            if settings.proxy == ambient_proxy and is_loopback(settings.host):
+                settings.proxy = None
+            settings.connection_pool_maxsize = CONNECTIONS
+            pool = RESTClientObject(settings).pool_manager
+        except yaml.YAMLError:  # its message would quote a line, which may hold a token
+            raise InputError(f"{path}: the kubeconfig is not valid YAML") from None
+        except (config.ConfigException, OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+            source = "the pod's service account" if self._site.in_cluster else f"the kubeconfig {path}"
+            raise InputError(f"cannot use {source}: {error}") from None
+        if not settings.verify_ssl:
+            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+        self.settings: Any = settings
+        self.pool: urllib3.PoolManager = pool
+
+    def _choose_context(self, path: str, list_contexts: Any) -> str:
+        try:
+            names = [str(context["name"]) for context in list_contexts(path)[0]]
+        except Exception:
+            if self._site.context:  # listing fails without a current context, but loading a named one works
+                return self._site.context
+            raise
+        if self._site.context in names or (self._site.context is None and len(names) == 1):
+            return self._site.context or names[0]
+        raise InputError(f"set 'context' to one of those in {path}: {', '.join(names)}")
+
+
+def kubeconfig_path(site: Site) -> str:
+    return str(site.kubeconfig or os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config"))

@@ -1,0 +1,27 @@
+"""What can go wrong between us and the API server."""
+
+
+class KubeError(Exception):
+    pass
+
+
+class Unreachable(KubeError):
+    """No answer, or a refused credential."""
+
+
+class ApiError(KubeError):
+    def __init__(self, status: int, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.reason = status, reason
+
+
+class Forbidden(ApiError):
+    """RBAC said no. Quota and admission refusals are 403s too, but they are the cluster's behaviour, not our lack."""
+
+
+class NotFound(ApiError):
+    pass
+
+
+class ExecError(KubeError):
+    """A command in a pod gave no exit status."""

@@ -1,0 +1,151 @@
+"""Commands in containers. Each has its own WebSocket, so any number of threads can run them."""
+
+import json
+import ssl
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Self
+from urllib.parse import unquote, urlencode, urlsplit
+
+import urllib3
+import websocket
+
+from gpuproof.kube.client import LACKS_PERMISSION, Client
+from gpuproof.kube.connection import Connection
+from gpuproof.kube.errors import ExecError, Forbidden
+from gpuproof.kube.kinds import POD
+
+STDIN, STDOUT, STDERR, STATUS = range(4)
+KEPT_BYTES = 1 << 20
+SERVER_ERROR_ATTEMPTS = 4
+PING_SECONDS = 20  # load balancers drop a connection that stays silent
+
+
+class Command:
+    def __init__(self, client: Client, namespace: str, pod: str, container: str, arguments: list[str]) -> None:
+        query = [("container", container), *((stream, "true") for stream in ("stdin", "stdout", "stderr"))]
+        query += [("command", argument) for argument in arguments]
+        self._client = client
+        self._socket = self._connect(f"{POD.path(namespace, pod)}/exec?{urlencode(query)}")
+        self._socket.settimeout(1)
+        self._output = {STDOUT: b"", STDERR: b"", STATUS: b""}
+        self._pinged = time.monotonic()
+        self.exit_status: int | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._socket.shutdown()
+
+    @property
+    def stdout(self) -> str:
+        return self._output[STDOUT].decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self._output[STDERR].decode(errors="replace")
+
+    def write_line(self, text: str) -> None:
+        data = text.encode() + b"\n"
+        try:
+            self._socket.settimeout(self._client.timeout)
+            for start in range(0, len(data), 16384):
+                self._socket.send_binary(bytes([STDIN]) + data[start : start + 16384])
+            self._socket.settimeout(1)
+        except (OSError, websocket.WebSocketException):
+            pass  # the command ended without reading; `wait` finds out why
+
+    def keep_alive(self) -> None:
+        if time.monotonic() - self._pinged > PING_SECONDS:
+            self._pinged = time.monotonic()
+            with suppress(OSError, websocket.WebSocketException):  # the next read finds out why
+                self._socket.ping()
+
+    def wait(self, timeout: float, until: Callable[[], bool] = lambda: False) -> None:
+        """Read until the command ends or the condition holds. An end without an exit status is an error."""
+        began = time.monotonic()
+        while self.exit_status is None and not until():
+            if time.monotonic() - began > timeout or self._client.abandon.is_set():
+                raise ExecError(f"the command did not finish within {timeout:.0f}s")
+            try:
+                self.keep_alive()
+                opcode, data = self._socket.recv_data(control_frame=True)
+            except websocket.WebSocketTimeoutException:
+                continue
+            except (OSError, websocket.WebSocketException) as error:
+                raise ExecError(f"the connection broke before the command ended: {error}") from None
+            if opcode == websocket.ABNF.OPCODE_CLOSE:
+                raise ExecError("the connection closed before the command ended")
+            if opcode == websocket.ABNF.OPCODE_BINARY and data[1:] and data[0] in self._output:
+                self._output[data[0]] = (self._output[data[0]] + data[1:])[-KEPT_BYTES:]
+                if data[0] == STATUS:
+                    self.exit_status = _exit_status(json.loads(self._output[STATUS]))
+
+    def _connect(self, path: str) -> websocket.WebSocket:
+        client, attempt = self._client, 0
+        deadline = time.monotonic() + client.patience
+        while True:
+            client.traffic.wait_turn()
+            attempt += 1
+            try:
+                return websocket.create_connection(
+                    "ws" + client.connection.server.removeprefix("http") + path,
+                    client.timeout,
+                    header=client.headers(),
+                    subprotocols=["v4.channel.k8s.io"],
+                    suppress_origin=True,
+                    redirect_limit=0,
+                    **_transport(client.connection),
+                )
+            except websocket.WebSocketBadStatusException as refusal:
+                status, reason = refusal.status_code, _message(refusal.resp_body) or f"HTTP {refusal.status_code}"
+                if status == 403 and LACKS_PERMISSION.search(reason):
+                    raise Forbidden(status, "Forbidden", reason) from None
+                if status == 401:
+                    client.connection.reload()
+                if status != 429 and (attempt >= SERVER_ERROR_ATTEMPTS or not (status == 401 or status >= 500)):
+                    raise ExecError(reason) from None
+                setback = f"HTTP {status}"
+            except (OSError, websocket.WebSocketException) as error:
+                setback, reason = "no answer", str(error)
+            if time.monotonic() > deadline or client.abandon.wait(min(attempt, 4)):
+                raise ExecError(reason)
+            client.traffic.setback(setback)
+
+
+def _transport(connection: Connection) -> dict[str, Any]:
+    settings = connection.settings
+    tls = {
+        "cert_reqs": ssl.CERT_REQUIRED if settings.verify_ssl else ssl.CERT_NONE,
+        "check_hostname": bool(settings.verify_ssl),
+        "ca_certs": settings.ssl_ca_cert,
+        "certfile": settings.cert_file,
+        "keyfile": settings.key_file,
+        "server_hostname": settings.tls_server_name,
+    }
+    options: dict[str, Any] = {"sslopt": {key: value for key, value in tls.items() if value is not None}}
+    if not isinstance(connection.pool, urllib3.ProxyManager):
+        options["http_no_proxy"] = ["*"]
+    else:
+        proxy = urlsplit(settings.proxy)
+        options |= {"http_proxy_host": proxy.hostname, "http_proxy_port": proxy.port or 80}
+        if proxy.username:
+            options["http_proxy_auth"] = (unquote(proxy.username), unquote(proxy.password or ""))
+    return options
+
+
+def _message(body: bytes | None) -> str:
+    try:
+        return str(json.loads(body or b"")["message"])
+    except (ValueError, KeyError, TypeError):
+        return (body or b"")[:300].decode(errors="replace").strip()
+
+
+def _exit_status(status: dict[str, Any]) -> int:
+    if status.get("status") == "Success":
+        return 0
+    if status.get("reason") == "NonZeroExitCode":
+        return next(int(cause["message"]) for cause in status["details"]["causes"] if cause.get("reason") == "ExitCode")
+    raise ExecError(status.get("message", "the command failed to start"))

@@ -1,0 +1,79 @@
+"""The kinds of object that we read or make, and where the API serves them."""
+
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+Object = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    api_version: str
+    plural: str
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        parts = ["/apis" if self.group else "/api", self.api_version]
+        parts += ["namespaces", namespace] if namespace else []
+        return "/".join([*parts, self.plural, *([quote(name, safe=":")] if name else [])])
+
+    def new(self, metadata: Object, **fields: Any) -> Object:
+        return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **fields}
+
+
+CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
+EVENT = Kind("Event", "v1", "events")
+LIMIT_RANGE = Kind("LimitRange", "v1", "limitranges")
+NAMESPACE = Kind("Namespace", "v1", "namespaces")
+NODE = Kind("Node", "v1", "nodes")
+POD = Kind("Pod", "v1", "pods")
+QUOTA = Kind("ResourceQuota", "v1", "resourcequotas")
+SERVICE = Kind("Service", "v1", "services")
+SERVICE_ACCOUNT = Kind("ServiceAccount", "v1", "serviceaccounts")
+VOLUME = Kind("PersistentVolume", "v1", "persistentvolumes")
+VOLUME_CLAIM = Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims")
+STATEFUL_SET = Kind("StatefulSet", "apps/v1", "statefulsets")
+JOB = Kind("Job", "batch/v1", "jobs")
+LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases")
+ACCESS_REVIEW = Kind("SelfSubjectAccessReview", "authorization.k8s.io/v1", "selfsubjectaccessreviews")
+SELF_REVIEW = Kind("SelfSubjectReview", "authentication.k8s.io/v1", "selfsubjectreviews")
+ROLE_BINDING_CLUSTER = Kind("ClusterRoleBinding", "rbac.authorization.k8s.io/v1", "clusterrolebindings")
+STORAGE_CLASS = Kind("StorageClass", "storage.k8s.io/v1", "storageclasses")
+RESOURCE_CLAIM = Kind("ResourceClaim", "resource.k8s.io/v1", "resourceclaims")
+CLAIM_TEMPLATE = Kind("ResourceClaimTemplate", "resource.k8s.io/v1", "resourceclaimtemplates")
+RESOURCE_SLICE = Kind("ResourceSlice", "resource.k8s.io/v1", "resourceslices")
+NOTEBOOK = Kind("Notebook", "kubeflow.org/v1", "notebooks")
+ROUTE = Kind("Route", "route.openshift.io/v1", "routes")
+OAUTH_CLIENT = Kind("OAuthClient", "oauth.openshift.io/v1", "oauthclients")
+IMAGE_STREAM = Kind("ImageStream", "image.openshift.io/v1", "imagestreams")
+HTTP_ROUTE = Kind("HTTPRoute", "gateway.networking.k8s.io/v1", "httproutes")
+GATEWAY = Kind("Gateway", "gateway.networking.k8s.io/v1", "gateways")
+ACCELERATOR_PROFILE = Kind("AcceleratorProfile", "dashboard.opendatahub.io/v1", "acceleratorprofiles")
+HARDWARE_PROFILE = Kind("HardwareProfile", "infrastructure.opendatahub.io/v1", "hardwareprofiles")
+PROMETHEUS = Kind("Prometheus", "monitoring.coreos.com/v1", "prometheuses")
+PROMETHEUS_RULE = Kind("PrometheusRule", "monitoring.coreos.com/v1", "prometheusrules")
+
+
+def name_of(item: Object) -> str:
+    return str(item["metadata"]["name"])
+
+
+def labels_of(item: Object) -> dict[str, str]:
+    return item["metadata"].get("labels") or {}
+
+
+def annotations_of(item: Object) -> dict[str, str]:
+    return item["metadata"].get("annotations") or {}
+
+
+def condition_of(item: Object, kind: str) -> Object:
+    return next((each for each in item.get("status", {}).get("conditions") or [] if each["type"] == kind), {})
+
+
+def is_deleting(item: Object) -> bool:
+    return "deletionTimestamp" in item["metadata"]

@@ -1,0 +1,142 @@
+"""A run's claim to its objects: the label that they carry, and the expiring Job that owns them."""
+
+import datetime
+import math
+import secrets
+import string
+import threading
+import time
+from contextlib import suppress
+
+from gpuproof.kube.client import Client
+from gpuproof.kube.errors import KubeError, NotFound
+from gpuproof.kube.kinds import JOB, NAMESPACE, Kind, Object, annotations_of
+from gpuproof.outcome import NotVerified
+from gpuproof.site import Site
+
+RUN_LABEL = "gpuproof.io/run"
+LAUNCH_LABEL = "gpuproof.io/launch"
+ALIVE_UNTIL = "gpuproof.io/alive-until"
+NAMESPACES = "gpuproof.io/namespaces"
+CONTAINER_SECURITY = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+
+
+def random_name(length: int) -> str:
+    """Starts with a letter, so that no YAML reader takes it for a number."""
+    tail = (secrets.choice(string.ascii_lowercase + string.digits) for _ in range(length - 1))
+    return secrets.choice(string.ascii_lowercase) + "".join(tail)
+
+
+def name_prefix(run_id: str) -> str:
+    """Every object's name starts with this, and controllers pass it on to what they make."""
+    return f"gp-{run_id}"
+
+
+def created_at(item: Object) -> float:
+    return datetime.datetime.fromisoformat(item["metadata"]["creationTimestamp"]).timestamp()
+
+
+class Run:
+    def __init__(self, client: Client, site: Site, run_id: str) -> None:
+        self.client, self.site, self.id = client, site, run_id
+        self.prefix = name_prefix(run_id)
+        self.selector = f"{RUN_LABEL}={run_id}"
+        self._owners: dict[str, Object] = {}
+
+    def metadata(self, name: str, namespace: str, labels: dict[str, str] | None = None) -> Object:
+        owner = {"apiVersion": JOB.api_version, "kind": JOB.name, "name": self.prefix}
+        return {
+            "name": name,
+            "namespace": namespace,
+            "labels": {RUN_LABEL: self.id, **(labels or {})},
+            "ownerReferences": [owner | {"uid": self.owner(namespace)["metadata"]["uid"]}],
+        }
+
+    def owner(self, namespace: str) -> Object:
+        """A Job that makes no pod. At its deadline it is deleted, and the garbage collector removes all it owns."""
+        if namespace not in self._owners:
+            try:
+                self._owners[namespace] = self.client.create(JOB, self._owner_manifest(namespace))
+            except NotFound:
+                raise NotVerified(f"the namespace {namespace} does not exist; create it, or correct the site file") from None
+        return self._owners[namespace]
+
+    def announce(self, namespaces: list[str]) -> None:
+        """Write further namespaces on the first owner before using them, for the heartbeat and for `cleanup`."""
+        self.owner(self.site.namespace)
+        known = self.namespaces()
+        if not set(namespaces) <= set(known):
+            changes = {"metadata": {"annotations": {NAMESPACES: ",".join(sorted({*known, *namespaces}))}}}
+            self.client.patch(JOB, self.site.namespace, self.prefix, changes)
+
+    def namespaces(self) -> list[str]:
+        home = self.client.get(JOB, self.site.namespace, self.prefix)
+        return sorted({self.site.namespace, *(announced_by(home) if home else [])})
+
+    def create_namespace(self, name: str, labels: dict[str, str]) -> None:
+        self.client.create(NAMESPACE, NAMESPACE.new({"name": name, "labels": {RUN_LABEL: self.id, **labels}}))
+
+    def create(self, kind: Kind, name: str, namespace: str, labels: dict[str, str], **fields: object) -> Object:
+        return self.client.create(kind, kind.new(self.metadata(name, namespace, labels), **fields))
+
+    def extend(self, seconds: float, annotations: dict[str, str]) -> None:
+        for namespace in self.namespaces():
+            if owner := self.client.get(JOB, namespace, self.prefix):
+                deadline = math.ceil(max(time.time() - created_at(owner), 0) + seconds)
+                changes = {"metadata": {"annotations": annotations}, "spec": {"activeDeadlineSeconds": deadline}}
+                with suppress(NotFound):
+                    self.client.patch(JOB, namespace, self.prefix, changes)
+
+    @property
+    def heartbeat_seconds(self) -> float:
+        return min(self.site.timeouts.expiry / 4, 60)
+
+    def sign_of_life(self) -> dict[str, str]:
+        return {ALIVE_UNTIL: str(math.ceil(time.time() + 3 * self.heartbeat_seconds))}
+
+    def _owner_manifest(self, namespace: str) -> Object:
+        amounts = {"cpu": "10m", "memory": "16Mi"}
+        container = {
+            "name": "never-runs",
+            "image": self.site.pods.image,
+            "resources": {"requests": amounts, "limits": amounts},
+            "securityContext": CONTAINER_SECURITY,
+        }
+        security = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+        spec = {
+            "parallelism": 0,
+            "activeDeadlineSeconds": math.ceil(self.site.timeouts.expiry),
+            "ttlSecondsAfterFinished": 0,
+            "template": {"spec": {"restartPolicy": "Never", "securityContext": security, "containers": [container]}},
+        }
+        metadata = {"name": self.prefix, "namespace": namespace, "labels": {RUN_LABEL: self.id}}
+        return JOB.new(metadata | {"annotations": self.sign_of_life()}, spec=spec)
+
+
+def announced_by(owner: Object) -> list[str]:
+    return [name for name in annotations_of(owner).get(NAMESPACES, "").split(",") if name]
+
+
+def is_alive(owner: Object) -> bool:
+    until = annotations_of(owner).get(ALIVE_UNTIL, "")
+    return until.isdigit() and int(until) > time.time()
+
+
+class Heartbeat:
+    """Pushes the owners' deadline back for as long as this process lives."""
+
+    def __init__(self, run: Run) -> None:
+        self._stopped = threading.Event()
+        self._run = Run(run.client.variant(abandon=self._stopped), run.site, run.id)
+        self._thread = threading.Thread(target=self._beat, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join(5)
+
+    def _beat(self) -> None:
+        run = self._run
+        while not self._stopped.wait(run.heartbeat_seconds):
+            with suppress(KubeError):  # the checks report an outage; the next beat tries again
+                run.extend(run.site.timeouts.expiry, run.sign_of_life())

@@ -1,0 +1,1 @@
+"""Pods and notebooks: manifests, launching, timelines and causes of failure."""

@@ -1,0 +1,81 @@
+"""Notebooks that were launched together: a cohort that also has kernels, volumes and published URLs."""
+
+import datetime
+
+from gpuproof.kube.errors import Forbidden
+from gpuproof.kube.kinds import NOTEBOOK
+from gpuproof.kube.run import random_name
+from gpuproof.launch import classwork
+from gpuproof.launch.cohort import Cohort
+from gpuproof.launch.members import Finding, Member
+from gpuproof.launch.platforms import STOPPED
+from gpuproof.launch.published import published_urls, try_url
+from gpuproof.outcome import NotVerified
+from gpuproof.waiting import in_parallel, wait_for
+from gpuproof.web import Web
+from gpuproof.workloads.bundle import Payload
+from gpuproof.workloads.results import Result
+
+REQUESTS_AT_ONCE = 16
+
+
+class Classroom(Cohort):
+    noun = "notebooks"
+    platform: str
+
+    def assert_urls_guarded(self) -> None:
+        """Each published URL answers, refuses a stranger and, where the site gives a token, admits a student."""
+        self.assert_all_ready()
+        if self.platform == "kubeflow" and not self.site.notebooks.url:
+            return self.journal.note("Kubeflow publishes no URL by itself; set notebooks.url to check yours.")
+        web = Web(self.site.notebooks.ca_file, self.site.timeouts.request)
+        findings = dict.fromkeys(self.members, Finding("route-broken", "have no published URL"))
+
+        def is_settled() -> bool:
+            urls = published_urls(self.client, self.site, self.platform, list(findings))
+            tried = in_parallel(lambda url: try_url(web, url, self.site, self.platform), urls.values(), REQUESTS_AT_ONCE, self.journal, "the URLs")
+            for member, finding in zip(urls, tried, strict=True):
+                del findings[member]
+                findings.update({member: finding} if finding else {})
+            return not findings or any(finding.outlook == "final" for finding in findings.values())
+
+        try:
+            wait_for("the URLs", is_settled, self.site.timeouts.settle, self.journal, every=2)
+        except (NotVerified, Forbidden) as reason:
+            return self.journal.could_not_verify(f"the published URLs were not checked: {reason}")
+        self.fail_with(findings | self._unready())
+        if not self.site.notebooks.student_token_file:
+            self.journal.note("Without notebooks.student_token_file, the URLs were tried only as a stranger.")
+        return None
+
+    def assert_work_together(self) -> None:
+        """All compute and save for `scale.hold.duration`, with no restart and no collapse in speed."""
+        self.assert_computed()
+        if able := [member for member in self.members if member.computed]:
+            classwork.hold(self, able)
+
+    def assert_files_survive_restart(self) -> None:
+        """Stop each notebook as the dashboard does, start it again, and find its file still there."""
+        self.assert_all_ready()
+        text = random_name(16)
+        self.each(lambda member: self.commands.run(member, Payload("keepsake", {"write": text})), "a file to be saved", self.members)
+        self._set_stopped(datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
+        if not wait_for("the notebooks to stop", lambda: not any(m.pod for m in self.members), self.site.timeouts.cleanup, self.journal):
+            self.fail_with({member: Finding("no-pod", "did not stop") for member in self.members if member.pod})
+        self._set_stopped(None)
+        self.wait_until_settled()
+        self.assert_all_ready()
+        found = self.each(lambda member: self.commands.run(member, Payload("keepsake")), "a file to be read", self.members)
+        self.fail_with({member: Finding("files-lost", "lost a file when stopped and started") for member, result in found.items() if result["text"] != text})
+
+    def _set_stopped(self, value: str | None) -> None:
+        def patch(member: Member) -> None:
+            member.stopped_by_us = value is not None
+            self.client.patch(NOTEBOOK, member.namespace, member.name, {"metadata": {"annotations": {STOPPED: value}}})
+
+        for member in self.members:
+            member.our_stop = value or member.our_stop
+        in_parallel(patch, self.members, REQUESTS_AT_ONCE)
+
+    def _ask(self, member: Member, payload: Payload) -> Result:
+        return self.commands.run_in_kernel(member, payload)

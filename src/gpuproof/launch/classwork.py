@@ -1,0 +1,74 @@
+"""The hold: a whole class computes and saves at the same time, against one notebook that works alone."""
+
+import threading
+from collections import Counter
+
+from gpuproof.launch.cohort import Cohort
+from gpuproof.launch.members import Finding, Member
+from gpuproof.payload.protocol import STARTED
+from gpuproof.site.values import parse_quantity, show_duration
+from gpuproof.workloads.bundle import Payload
+from gpuproof.workloads.results import Result, require_device
+
+SECONDS_ALONE = 10
+
+
+def hold(cohort: Cohort, members: list[Member]) -> None:
+    settings = cohort.site.scale.hold
+    soloists = {(cohort.kind_of(member), member.image): member for member in members}
+    alone = {
+        key: _speed(_work_together(cohort, [member], min(settings.duration, SECONDS_ALONE))[member])
+        for key, member in soloists.items()
+    }
+    results = _work_together(cohort, members, settings.duration)
+
+    sharers = Counter(_device(member) for member in members)
+    shares, findings = {}, {}
+    for member, result in results.items():
+        fair = alone[cohort.kind_of(member), member.image] / sharers[_device(member)]
+        shares[member] = _speed(result) / fair
+        if shares[member] < settings.least_speed:
+            summary = f"fell below {settings.least_speed:.0%} of a lone notebook's speed"
+            findings[member] = Finding("speed-collapse", summary, f"{_speed(result):.3g} TFLOPS against {fair:.3g}")
+        elif result["slowest_save"] > settings.slowest_save:
+            summary = f"took over {show_duration(settings.slowest_save)} to save a file"
+            findings[member] = Finding("volume-slow", summary, f"a save took {result['slowest_save']:.3g}s")
+    slowest_save = max(result["slowest_save"] for result in results.values())
+    cohort.journal.record("hold", size=len(members), seconds=settings.duration, least_speed=min(shares.values()), slowest_save=slowest_save)
+    cohort.fail_with(findings)
+
+
+def _work_together(cohort: Cohort, members: list[Member], seconds: float) -> dict[Member, Result]:
+    site, settings = cohort.site, cohort.site.scale.hold
+    save_bytes = int(parse_quantity(settings.save_size))
+    payload = Payload("coursework", {"device": site.device, "seconds": seconds, "size": settings.matrix_size, "save_bytes": save_bytes})
+    cold, all_warm = set(members), threading.Event()
+
+    def arrive(member: Member) -> None:
+        cold.discard(member)
+        if not cold:
+            all_warm.set()
+
+    def work(member: Member) -> Result:
+        try:
+            with cohort.commands.started(member, payload) as command:
+                command.wait(site.timeouts.workload, until=lambda: STARTED in command.stdout)
+                arrive(member)
+                while not all_warm.wait(1) and not cohort.abandon.is_set():
+                    command.keep_alive()
+                command.write_line("go")
+                result = cohort.commands.finish(command, payload, seconds)
+        finally:
+            arrive(member)  # one that fails must not hold up the rest
+        require_device(result, site.device)
+        return result
+
+    return cohort.each(work, "the class to compute and save", members, threads=len(members))
+
+
+def _speed(result: Result) -> float:
+    return float(result["figures"]["speed"]["value"])
+
+
+def _device(member: Member) -> str:
+    return str(member.devices[0]["uuid"]) if member.devices else member.name

@@ -1,0 +1,236 @@
+"""Pods that were launched together, and what a check can assert about them."""
+
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import TypeVar
+
+from gpuproof.fleet.devices import WHOLE, DeviceKind, Fleet, as_label
+from gpuproof.fleet.discovery import discover
+from gpuproof.journal import Journal
+from gpuproof.kube.cleanup import Sweep
+from gpuproof.kube.run import LAUNCH_LABEL, Run
+from gpuproof.launch import timeline
+from gpuproof.launch.causes import OCCUPIED, diagnose
+from gpuproof.launch.commands import Commands
+from gpuproof.launch.evidence import gather_evidence, read_log
+from gpuproof.launch.guard import Guard
+from gpuproof.launch.members import Finding, Member
+from gpuproof.launch.remedies import REMEDIES, group
+from gpuproof.launch.tracker import Tracker
+from gpuproof.outcome import CheckFailed, NotVerified, Problem, fail_on
+from gpuproof.payload.protocol import PayloadError
+from gpuproof.site.values import show_duration
+from gpuproof.waiting import in_parallel, wait_for
+from gpuproof.workloads.bundle import Payload
+from gpuproof.workloads.results import Result, require_device
+
+MOST_COMMANDS = 256
+Outcome = TypeVar("Outcome")
+
+
+class Cohort:
+    noun = "pods"
+
+    def __init__(self, run: Run, tag: str, members: list[Member], fleet: Fleet, journal: Journal) -> None:
+        self.run, self.site, self.members, self.fleet, self.journal = run, run.site, members, fleet, journal
+        self.abandon = threading.Event()
+        self.client = run.client.variant(abandon=self.abandon)
+        self.commands = Commands(self.client, self.site)
+        self.guard: Guard | None = None
+        self.keep = False
+        self._sweep = Sweep(run.client, run.id, {member.namespace for member in members}, tag)
+        self._tracker = Tracker(run.client, members, f"{run.selector},{LAUNCH_LABEL}={tag}")
+        self._blamed: list[Member] = []
+        self._closed = False
+
+    @property
+    def time_to_ready(self) -> timeline.Percentiles:
+        """From each create request. It exists only for a whole cohort, so that no straggler can be left out."""
+        self.assert_all_ready()
+        return timeline.by_phase(self.members)["ready"]
+
+    def assert_all_ready(self) -> None:
+        """All are ready now, and none has restarted, stopped or been replaced."""
+        self.journal.raise_if_interrupted()
+        if self._tracker.error:
+            raise self._tracker.error
+        self.fail_with(self._explain_shortage(self._unready()))
+
+    def assert_in_time(self) -> None:
+        """Within `scale.ready_p90`, `scale.phase_limits` and `scale.node_limits`."""
+        self.assert_all_ready()
+        self.look_inside()
+        phases = timeline.by_phase(self.members)
+        for phase in self.site.scale.phase_limits.keys() - phases.keys():
+            self.journal.note(f"None of the {self.noun} had a {phase} phase, so its limit did not apply.")
+        fail_on(timeline.lateness(self.members, self.site.scale))
+
+    def assert_distinct_devices(self) -> None:
+        """Each sees exactly what it claimed, and no exclusive device is in two of them."""
+        self.look_inside()
+        self.fail_with({member: finding for member in self.members if (finding := self._wrong_devices(member))})
+        holders = defaultdict(list)
+        for member in (member for member in self.members if self.kind_of(member).is_exclusive):
+            for device in member.devices or []:
+                holders[device["uuid"]].append(member)
+        fail_on(
+            Problem(
+                "device-shared",
+                f"the exclusive device {uuid} is in {len(sharers)} {self.noun}",
+                REMEDIES["device-shared"],
+                nodes=sorted({str(member.node) for member in sharers}),
+                subjects=[member.name for member in sharers],
+            )
+            for uuid, sharers in holders.items()
+            if len(sharers) > 1
+        )
+
+    def assert_computed(self) -> None:
+        """Each computed a verified product on its device. An image without torch leaves this unverified."""
+        self.look_inside()
+        if images := sorted({member.image for member in self.members if not member.computed}):
+            self.journal.could_not_verify(f"nothing was computed in {', '.join(images)}, which has no torch")
+
+    def assert_devices_come_back(self) -> None:
+        """Remove the cohort; its devices must then be on offer again."""
+        if self.keep:
+            return self.journal.note("With --keep, the devices were not given back.")
+        self.remove()
+        before = {pool.key: pool.allocatable for pool in self.fleet.pools if pool.node in {m.node for m in self.members}}
+        short: list[str] = []
+
+        def are_back() -> bool:
+            now = {pool.key: pool.allocatable - pool.used_by_us for pool in discover(self.client, self.site, self.run.id).pools}
+            short[:] = [key for key, count in before.items() if now.get(key, 0) < count]
+            return not short
+
+        if not wait_for("the devices to come back", are_back, self.site.timeouts.settle, self.journal, every=3):
+            nodes = sorted({key.split()[0] for key in short})
+            summary = "fewer devices are on offer than before the launch"
+            raise CheckFailed(Problem("devices-not-freed", summary, REMEDIES["device-admission"], nodes=nodes))
+        return None
+
+    def kind_of(self, member: Member) -> DeviceKind:
+        return self.fleet.kind_at(member.node, member.seat)
+
+    def look_inside(self) -> None:
+        """Learn each member's devices, once."""
+        self.assert_all_ready()
+        probe = Payload("probe", {"device": self.site.device})
+
+        def look(member: Member) -> None:
+            member.marks["asked"] = time.monotonic()
+            result = self._ask(member, probe)
+            member.marks["first_result"] = time.monotonic()
+            if result["computed_on"]:
+                require_device(result, self.site.device)
+            member.devices, member.computed = result["devices"], bool(result["computed_on"])
+
+        self.each(look, "the first results", [member for member in self.members if member.devices is None])
+
+    def each(self, work: Callable[[Member], Outcome], what: str, members: list[Member], threads: int = MOST_COMMANDS) -> dict[Member, Outcome]:
+        """Work on members in parallel. Those whose payload fails then fail the check together, grouped by cause."""
+        findings: dict[Member, Finding] = {}
+        outcomes: dict[Member, Outcome] = {}
+
+        def attempt(member: Member) -> None:
+            try:
+                outcomes[member] = work(member)
+            except PayloadError as error:
+                device = f" on {member.devices[0]['uuid']}" if member.devices and error.cause == "wrong-results" else ""
+                findings[member] = Finding(error.cause, f"failed while we waited for {what}{device}", str(error))
+
+        in_parallel(attempt, members, min(len(members), threads), self.journal, what, self.abandon)
+        self.fail_with(findings | self._unready())  # a pod that died explains its failed command
+        return {member: outcomes[member] for member in members}
+
+    def fail_with(self, findings: dict[Member, Finding]) -> None:
+        self._blamed += [member for member in findings if member not in self._blamed]
+        problems = group(findings, len(self.members), self.noun)
+        for problem in (problem for problem in problems if problem.cause in ("crash-loop", "exited")):
+            first = next(member for member in findings if member.name == problem.subjects[0])
+            problem.words = "\n".join(read_log(self.run.client, first).strip().splitlines()[-5:]) or problem.words
+        if problems and all(problem.cause in OCCUPIED for problem in problems):
+            raise NotVerified("; ".join(f"{problem.summary} ({problem.words})" for problem in problems))
+        fail_on(problems)
+
+    def wait_until_settled(self) -> None:
+        """Until all are ready at once, or those that are not have shown that they will not be."""
+        since: dict[tuple[Member, str], float] = {}
+
+        def is_settled() -> bool:
+            nonlocal since
+            now, findings = time.monotonic(), self._unready()
+            since = {(member, found.cause): since.get((member, found.cause), now) for member, found in findings.items()}
+            return self._tracker.error is not None or all(
+                found.outlook == "final" or (found.outlook == "stuck" and now - since[member, found.cause] >= self.site.timeouts.settle)
+                for member, found in findings.items()
+            )
+
+        def state() -> str:
+            return f"{sum(member.is_ready for member in self.members)} of {len(self.members)} ready"
+
+        if not wait_for(f"the {self.noun}", is_settled, self.site.timeouts.ready, self.journal, state=state, every=0.25):
+            self.journal.note(f"Gave up after timeouts.ready ({show_duration(self.site.timeouts.ready)}).")
+        for member in self.members:
+            member.pull_was_cached |= self.fleet.has_image(member.node, member.image)
+        if throttled := sum("pull QPS exceeded" in member.warnings.get("Pod/Failed", "") for member in self.members):
+            self.journal.note(f"{throttled} {self.noun} met 'pull QPS exceeded' at first.")
+        if skewed := timeline.skewed_nodes(self.members):
+            self.journal.note(f"The clock of {', '.join(skewed)} is a minute or more off ours. Timings use only ours.")
+
+    def remove(self, *, interrupted: bool = False) -> None:
+        """Record and gather evidence, then delete. After Ctrl-C the final clean-up deletes everything at once instead."""
+        if self._closed:
+            return
+        self._closed = True
+        self._tracker.stop()
+        try:
+            ready = sum(member.is_ready for member in self.members)
+            self.journal.record("launch", noun=self.noun, size=len(self.members), ready=ready, **timeline.as_record(self.members))
+            if not interrupted:
+                gather_evidence(self.run.client, self._blamed, self.journal)
+                remaining = [] if self.keep else self._sweep.remove(self.site.timeouts.cleanup, Journal(self.journal.progress))
+                if remaining:
+                    summary = f"{len(remaining)} objects were still there {show_duration(self.site.timeouts.cleanup)} after deletion"
+                    advice = "look at their finalizers, and at the controller or node that should act on them"
+                    raise CheckFailed(Problem("leftover", summary, advice, subjects=[str(found) for found in remaining]))
+        finally:
+            if self.guard:
+                self.guard.stop()
+
+    def _ask(self, member: Member, payload: Payload) -> Result:
+        return self.commands.run(member, payload)
+
+    def _unready(self) -> dict[Member, Finding]:
+        nodes = self.guard.nodes if self.guard else {}
+        sharing_a_quota = Counter(member.namespace for member in self.members)
+        return {member: diagnose(member, sharing_a_quota[member.namespace], nodes.get(member.node or "")) for member in self.members if not member.is_ready}
+
+    def _explain_shortage(self, findings: dict[Member, Finding]) -> dict[Member, Finding]:
+        """There was room before the launch, so others may have come first since."""
+        short = {member: found for member, found in findings.items() if found.cause == "too-few-slices"}
+
+        def taken(fleet: Fleet) -> int:
+            return sum(pool.used_by_others for pool in fleet.pools if any(pool.kind in m.seat.kinds for m in short))
+
+        if short and (not self.guard or taken(discover(self.client, self.site, self.run.id)) > taken(self.fleet)):
+            summary = "find no free device; other people's pods may hold them"
+            return findings | {member: Finding("gpus-busy", summary, found.words) for member, found in short.items()}
+        return findings
+
+    def _wrong_devices(self, member: Member) -> Finding | None:
+        kind, devices = self.kind_of(member), member.devices or []
+        seen = ", ".join(f"{device['name']} ({device['uuid']})" for device in devices)
+        if len(devices) != member.seat.count:
+            return Finding("wrong-devices", f"claim {member.seat.count} {kind.resource} but see {len(devices)} devices", seen)
+        for device in devices if kind.product else []:
+            model, _, profile = device["name"].partition(" MIG ")
+            is_slice = device["uuid"].startswith("MIG-")
+            # Old drivers leave the maker out of the name, and some do not name a slice's profile.
+            same_model = as_label(model).removeprefix("NVIDIA-") == kind.model.removeprefix("NVIDIA-")
+            if not same_model or is_slice == (kind.profile == WHOLE) or profile.replace("+", ".") not in ("", kind.profile.replace("+", ".")):
+                return Finding("wrong-devices", f"claim {kind.hardware} but see {device['name']}", seen)
+        return None

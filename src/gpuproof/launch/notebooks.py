@@ -1,0 +1,102 @@
+"""Launches Notebook resources, each with its volume."""
+
+from functools import cached_property
+
+from gpuproof.fleet.devices import Seat
+from gpuproof.kube.client import Client
+from gpuproof.kube.kinds import NOTEBOOK, VOLUME_CLAIM, Object
+from gpuproof.kube.run import LAUNCH_LABEL
+from gpuproof.launch.classroom import Classroom
+from gpuproof.launch.launcher import CREATES_AT_ONCE, Launcher
+from gpuproof.launch.manifests import pod_spec
+from gpuproof.launch.members import Member
+from gpuproof.launch.platforms import Platform, find_platform
+from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified
+from gpuproof.site import Claim
+from gpuproof.waiting import in_parallel
+
+
+class NotebookLauncher(Launcher[Classroom]):
+    """Names have at most 22 characters, well within what every platform derives from them."""
+
+    noun = Classroom.noun
+
+    @cached_property
+    def platform(self) -> Platform:
+        return find_platform(self.run.client, self.site)
+
+    @property
+    def placement(self) -> Object:
+        return self.platform.placement
+
+    def launch_on(self, seats: list[Seat]) -> Classroom:
+        settings, images = self.site.notebooks, list(self.platform.images)
+        namespaces = settings.namespaces or [self.site.namespace]
+
+        def members(launch: str) -> list[Member]:
+            def member(number: int, seat: Seat) -> Member:
+                name = f"{launch}-{number}"
+                namespace = name if settings.namespace_per_student else namespaces[(number - 1) % len(namespaces)]
+                return Member(name, namespace, name, images[(number - 1) % len(images)], seat, number, is_notebook=True)
+
+            return [member(number, seat) for number, seat in enumerate(seats, 1)]
+
+        cohort, tag = self._open(Classroom, members)
+        cohort.platform = self.platform.name
+        if settings.namespace_per_student:
+            labels = {LAUNCH_LABEL: tag, "opendatahub.io/dashboard": "true"}
+            labels |= {"kueue.openshift.io/managed": "true"} if self.site.queue else {}
+            in_parallel(lambda member: self.run.create_namespace(member.namespace, labels), cohort.members, CREATES_AT_ONCE)
+        self._prepare(cohort, tag)
+
+        def student(member: Member) -> Client:
+            return cohort.client.variant(user=settings.create_as and settings.create_as.replace("{n}", str(member.number)))
+
+        def rehearse() -> None:
+            first = cohort.members[0]
+            self.platform.require_authentication(student(first).create(NOTEBOOK, self.notebook(first, tag), dry_run=True))
+
+        def create(member: Member) -> None:
+            student(member).create(VOLUME_CLAIM, self.volume(member, tag))
+            student(member).create(NOTEBOOK, self.notebook(member, tag))
+
+        if refusal := self._attempt(rehearse, 0):
+            for member in cohort.members:
+                member.refusal = refusal
+            return cohort
+        return self._submit(cohort, create)
+
+    def largest_class(self, sizes: list[int], claim: Claim | None = None) -> int:
+        """Launch each size in rising order, up to the first that fails; that fails the check if the class needs it."""
+        if not sizes:
+            raise NotApplicable("the site file gives no scale.steps")
+        largest, needed = 0, self.site.scale.notebooks
+        for size in sorted(set(sizes)):
+            try:
+                cohort = self.launch(size, claim)
+                cohort.assert_distinct_devices()
+                cohort.assert_in_time()
+            except (CheckFailed, NotVerified) as reason:
+                self.journal.record("steps", largest=largest, stopped_at=size, reason=str(reason))
+                if largest < needed:
+                    raise
+                return largest
+            largest = size
+            cohort.keep = False
+            cohort.remove()
+        self.journal.record("steps", largest=largest, stopped_at=None, reason=None)
+        if largest < needed:
+            raise NotVerified(f"scale.steps ends at {largest}, below the class of {needed}")
+        return largest
+
+    def notebook(self, member: Member, tag: str) -> Object:
+        sizes = {"cpu": self.site.notebooks.cpu, "memory": self.site.notebooks.memory}
+        spec = pod_spec(self.site, member, f"{self.run.prefix}-{tag}", self.placement, is_openshift=self.is_openshift, **sizes)
+        return self.platform.dress(member, self.run.metadata(member.name, member.namespace, self._labels(tag)), spec, self.site)
+
+    def volume(self, member: Member, tag: str) -> Object:
+        settings = self.site.notebooks
+        spec: Object = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": settings.storage}}}
+        spec |= {"storageClassName": settings.storage_class} if settings.storage_class else {}
+        labels = {LAUNCH_LABEL: tag} | ({"opendatahub.io/dashboard": "true"} if self.platform.is_openshift_ai else {})
+        return VOLUME_CLAIM.new(self.run.metadata(member.name, member.namespace, labels), spec=spec)

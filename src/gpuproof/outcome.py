@@ -1,0 +1,52 @@
+"""The ways in which a check can end other than by passing."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Problem:
+    """One cause, however many pods or devices share it."""
+
+    cause: str
+    summary: str
+    advice: str = ""
+    words: str = ""  # the cluster's own
+    nodes: list[str] = field(default_factory=list)
+    subjects: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        details = {"nodes": some(self.nodes), "affects": some(self.subjects), "cluster": self.words, "next": self.advice}
+        lines = [f"  {label}: {text}".replace("\n", "\n    ") for label, text in details.items() if text]
+        return "\n".join([f"{self.summary} [{self.cause}]", *lines])
+
+
+class CheckFailed(AssertionError):
+    """The cluster did the wrong thing."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("\n".join(map(str, problems)))
+        self.problems = list(problems)
+
+
+class NotVerified(Exception):
+    """The check applies, but could not be measured."""
+
+
+class NotApplicable(Exception):
+    """The cluster has no such thing, and the site does not expect it."""
+
+
+class InputError(Exception):
+    """A file or argument is wrong. The message names it and says why."""
+
+
+def fail_on(problems: Iterable[Problem]) -> None:
+    __tracebackhide__ = True
+    if found := list(problems):
+        raise CheckFailed(*found)
+
+
+def some(names: Iterable[str], most: int = 8) -> str:
+    listed = list(names)
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")

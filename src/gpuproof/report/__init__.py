@@ -1,0 +1,1 @@
+"""results.json, and the reports that are functions of it."""

@@ -1,0 +1,52 @@
+"""report.html: one file, with no script and nothing to fetch."""
+
+import statistics
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from gpuproof.outcome import some
+from gpuproof.report import phrases
+from gpuproof.report.results import Results
+from gpuproof.site.values import show_duration
+
+WIDTH, HEIGHT = 600, 140
+
+
+def report_html(results: Results) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(duration=show_duration, some=some, headline=phrases.headline, curve=_curve, rows=_rows, number=_number)
+    return environment.get_template("report.html").render(results=results, phrases=phrases)
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
+
+
+def _curve(launch: dict[str, Any]) -> dict[str, Any]:
+    """The count of ready members over time, as the points of a step line."""
+    times = sorted(member["marks"]["ready"] for member in launch["members"] if "ready" in member["marks"])
+    end = max([*times, 0.1])
+    points = [(0.0, 0), *((at, count + step) for count, at in enumerate(times) for step in (0, 1))]
+    line = " ".join(f"{at / end * WIDTH:.1f},{HEIGHT - count / launch['size'] * HEIGHT:.1f}" for at, count in points)
+    return {"points": line, "end": end}
+
+
+def _rows(workload: dict[str, Any]) -> list[dict[str, Any]]:
+    """One row for each kind of hardware and figure, with its slowest device."""
+    alike = defaultdict(list)
+    for measured in workload["measurements"]:
+        alike[measured["hardware"], measured["figure"]].append(measured)
+    return [
+        min(group, key=lambda each: each["value"])
+        | {"devices": len(group), "median": statistics.median(each["value"] for each in group)}
+        for _, group in sorted(alike.items())
+    ]

@@ -1,0 +1,54 @@
+"""The sentences that the terminal and the HTML report share."""
+
+from typing import Any, get_args
+
+from gpuproof.outcome import some
+from gpuproof.report.results import Results, Status
+from gpuproof.site.values import show_duration
+
+
+def tally(results: Results) -> str:
+    counts = ((len(results.with_status(status)), status) for status in get_args(Status))
+    return ", ".join(f"{count} {status}" for count, status in counts if count) or "no check ran"
+
+
+def is_partial(results: Results) -> bool:
+    return bool(results.scope.left_out)
+
+
+def scope_lines(results: Results) -> list[str]:
+    scope = results.scope
+    lines = {
+        f"Partial run: {len(scope.left_out)} checks were left out": scope.left_out,
+        f"Class size: {scope.class_size}": scope.class_size,
+        f"Overrides: {', '.join(scope.overrides)}": scope.overrides,
+        f"Excluded nodes: {some(scope.excluded_nodes)}": scope.excluded_nodes,
+        "Workloads ran on the CPU, as the site file asks": scope.device == "cpu",
+        f"Objects were kept; remove them with gpuproof cleanup --run {results.run_id}": scope.kept,
+    }
+    return [line for line, applies in lines.items() if applies] + [headline(r) or "" for r in results.records("workload")]
+
+
+def headline(record: dict[str, Any]) -> str | None:
+    """One line for what a check measured."""
+    match record["kind"]:
+        case "launch":
+            ready = record["phases"].get("ready")
+            times = f", p90 {show_duration(ready['p90'])}, slowest {show_duration(ready['max'])}" if ready else ""
+            return f"{record['ready']} of {record['size']} {record['noun']} ready{times}"
+        case "hold":
+            return (
+                f"{record['size']} computed and saved together for {show_duration(record['seconds'])}, "
+                f"the slowest at {record['least_speed']:.0%} of a lone notebook's speed"
+            )
+        case "workload":
+            sampled = f", sampled {record['sample']} of each kind" if record["sample"] else ""
+            return f"{record['name']}: {record['claimed']} of {record['offered']} devices{sampled} ({record['sizing']})"
+        case "alert" if "firing" in record["seconds_until"]:
+            return f"{record['name']} fired after {show_duration(record['seconds_until']['firing'])}"
+        case "steps":
+            stop = f"; at {record['stopped_at']}: {record['reason'].splitlines()[0]}" if record["stopped_at"] else ""
+            return f"the largest class that works is {record['largest']}{stop}"
+        case "cluster" if record["api_latency"]:
+            return f"the API server answered within {record['api_latency']['max']:.2f}s; {sum(record['restarts'].values())} controller restarts"
+    return None

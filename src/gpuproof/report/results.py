@@ -1,0 +1,95 @@
+"""results.json: everything that a run found, and its verdict."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from gpuproof.outcome import InputError, Problem
+
+RESULTS_VERSION = 1
+LARGEST_FILE = 256 << 20
+EXIT_STATUSES = {"passed": 0, "failed": 1, "incomplete": 10}
+
+Status = Literal["passed", "failed", "not verified", "not applicable"]
+Verdict = Literal["passed", "failed", "incomplete"]
+
+
+class Check(BaseModel):
+    id: str
+    title: str = ""
+    status: Status = "not verified"
+    seconds: float = 0
+    problems: list[Problem] = []
+    reasons: list[str] = []  # why it, or a part of it, was not verified or does not apply
+    notes: list[str] = []
+    records: list[dict[str, Any]] = []
+    evidence: list[str] = []
+
+
+class Leftover(BaseModel):
+    kind: str
+    namespace: str | None
+    name: str
+    finalizers: list[str]
+    remove_with: str
+
+
+class Scope(BaseModel):
+    class_size: int | None = None
+    device: str = "cuda"
+    left_out: list[str] = []
+    overrides: list[str] = []
+    excluded_nodes: list[str] = []
+    kept: bool = False
+
+
+class Results(BaseModel):
+    version: int = RESULTS_VERSION
+    run_id: str
+    simulated: bool
+    verdict: Verdict = "incomplete"
+    unfinished: str | None = "the run has not finished"
+    gpuproof: str
+    started: str
+    seconds: float = 0
+    cluster: dict[str, str | None] = {}
+    scope: Scope = Scope()
+    notes: list[str] = []
+    checks: list[Check] = []
+    leftovers: list[Leftover] = []
+
+    def with_status(self, status: Status) -> list[Check]:
+        return [check for check in self.checks if check.status == status]
+
+    def records(self, kind: str) -> list[dict[str, Any]]:
+        return [record for check in self.checks for record in check.records if record["kind"] == kind]
+
+    def judge(self) -> Verdict:
+        if self.with_status("failed") or self.leftovers:
+            return "failed"
+        if self.unfinished or self.with_status("not verified") or not self.with_status("passed"):
+            return "incomplete"
+        return "passed"
+
+
+def load_results(folder: Path) -> Results:
+    path = folder / "results.json"
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise InputError(f"{path}: results may be at most 256 MiB")
+        data = json.loads(path.read_bytes())
+        if data["version"] != RESULTS_VERSION:
+            raise InputError(f"{path}: it has version {data['version']}, and this gpuproof reads {RESULTS_VERSION}")
+        results = Results.model_validate(data)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{path} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error!r}") from None
+    if results.verdict != results.judge():
+        raise InputError(f"{path} is damaged: its verdict does not follow from its checks")
+    return results

@@ -1,0 +1,152 @@
+"""Site keys for what is launched, and at what scale."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from gpuproof.site.values import (
+    AnyCase,
+    Count,
+    Duration,
+    ExistingFile,
+    LabelValue,
+    Name,
+    Namespace,
+    Quantity,
+    ResourceName,
+    Section,
+    Timeout,
+    Url,
+)
+
+Phase = Literal["unlock", "pod_creation", "volume", "scheduling", "cold_pull", "cached_pull", "start", "probe", "ready", "first_result"]
+EFFECTS = {effect.lower(): effect for effect in ("NoSchedule", "PreferNoSchedule", "NoExecute", "Exists", "Equal")}
+KubernetesCase = BeforeValidator(lambda value: EFFECTS.get(str(value).lower(), value))
+
+
+class Claim(Section):
+    resource: ResourceName | None = None
+    """An extended resource (`nvidia.com/gpu`) or a DRA device class (`mig.nvidia.com`). Unset: the most plentiful."""
+    product: LabelValue | None = None
+    """The GPU model, or the node's whole product label."""
+    profile: Annotated[LabelValue, AnyCase] | None = None
+    """A MIG profile such as `1g.5gb`, or `whole`."""
+    sharing: Annotated[Literal["none", "time-slicing", "mps"], AnyCase] | None = None
+    """Only devices that are shared in this way."""
+    count: Annotated[int, Field(ge=1, le=64)] = 1
+    """Devices for each pod."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_resource(cls, data: Any) -> Any:
+        return {"resource": data} if isinstance(data, str) else data
+
+    def __str__(self) -> str:
+        details = ", ".join(filter(None, [self.product, self.profile, self.sharing]))
+        return (self.resource or "GPU") + (f" ({details})" if details else "")
+
+
+class Toleration(Section):
+    key: str
+    """The taint's key."""
+    operator: Annotated[Literal["Equal", "Exists"], KubernetesCase] = "Equal"
+    """As in a pod."""
+    value: str | None = None
+    """As in a pod."""
+    effect: Annotated[Literal["NoSchedule", "PreferNoSchedule", "NoExecute"], KubernetesCase] | None = None
+    """As in a pod."""
+
+
+class Pods(Section):
+    image: str = "pytorch/pytorch:2.6.0-cuda12.4-cudnn9-runtime"
+    """Needs Python 3.9 and torch 1.13, or later, and `sleep`."""
+    cpu: Quantity = "1"
+    """Request and limit."""
+    memory: Quantity = "4Gi"
+    """Request and limit."""
+
+
+class Notebooks(Section):
+    platform: Annotated[Literal["auto", "openshift-ai-2", "openshift-ai-3", "kubeflow", "none"], AnyCase] = "auto"
+    """`none` says that the cluster is not meant to have notebooks."""
+    images: list[str] = Field(default_factory=list)
+    """Used in turn. On OpenShift AI a name without a slash is an ImageStream, `NAME[:TAG]`. Unset: PyTorch."""
+    applications_namespace: Namespace = "redhat-ods-applications"
+    """Where OpenShift AI keeps its ImageStreams, profiles and routes."""
+    profile: Name | None = None
+    """An accelerator profile (2.x) or hardware profile (3.x), whose placement is added."""
+    cpu: Quantity = "1"
+    """Request and limit."""
+    memory: Quantity = "4Gi"
+    """Request and limit."""
+    storage: Quantity = "1Gi"
+    """The size of each volume."""
+    storage_class: Name | None = None
+    """Unset: the cluster's default."""
+    probe_delay: Duration = 10
+    """Before the first readiness probe, as the dashboard sets it."""
+    namespaces: list[Namespace] = Field(default_factory=list)
+    """Existing namespaces to spread the class over. Unset: `namespace`."""
+    namespace_per_student: bool = False
+    """Create and remove a namespace for each notebook."""
+    create_as: str | None = None
+    """A user to impersonate when creating notebooks; `{n}` is the student's number."""
+    url: Url | None = None
+    """The address before `/notebook/NAMESPACE/NAME`. Unset: from the Route or Gateway."""
+    ca_file: ExistingFile | None = None
+    """An authority to trust for that address, beside the system's."""
+    student_token_file: ExistingFile | None = None
+    """A bearer token that every notebook must admit."""
+
+    @model_validator(mode="after")
+    def _one_way_to_spread(self) -> Self:
+        if self.namespaces and self.namespace_per_student:
+            raise ValueError("give either namespaces or namespace_per_student")
+        return self
+
+
+class Bounds(Section):
+    p50: Timeout | None = None
+    """Limit on the median."""
+    p90: Timeout | None = None
+    """Limit on the 90th percentile."""
+    p99: Timeout | None = None
+    """Limit on the 99th percentile."""
+    max: Timeout | None = None
+    """Limit on the slowest."""
+
+
+class Hold(Section):
+    duration: Timeout = 120
+    """How long the whole class computes and saves together."""
+    least_speed: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """The share of a lone notebook's speed that each must keep."""
+    slowest_save: Timeout = 30
+    """Limit on writing and syncing one file."""
+    matrix_size: Annotated[int, Field(ge=16, le=16384)] = 2048
+    """Of the fp32 product."""
+    save_size: Quantity = "4Mi"
+    """Written by each notebook every two seconds."""
+
+
+class Scale(Section):
+    notebooks: Count = 200
+    """The class size."""
+    pods: Count = 200
+    """Plain pods to start at once."""
+    claim: Claim = Claim()
+    """What each student claims. A bare name is the resource."""
+    course_namespaces: list[Namespace] = Field(default_factory=list)
+    """Where real classes will run. `doctor` checks that the quota of each holds a whole class."""
+    arrivals_per_second: Annotated[float, Field(gt=0)] | None = None
+    """Unset: all at once."""
+    steps: list[Count] = Field(default_factory=list)
+    """Class sizes to try in rising order, to find the largest that works."""
+    ready_p90: Timeout = 600
+    """Limit on the 90th percentile from create request to ready."""
+    phase_limits: dict[Phase, Bounds] = Field(default_factory=dict)
+    """Limits for each phase."""
+    node_limits: Bounds = Bounds()
+    """Limits on the time to ready, for each node by itself."""
+    hold: Hold = Hold()
+    """The class at work."""

@@ -1,0 +1,135 @@
+"""The site file: everything that gpuproof is told about a cluster."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from gpuproof.site.launching import Notebooks, Pods, Scale, Toleration
+from gpuproof.site.measuring import Monitoring, Perf
+from gpuproof.site.values import AnyCase, Count, ExistingFile, LabelValue, Name, Namespace, ResourceName, Section, Timeout
+
+SITE_VERSION = 1
+Allowance = Annotated[int, Field(ge=0)]
+
+
+class NodeGroup(Section):
+    product: LabelValue
+    """The nodes' `nvidia.com/gpu.product` label, or the model on DRA nodes."""
+    nodes: Annotated[list[Name], Field(min_length=1)]
+    """Node names."""
+    resources: Annotated[dict[ResourceName, Count], Field(min_length=1)]
+    """What each node offers, by resource or device class."""
+
+
+class Timeouts(Section):
+    ready: Timeout = 900
+    """From the last create request until all are ready."""
+    settle: Timeout = 120
+    """How long a state that cannot heal must last before a launch gives up early."""
+    workload: Timeout = 600
+    """For one command in a pod."""
+    alert_margin: Timeout = 300
+    """Added to the time that the alert rule itself needs."""
+    cleanup: Timeout = 600
+    """For deleted objects to go."""
+    request: Timeout = 40
+    """For one request to the API server. Keep it above the 30s that a webhook may take."""
+    api_outage: Timeout = 120
+    """How long a failing request is retried."""
+    lease: Timeout = 300
+    """For another fleet-wide run to finish."""
+    expiry: Annotated[Timeout, Field(ge=4, le=86400)] = 900
+    """After a run dies, until the cluster removes its objects."""
+    keep: Annotated[Timeout, Field(le=86400)] = 14400
+    """How long `--keep` keeps objects; a day at most."""
+    pod_lifetime: Timeout = 21600
+    """Each plain pod's deadline."""
+
+
+class Limits(Section):
+    max_gpus: Count | None = None
+    """Devices that a run may hold at once."""
+    exclude_nodes: list[Name] = Field(default_factory=list)
+    """Nodes that get no pod of ours."""
+    requests_per_second: Annotated[float, Field(ge=0)] = 50
+    """To the API server, from each process; 0 lifts the cap."""
+    api_latency: Timeout = 10
+    """A launch stops when the median of five small reads takes longer."""
+    api_error_share: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """A launch stops when more than this share of 100 requests in a row are refused."""
+    controller_restarts: Allowance = 0
+    """Restarts allowed in `controller_namespaces` during a launch."""
+    controller_namespaces: list[Namespace] = ["opendatahub", "kubeflow", "gpu-operator", "nvidia-gpu-operator"]  # noqa: RUF012
+    """Watched along with `notebooks.applications_namespace`."""
+    pressured_nodes: Allowance = 0
+    """Nodes allowed to come under memory, disk or PID pressure."""
+    critical_alerts: Allowance = 0
+    """Critical alerts allowed to begin firing."""
+
+
+class Site(Section):
+    version: int = SITE_VERSION
+    """The format of this file."""
+    name: str | None = None
+    """For reports. Unset: the context."""
+    simulated: bool = False
+    """Marks reports and baselines as coming from a simulated cluster."""
+    kubeconfig: ExistingFile | None = None
+    """Unset: `$KUBECONFIG` or `~/.kube/config`."""
+    context: str | None = None
+    """Required, unless `kubeconfig` names a file with only one, or `in_cluster` is set."""
+    in_cluster: bool = False
+    """Use the service account of the pod that gpuproof runs in."""
+    impersonate: str | None = None
+    """A user to act as in every request."""
+    namespace: Namespace = "gpuproof"
+    """Must exist."""
+    device: Annotated[Literal["cuda", "cpu"], AnyCase] = "cuda"
+    """Where workloads compute. Nothing else allows the CPU."""
+    python: str = "python3"
+    """The interpreter in the images."""
+    tolerations: list[Toleration] = Field(default_factory=list)
+    """For the GPU nodes' taints."""
+    runtime_class: Name | None = None
+    """Such as `nvidia`, where that runtime is not the default."""
+    run_as_user: Annotated[int, Field(ge=1)] | None = None
+    """Unset: OpenShift chooses; elsewhere 1000."""
+    queue: LabelValue | None = None
+    """A Kueue LocalQueue for every pod and notebook."""
+    inventory: list[NodeGroup] = Field(default_factory=list)
+    """The GPU nodes that should exist."""
+    pods: Pods = Pods()
+    """Plain pods."""
+    notebooks: Notebooks = Notebooks()
+    """Notebooks."""
+    scale: Scale = Scale()
+    """The launch checks."""
+    perf: Perf = Perf()
+    """The timed workloads."""
+    monitoring: Monitoring = Monitoring()
+    """The idle alert."""
+    timeouts: Timeouts = Timeouts()
+    """Every wait."""
+    limits: Limits = Limits()
+    """What a run may do to the cluster."""
+
+    @field_validator("version")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        if version != SITE_VERSION:
+            raise ValueError(f"this gpuproof reads site files of version {SITE_VERSION}")
+        return version
+
+    @field_validator("inventory")
+    @classmethod
+    def _each_node_once(cls, groups: list[NodeGroup]) -> list[NodeGroup]:
+        names = [name for group in groups for name in group.nodes]
+        if len(set(names)) < len(names):
+            raise ValueError(f"the node {next(name for name in names if names.count(name) > 1)} is listed twice")
+        return groups
+
+    @model_validator(mode="after")
+    def _names_its_cluster(self) -> Self:
+        if self.in_cluster == bool(self.context or self.kubeconfig):
+            raise ValueError("name the cluster with either 'context' or 'in_cluster'; the current context is never assumed")
+        return self

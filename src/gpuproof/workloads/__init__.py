@@ -1,0 +1,1 @@
+"""What to run in a pod, and how to read its result."""

@@ -1,0 +1,6 @@
+from gpuproof.fleet.inventory import assert_inventory_matches
+
+
+def test_gpus_match_the_inventory(site, fleet):
+    """Every node offers the GPUs that the site file lists for it."""
+    assert_inventory_matches(fleet, site)

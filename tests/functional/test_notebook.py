@@ -1,0 +1,16 @@
+def test_notebook_runs_code_on_its_gpu(notebooks):
+    """One notebook starts, keeps strangers out, and runs code on its GPU in a kernel."""
+    notebook = notebooks.launch(1)
+
+    notebook.assert_all_ready()
+    notebook.assert_urls_guarded()
+    notebook.assert_distinct_devices()
+    notebook.assert_computed()
+
+
+def test_stopped_notebook_keeps_its_files(notebooks):
+    """A notebook that is stopped and started again still has its files."""
+    notebook = notebooks.launch(1)
+
+    notebook.assert_all_ready()
+    notebook.assert_files_survive_restart()

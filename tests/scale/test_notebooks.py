@@ -1,0 +1,10 @@
+def test_whole_class_gets_a_gpu_notebook(site, notebooks):
+    """Every student's notebook is ready in time, on a GPU of its own, and all can work at once."""
+    cohort = notebooks.launch(site.scale.notebooks, claim=site.scale.claim)
+
+    cohort.assert_all_ready()
+    cohort.assert_urls_guarded()
+    cohort.assert_distinct_devices()
+    cohort.assert_in_time()
+    cohort.assert_work_together()
+    cohort.assert_devices_come_back()

@@ -1,0 +1,5 @@
+def test_largest_class_that_works(site, notebooks):
+    """Classes of rising size work, at least up to the site's own."""
+    largest = notebooks.largest_class(site.scale.steps, claim=site.scale.claim)
+
+    assert largest >= site.scale.notebooks
