@@ -74,7 +74,9 @@ class Document:
         except yaml.MarkedYAMLError as error:
             where = origin or f"{self.path}:{error.problem_mark.line + 1 if error.problem_mark else 1}"
             hint = " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
-            raise InputError(f"{where}: not valid YAML: {', '.join(filter(None, [error.context, error.problem]))}{hint}") from None
+            raise InputError(
+                f"{where}: not valid YAML: {', '.join(filter(None, [error.context, error.problem]))}{hint}"
+            ) from None
         except (yaml.YAMLError, RecursionError) as error:
             raise InputError(f"{origin or self.path}: not valid YAML: {str(error).splitlines()[0]}") from None
         return None if root is None else self._convert(root, place, origin)
@@ -137,7 +139,11 @@ def _nearest(model: type[BaseModel], place: Place) -> str:
 
 
 def _all_keys(annotation: Any, prefix: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    if isinstance(annotation, type) and not isinstance(annotation, types.GenericAlias) and issubclass(annotation, BaseModel):
+    if (
+        isinstance(annotation, type)
+        and not isinstance(annotation, types.GenericAlias)
+        and issubclass(annotation, BaseModel)
+    ):
         for name, field in annotation.model_fields.items():
             yield (*prefix, name)
             yield from _all_keys(field.annotation, (*prefix, name))

@@ -16,7 +16,12 @@ class Problem:
     subjects: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        details = {"nodes": some(self.nodes), "affects": some(self.subjects), "cluster": self.words, "next": self.advice}
+        details = {
+            "nodes": some(self.nodes),
+            "affects": some(self.subjects),
+            "cluster": self.words,
+            "next": self.advice,
+        }
         lines = [f"  {label}: {text}".replace("\n", "\n    ") for label, text in details.items() if text]
         return "\n".join([f"{self.summary} [{self.cause}]", *lines])
 

@@ -2,7 +2,9 @@
 
 import re
 
-_SHAPES = re.compile(r"sha256~[\w-]{20,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+|(?<=Bearer )[\w.~+/=-]{16,}|(?<=token=)\w{16,}")
+_SHAPES = re.compile(
+    r"sha256~[\w-]{20,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+|(?<=Bearer )[\w.~+/=-]{16,}|(?<=token=)\w{16,}"
+)
 _secrets: set[str] = set()
 
 

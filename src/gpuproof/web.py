@@ -51,7 +51,9 @@ class Web:
         except (OSError, http.client.HTTPException) as error:
             cause = getattr(error, "reason", error)
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise NotVerified(f"the certificate of {urlsplit(url).netloc} is not trusted; set its ca_file") from None
+                raise NotVerified(
+                    f"the certificate of {urlsplit(url).netloc} is not trusted; set its ca_file"
+                ) from None
             return Reply(0, f"no answer: {cause}")
 
 

@@ -87,6 +87,8 @@ def record_baselines(path: Path, measurements: list[dict[str, Any]], *, simulate
             tolerance=baselines[key].tolerance if key in baselines else TOLERANCES[key[1]],
             devices=len({each["device"] for each in alike}),
         )
-    stored = Baselines(version=BASELINES_VERSION, simulated=simulated, baselines=[baselines[key] for key in sorted(baselines)])
+    stored = Baselines(
+        version=BASELINES_VERSION, simulated=simulated, baselines=[baselines[key] for key in sorted(baselines)]
+    )
     write_atomically(path, HEADING + yaml.safe_dump(stored.model_dump(), sort_keys=False))
     return len(figures)

@@ -44,16 +44,20 @@ class Survey:
         self._site, self._journal = pods.site, pods.journal
         self._workload: Workload = workload(name, pods.site)
         self._baselines: dict[Key, Baseline] = load_baselines(pods.site.perf.baselines, simulated=pods.site.simulated)
-        pools = [pool for pool in pods.fleet().pools if not pool.obstacle or pool.obstacle.cause != "node-excluded"]
+        pools = [pool for pool in pods.fleet().pools if pool.is_intended]
         cohort = pods.launch_on(self._choose_seats(pools))
         cohort.assert_distinct_devices()
         # Replicas of a shared device are all held, but only one of them works.
         members = list({_uuid(member): member for member in cohort.members}.values())
         measured = self._measure(cohort, members)
         if doubtful := [member for member, figures in measured.items() if any(figure.is_slow for figure in figures)]:
-            self._journal.note(f"{len(doubtful)} devices looked slow and were measured again; the better figure counts.")
+            self._journal.note(
+                f"{len(doubtful)} devices looked slow and were measured again; the better figure counts."
+            )
             for member, again in self._measure(cohort, doubtful).items():
-                measured[member] = [max(pair, key=lambda each: each.value) for pair in zip(measured[member], again, strict=True)]
+                measured[member] = [
+                    max(pair, key=lambda each: each.value) for pair in zip(measured[member], again, strict=True)
+                ]
         self.measurements = [figure for figures in measured.values() for figure in figures]
         self._journal.record(
             "workload",
@@ -98,12 +102,16 @@ class Survey:
         seats = []
         for kind, alike in by_kind.items():
             # A device that others share can be neither timed nor spared.
-            open_pools = [pool for pool in alike if not pool.obstacle and (kind.is_exclusive or not pool.used_by_others)]
+            open_pools = [
+                pool for pool in alike if not pool.obstacle and (kind.is_exclusive or not pool.used_by_others)
+            ]
             turns = itertools.zip_longest(*([Seat((kind,), node=pool.node)] * pool.free for pool in open_pools))
             free = [seat for turn in turns for seat in turn if seat]
             intended = min(sum(pool.capacity for pool in alike), self._workload.sample or 10**9)
             if len(free) < intended:
-                self._journal.could_not_verify(f"{intended - len(free)} of {intended} {kind} are busy or out of reach, and were not measured")
+                self._journal.could_not_verify(
+                    f"{intended - len(free)} of {intended} {kind} are busy or out of reach, and were not measured"
+                )
             seats += free[:intended]
         if (cap := self._site.limits.max_gpus) and cap < len(seats):
             self._journal.could_not_verify(f"limits.max_gpus allowed measuring {cap} of {len(seats)} devices")

@@ -75,6 +75,11 @@ class Pool:
         return max(self.allocatable - self.used_by_others, 0)
 
     @property
+    def is_intended(self) -> bool:
+        """False where the site itself keeps us away."""
+        return self.obstacle is None or self.obstacle.cause != "node-excluded"
+
+    @property
     def key(self) -> str:
         return f"{self.node} {self.kind}"
 

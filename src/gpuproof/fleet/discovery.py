@@ -79,7 +79,10 @@ def _device_plugin_pools(node: Object) -> Iterator[Pool]:
 def _dra_pools(client: Client, run_id: str) -> list[Pool]:
     slices = [item["spec"] for item in client.items(RESOURCE_SLICE) if item["spec"]["driver"] == DRA_DRIVER]
     # Slices of a pool's older generations are stale.
-    newest = {spec["pool"]["name"]: spec["pool"]["generation"] for spec in sorted(slices, key=lambda s: s["pool"]["generation"])}
+    newest = {
+        spec["pool"]["name"]: spec["pool"]["generation"]
+        for spec in sorted(slices, key=lambda s: s["pool"]["generation"])
+    }
     pools: dict[tuple[str, DeviceKind], Pool] = {}
     by_device: dict[tuple[str, str], Pool] = {}
     for spec in (spec for spec in slices if spec["pool"]["generation"] == newest[spec["pool"]["name"]]):
@@ -87,8 +90,12 @@ def _dra_pools(client: Client, run_id: str) -> list[Pool]:
             text = {key: value.get("string", "") for key, value in device.get("attributes", {}).items()}
             if text.get("type") in ("gpu", "mig"):
                 name, node = text.get("productName", ""), spec.get("nodeName", "")
-                kind = DeviceKind(f"{text['type']}.nvidia.com", as_label(name), text.get("profile", WHOLE), product=name)
-                pool = by_device[spec["pool"]["name"], device["name"]] = pools.setdefault((node, kind), Pool(node, kind, 0, 0))
+                kind = DeviceKind(
+                    f"{text['type']}.nvidia.com", as_label(name), text.get("profile", WHOLE), product=name
+                )
+                pool = by_device[spec["pool"]["name"], device["name"]] = pools.setdefault(
+                    (node, kind), Pool(node, kind, 0, 0)
+                )
                 pool.capacity += 1
                 pool.allocatable += 1
     for claim in client.items(RESOURCE_CLAIM) if pools else []:

@@ -10,15 +10,15 @@ from gpuproof.site import Site
 HAS_A_GPU = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.present")
 
 
-def offered_by_node(fleet: Fleet) -> dict[str, tuple[str, dict[str, int]]]:
-    """Each GPU node's product and allocatable resources, nodes that have a card but offer nothing included."""
+def offered_by_node(fleet: Fleet, amount: str = "allocatable") -> dict[str, tuple[str, dict[str, int]]]:
+    """Each GPU node's product and resources, nodes that have a card but offer nothing included."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     products = {}
     for name, node in fleet.nodes.items():
         if any(labels_of(node).get(label) == "true" for label in HAS_A_GPU):
             products[name] = labels_of(node).get("nvidia.com/gpu.product", "unlabelled")
     for pool in fleet.pools:
-        counts[pool.node][pool.kind.resource] += pool.allocatable
+        counts[pool.node][pool.kind.resource] += getattr(pool, amount)
         products[pool.node] = as_label(pool.kind.product) or "unlabelled"
     return {name: (product, dict(+counts[name])) for name, product in sorted(products.items())}
 
@@ -37,11 +37,23 @@ def assert_inventory_matches(fleet: Fleet, site: Site) -> None:
     for name in sorted((offered.keys() | expected.keys()) - set(site.limits.exclude_nodes)):
         found = describe(*offered[name]) if name in offered else "no GPU" if name in fleet.nodes else "no such node"
         if name not in expected:
-            key = ("unlisted-node", f"the inventory does not list a node with {found}", "add it to 'inventory' or 'limits.exclude_nodes'")
+            key = (
+                "unlisted-node",
+                f"the inventory does not list a node with {found}",
+                "add it to 'inventory' or 'limits.exclude_nodes'",
+            )
         elif found.lower() != describe(*expected[name]).lower():
-            key = ("missing-gpu", f"expected {describe(*expected[name])}, found {found}", "look at nvidia-smi and the device plugin on the node")
+            key = (
+                "missing-gpu",
+                f"expected {describe(*expected[name])}, found {found}",
+                "look at nvidia-smi and the device plugin on the node",
+            )
         elif name in obstacles and obstacles[name].cause in ("node-lost", "node-cordoned"):
-            key = (obstacles[name].cause, f"a listed node is {obstacles[name].words}", "mend it, or add it to 'limits.exclude_nodes'")
+            key = (
+                obstacles[name].cause,
+                f"a listed node is {obstacles[name].words}",
+                "mend it, or add it to 'limits.exclude_nodes'",
+            )
         else:
             continue
         nodes[key].append(name)

@@ -36,14 +36,18 @@ class Offer:
         """How many pods fit: a pod's devices all come from one node."""
         return sum(getattr(pool, amount) // self.claim.count for pool in pools)
 
-    def require_room(self, wanted: int, noun: str) -> None:
+    def require_room(self, wanted: int, noun: str, cap: int | None = None) -> None:
         """Too little capacity fails. Enough capacity that is occupied or set aside is only unverified."""
-        not_ours = [pool for pool in self.pools if pool.obstacle and pool.obstacle.cause == "node-excluded"]
+        not_ours = [pool for pool in self.pools if not pool.is_intended]
         room, free = self.room(self.usable), self.room(self.usable, "free")
         if room + self.room(not_ours) < wanted:
             raise CheckFailed(*self._shortages(room, wanted, noun))
         if room < wanted:
             raise NotVerified(f"the excluded nodes leave room for {room} of {wanted} {noun}")
+        if cap and wanted * self.claim.count > cap:
+            raise NotVerified(
+                f"{wanted} {noun} need {wanted * self.claim.count} devices, and limits.max_gpus allows {cap}"
+            )
         if free < wanted:
             raise NotVerified(
                 f"only {free} of {wanted} {noun} fit now: other people's pods hold "
@@ -57,12 +61,14 @@ class Offer:
     def _shortages(self, room: int, wanted: int, noun: str) -> list[Problem]:
         lost: dict[str, dict[str, str]] = defaultdict(dict)
         for pool in self.pools:
-            if pool.obstacle and pool.obstacle.cause != "node-excluded":
+            if pool.obstacle and pool.is_intended:
                 lost[pool.obstacle.cause][pool.node] = pool.obstacle.words
             elif pool.allocatable < pool.capacity:
                 lost["unhealthy-devices"][pool.node] = "allocatable is below capacity"
         if self.room(self.pools, "capacity") < wanted:
-            lost["too-few-slices"] = {pool.node: f"{pool.node} has {pool.capacity} {pool.kind.resource}" for pool in self.pools}
+            lost["too-few-slices"] = {
+                pool.node: f"{pool.node} has {pool.capacity} {pool.kind.resource}" for pool in self.pools
+            }
         summary = f"there is room for {room} of {wanted} {noun} that each claim {self.claim.count} {self._described}"
         return [
             Problem(cause, summary, ADVICE[cause], "; ".join(list(dict.fromkeys(words.values()))[:8]), sorted(words))

@@ -16,7 +16,15 @@ from gpuproof.waiting import in_parallel, wait_for
 
 THREADS = 16
 # In the order of deletion: a Notebook would replace its pod, and the owner must outlast the rest.
-MADE_BY_US = (kinds.NOTEBOOK, kinds.POD, kinds.VOLUME_CLAIM, kinds.CLAIM_TEMPLATE, kinds.CONFIG_MAP, kinds.LEASE, kinds.JOB)
+MADE_BY_US = (
+    kinds.NOTEBOOK,
+    kinds.POD,
+    kinds.VOLUME_CLAIM,
+    kinds.CLAIM_TEMPLATE,
+    kinds.CONFIG_MAP,
+    kinds.LEASE,
+    kinds.JOB,
+)
 MADE_FOR_US = (kinds.STATEFUL_SET, kinds.SERVICE, kinds.SERVICE_ACCOUNT, kinds.ROUTE, kinds.RESOURCE_CLAIM)
 MADE_ELSEWHERE = (kinds.HTTP_ROUTE, kinds.OAUTH_CLIENT, kinds.ROLE_BINDING_CLUSTER, kinds.VOLUME, kinds.NAMESPACE)
 
@@ -74,7 +82,9 @@ class Sweep:
             return not self._remaining
 
         self.delete()
-        wait_for("the clean-up", is_clear, timeout, journal, state=lambda: f"{len(self._remaining)} objects left", every=1)
+        wait_for(
+            "the clean-up", is_clear, timeout, journal, state=lambda: f"{len(self._remaining)} objects left", every=1
+        )
         return self._remaining and self.find()
 
     def _delete(self, found: list[Found]) -> None:
@@ -137,7 +147,9 @@ def known_runs(client: Client, site: Site) -> dict[str, KnownRun]:
             items = client.items(kind, labels=RUN_LABEL, metadata_only=True)
         except Forbidden:
             places = [] if kind is kinds.NAMESPACE else namespaces
-            items = [item for place in places for item in client.items(kind, place, labels=RUN_LABEL, metadata_only=True)]
+            items = [
+                item for place in places for item in client.items(kind, place, labels=RUN_LABEL, metadata_only=True)
+            ]
         for item in items:
             run = runs.setdefault(labels_of(item)[RUN_LABEL], KnownRun(created_at(item), set()))
             run.began = min(run.began, created_at(item))

@@ -34,7 +34,9 @@ class Client:
         self.user = site.impersonate
         self.abandon = threading.Event()
 
-    def variant(self, *, user: str | None = None, patience: float | None = None, abandon: threading.Event | None = None) -> Self:
+    def variant(
+        self, *, user: str | None = None, patience: float | None = None, abandon: threading.Event | None = None
+    ) -> Self:
         """The same connection and rate cap, with another identity or another limit on retries."""
         other = copy.copy(self)
         other.user, other.abandon = user or self.user, abandon or self.abandon
@@ -49,12 +51,19 @@ class Client:
             version = hasty.call("GET", "/version")["gitVersion"]
             hasty.call("GET", "/api")  # anyone may read /version
         except (ApiError, KeyError) as error:
-            raise Unreachable(f"{self.connection.server} does not let us in as a Kubernetes API server: {error}") from None
+            raise Unreachable(
+                f"{self.connection.server} does not let us in as a Kubernetes API server: {error}"
+            ) from None
         try:
             identity = hasty.call("POST", SELF_REVIEW.path(), SELF_REVIEW.new({}))["status"]["userInfo"]["username"]
         except ApiError:
             identity = self.user
-        return {"server": self.connection.server, "context": self.connection.context, "kubernetes": version, "identity": identity}
+        return {
+            "server": self.connection.server,
+            "context": self.connection.context,
+            "kubernetes": version,
+            "identity": identity,
+        }
 
     @cached_property
     def api_versions(self) -> set[str]:
@@ -122,7 +131,12 @@ class Client:
                 raise
 
     def log(self, namespace: str, pod: str, container: str, *, previous: bool = False) -> str:
-        query = {"container": container, "tailLines": 100, "limitBytes": 1 << 18, "previous": "true" if previous else ""}
+        query = {
+            "container": container,
+            "tailLines": 100,
+            "limitBytes": 1 << 18,
+            "previous": "true" if previous else "",
+        }
         return self.request("GET", POD.path(namespace, pod) + "/log", query=query).data.decode(errors="replace")
 
     def call(self, method: str, path: str, body: Object | None = None, **options: Any) -> Object:
@@ -178,7 +192,9 @@ class Client:
                 error, setback = _api_error(reply), f"HTTP {reply.status}"
                 least_pause = _retry_after(reply)
                 if reply.status == 401:
-                    error = Unreachable(f"{self.connection.server} refused the credential of context {self.connection.context}; log in again")
+                    error = Unreachable(
+                        f"{self.connection.server} refused the credential of context {self.connection.context}; log in again"
+                    )
                     refused_credentials += 1
                     if refused_credentials >= CREDENTIAL_ATTEMPTS:
                         raise error
@@ -204,7 +220,9 @@ def _api_error(reply: urllib3.BaseHTTPResponse) -> ApiError:
     except (ValueError, KeyError, AttributeError):
         reason, message = "", f"HTTP {reply.status} {reply.data[:200].decode(errors='replace').strip()}"
     lacks_permission = reply.status == 403 and LACKS_PERMISSION.search(message)
-    return (Forbidden if lacks_permission else NotFound if reply.status == 404 else ApiError)(reply.status, reason, message)
+    return (Forbidden if lacks_permission else NotFound if reply.status == 404 else ApiError)(
+        reply.status, reason, message
+    )
 
 
 def _retry_after(reply: urllib3.BaseHTTPResponse) -> float:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from pathlib import Path
 from typing import Any
 
 import urllib3
@@ -48,7 +49,7 @@ class Connection:
         from kubernetes.client.rest import RESTClientObject
 
         settings = client.Configuration()
-        ambient_proxy, path = settings.proxy, kubeconfig_path(self._site)
+        ambient_proxy, path = settings.proxy, kubeconfig_path(self._site.kubeconfig)
         try:
             if self._site.in_cluster:
                 config.load_incluster_config(settings)
@@ -81,5 +82,16 @@ class Connection:
         raise InputError(f"set 'context' to one of those in {path}: {', '.join(names)}")
 
 
-def kubeconfig_path(site: Site) -> str:
-    return str(site.kubeconfig or os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config"))
+def kubeconfig_path(named: Path | None) -> str:
+    return str(named or os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config"))
+
+
+def current_context(kubeconfig: Path | None) -> str:
+    """Only for `init`, which writes it into the site file."""
+    from kubernetes import config
+
+    path = kubeconfig_path(kubeconfig)
+    try:
+        return str(config.list_kube_config_contexts(path)[1]["name"])
+    except (config.ConfigException, OSError, yaml.YAMLError, TypeError):
+        raise InputError(f"found no current context in {path}; give --kubeconfig and --context") from None

@@ -28,7 +28,6 @@ class Kind:
 
 CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
 EVENT = Kind("Event", "v1", "events")
-LIMIT_RANGE = Kind("LimitRange", "v1", "limitranges")
 NAMESPACE = Kind("Namespace", "v1", "namespaces")
 NODE = Kind("Node", "v1", "nodes")
 POD = Kind("Pod", "v1", "pods")

@@ -30,8 +30,12 @@ def fleet_lease(run: Run, journal: Journal) -> Iterator[None]:
         return ours is not None and holder == run.id
 
     try:
-        if not wait_for("the fleet", is_ours, run.site.timeouts.lease, journal, state=lambda: f"run {holder} has it", every=2):
-            raise NotVerified(f"run {holder} is using the whole fleet; if it is dead, use gpuproof cleanup --run {holder}")
+        if not wait_for(
+            "the fleet", is_ours, run.site.timeouts.lease, journal, state=lambda: f"run {holder} has it", every=2
+        ):
+            raise NotVerified(
+                f"run {holder} is using the whole fleet; if it is dead, use gpuproof cleanup --run {holder}"
+            )
         yield
     finally:
         if ours:

@@ -58,7 +58,9 @@ class Run:
             try:
                 self._owners[namespace] = self.client.create(JOB, self._owner_manifest(namespace))
             except NotFound:
-                raise NotVerified(f"the namespace {namespace} does not exist; create it, or correct the site file") from None
+                raise NotVerified(
+                    f"the namespace {namespace} does not exist; create it, or correct the site file"
+                ) from None
         return self._owners[namespace]
 
     def announce(self, namespaces: list[str]) -> None:

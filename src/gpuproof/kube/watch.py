@@ -74,7 +74,9 @@ class Watch:
             "fieldSelector": self._fields,
         }
         path = self._kind.path(self._namespace)
-        self._reply = reply = self._client.request("GET", path, query=query, stream_seconds=WATCH_SECONDS + GRACE_SECONDS)
+        self._reply = reply = self._client.request(
+            "GET", path, query=query, stream_seconds=WATCH_SECONDS + GRACE_SECONDS
+        )
         with reply:
             for line in reply:
                 change = json.loads(line)

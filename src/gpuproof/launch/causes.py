@@ -23,7 +23,9 @@ def mishap_of(member: Member) -> Finding | None:
     status = (member.pod or {}).get("status", {})
     reason, message = status.get("reason"), status.get("message", "")
     if reason == "UnexpectedAdmissionError":
-        return Finding("device-admission", "were rejected by their node with UnexpectedAdmissionError", message, "final")
+        return Finding(
+            "device-admission", "were rejected by their node with UnexpectedAdmissionError", message, "final"
+        )
     if reason == "DeadlineExceeded":
         return Finding("deadline-exceeded", "ran past their deadline", message, "final")
     if status.get("phase") == "Failed" and reason:
@@ -59,7 +61,9 @@ def explain_refusal(message: str, class_size: int, outlook: str) -> Finding:
         for resource, amount in requested.items():
             if parse_quantity(amount) * class_size > parse_quantity(limited[resource]):
                 asked = str(int(amount) * class_size) if amount.isdigit() else f"{class_size} x {amount}"
-                summary = f"are over the quota {quota[1]}: it allows {limited[resource]} {resource}, and {asked} are asked"
+                summary = (
+                    f"are over the quota {quota[1]}: it allows {limited[resource]} {resource}, and {asked} are asked"
+                )
                 return Finding("gpu-quota" if "nvidia.com" in resource else "quota", summary, message, outlook)
         return Finding("quota-in-use", f"wait for the quota {quota[1]}, part of which is in use", message, outlook)
     for cause, pattern, summary in REFUSALS:

@@ -33,7 +33,13 @@ class Classroom(Cohort):
 
         def is_settled() -> bool:
             urls = published_urls(self.client, self.site, self.platform, list(findings))
-            tried = in_parallel(lambda url: try_url(web, url, self.site, self.platform), urls.values(), REQUESTS_AT_ONCE, self.journal, "the URLs")
+            tried = in_parallel(
+                lambda url: try_url(web, url, self.site, self.platform),
+                urls.values(),
+                REQUESTS_AT_ONCE,
+                self.journal,
+                "the URLs",
+            )
             for member, finding in zip(urls, tried, strict=True):
                 del findings[member]
                 findings.update({member: finding} if finding else {})
@@ -58,15 +64,32 @@ class Classroom(Cohort):
         """Stop each notebook as the dashboard does, start it again, and find its file still there."""
         self.assert_all_ready()
         text = random_name(16)
-        self.each(lambda member: self.commands.run(member, Payload("keepsake", {"write": text})), "a file to be saved", self.members)
+        self.each(
+            lambda member: self.commands.run(member, Payload("keepsake", {"write": text})),
+            "a file to be saved",
+            self.members,
+        )
         self._set_stopped(datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
-        if not wait_for("the notebooks to stop", lambda: not any(m.pod for m in self.members), self.site.timeouts.cleanup, self.journal):
+        if not wait_for(
+            "the notebooks to stop",
+            lambda: not any(m.pod for m in self.members),
+            self.site.timeouts.cleanup,
+            self.journal,
+        ):
             self.fail_with({member: Finding("no-pod", "did not stop") for member in self.members if member.pod})
         self._set_stopped(None)
         self.wait_until_settled()
         self.assert_all_ready()
-        found = self.each(lambda member: self.commands.run(member, Payload("keepsake")), "a file to be read", self.members)
-        self.fail_with({member: Finding("files-lost", "lost a file when stopped and started") for member, result in found.items() if result["text"] != text})
+        found = self.each(
+            lambda member: self.commands.run(member, Payload("keepsake")), "a file to be read", self.members
+        )
+        self.fail_with(
+            {
+                member: Finding("files-lost", "lost a file when stopped and started")
+                for member, result in found.items()
+                if result["text"] != text
+            }
+        )
 
     def _set_stopped(self, value: str | None) -> None:
         def patch(member: Member) -> None:

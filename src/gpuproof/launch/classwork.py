@@ -34,14 +34,23 @@ def hold(cohort: Cohort, members: list[Member]) -> None:
             summary = f"took over {show_duration(settings.slowest_save)} to save a file"
             findings[member] = Finding("volume-slow", summary, f"a save took {result['slowest_save']:.3g}s")
     slowest_save = max(result["slowest_save"] for result in results.values())
-    cohort.journal.record("hold", size=len(members), seconds=settings.duration, least_speed=min(shares.values()), slowest_save=slowest_save)
+    cohort.journal.record(
+        "hold",
+        size=len(members),
+        seconds=settings.duration,
+        least_speed=min(shares.values()),
+        slowest_save=slowest_save,
+    )
     cohort.fail_with(findings)
 
 
 def _work_together(cohort: Cohort, members: list[Member], seconds: float) -> dict[Member, Result]:
     site, settings = cohort.site, cohort.site.scale.hold
     save_bytes = int(parse_quantity(settings.save_size))
-    payload = Payload("coursework", {"device": site.device, "seconds": seconds, "size": settings.matrix_size, "save_bytes": save_bytes})
+    payload = Payload(
+        "coursework",
+        {"device": site.device, "seconds": seconds, "size": settings.matrix_size, "save_bytes": save_bytes},
+    )
     cold, all_warm = set(members), threading.Event()
 
     def arrive(member: Member) -> None:

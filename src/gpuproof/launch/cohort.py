@@ -98,11 +98,16 @@ class Cohort:
         if self.keep:
             return self.journal.note("With --keep, the devices were not given back.")
         self.remove()
-        before = {pool.key: pool.allocatable for pool in self.fleet.pools if pool.node in {m.node for m in self.members}}
+        before = {
+            pool.key: pool.allocatable for pool in self.fleet.pools if pool.node in {m.node for m in self.members}
+        }
         short: list[str] = []
 
         def are_back() -> bool:
-            now = {pool.key: pool.allocatable - pool.used_by_us for pool in discover(self.client, self.site, self.run.id).pools}
+            now = {
+                pool.key: pool.allocatable - pool.used_by_us
+                for pool in discover(self.client, self.site, self.run.id).pools
+            }
             short[:] = [key for key, count in before.items() if now.get(key, 0) < count]
             return not short
 
@@ -130,7 +135,9 @@ class Cohort:
 
         self.each(look, "the first results", [member for member in self.members if member.devices is None])
 
-    def each(self, work: Callable[[Member], Outcome], what: str, members: list[Member], threads: int = MOST_COMMANDS) -> dict[Member, Outcome]:
+    def each(
+        self, work: Callable[[Member], Outcome], what: str, members: list[Member], threads: int = MOST_COMMANDS
+    ) -> dict[Member, Outcome]:
         """Work on members in parallel. Those whose payload fails then fail the check together, grouped by cause."""
         findings: dict[Member, Finding] = {}
         outcomes: dict[Member, Outcome] = {}
@@ -165,14 +172,17 @@ class Cohort:
             now, findings = time.monotonic(), self._unready()
             since = {(member, found.cause): since.get((member, found.cause), now) for member, found in findings.items()}
             return self._tracker.error is not None or all(
-                found.outlook == "final" or (found.outlook == "stuck" and now - since[member, found.cause] >= self.site.timeouts.settle)
+                found.outlook == "final"
+                or (found.outlook == "stuck" and now - since[member, found.cause] >= self.site.timeouts.settle)
                 for member, found in findings.items()
             )
 
         def state() -> str:
             return f"{sum(member.is_ready for member in self.members)} of {len(self.members)} ready"
 
-        if not wait_for(f"the {self.noun}", is_settled, self.site.timeouts.ready, self.journal, state=state, every=0.25):
+        if not wait_for(
+            f"the {self.noun}", is_settled, self.site.timeouts.ready, self.journal, state=state, every=0.25
+        ):
             self.journal.note(f"Gave up after timeouts.ready ({show_duration(self.site.timeouts.ready)}).")
         for member in self.members:
             member.pull_was_cached |= self.fleet.has_image(member.node, member.image)
@@ -189,14 +199,20 @@ class Cohort:
         self._tracker.stop()
         try:
             ready = sum(member.is_ready for member in self.members)
-            self.journal.record("launch", noun=self.noun, size=len(self.members), ready=ready, **timeline.as_record(self.members))
+            self.journal.record(
+                "launch", noun=self.noun, size=len(self.members), ready=ready, **timeline.as_record(self.members)
+            )
             if not interrupted:
                 gather_evidence(self.run.client, self._blamed, self.journal)
-                remaining = [] if self.keep else self._sweep.remove(self.site.timeouts.cleanup, Journal(self.journal.progress))
+                remaining = (
+                    [] if self.keep else self._sweep.remove(self.site.timeouts.cleanup, Journal(self.journal.progress))
+                )
                 if remaining:
                     summary = f"{len(remaining)} objects were still there {show_duration(self.site.timeouts.cleanup)} after deletion"
                     advice = "look at their finalizers, and at the controller or node that should act on them"
-                    raise CheckFailed(Problem("leftover", summary, advice, subjects=[str(found) for found in remaining]))
+                    raise CheckFailed(
+                        Problem("leftover", summary, advice, subjects=[str(found) for found in remaining])
+                    )
         finally:
             if self.guard:
                 self.guard.stop()
@@ -207,7 +223,11 @@ class Cohort:
     def _unready(self) -> dict[Member, Finding]:
         nodes = self.guard.nodes if self.guard else {}
         sharing_a_quota = Counter(member.namespace for member in self.members)
-        return {member: diagnose(member, sharing_a_quota[member.namespace], nodes.get(member.node or "")) for member in self.members if not member.is_ready}
+        return {
+            member: diagnose(member, sharing_a_quota[member.namespace], nodes.get(member.node or ""))
+            for member in self.members
+            if not member.is_ready
+        }
 
     def _explain_shortage(self, findings: dict[Member, Finding]) -> dict[Member, Finding]:
         """There was room before the launch, so others may have come first since."""
@@ -225,12 +245,18 @@ class Cohort:
         kind, devices = self.kind_of(member), member.devices or []
         seen = ", ".join(f"{device['name']} ({device['uuid']})" for device in devices)
         if len(devices) != member.seat.count:
-            return Finding("wrong-devices", f"claim {member.seat.count} {kind.resource} but see {len(devices)} devices", seen)
+            return Finding(
+                "wrong-devices", f"claim {member.seat.count} {kind.resource} but see {len(devices)} devices", seen
+            )
         for device in devices if kind.product else []:
             model, _, profile = device["name"].partition(" MIG ")
             is_slice = device["uuid"].startswith("MIG-")
             # Old drivers leave the maker out of the name, and some do not name a slice's profile.
             same_model = as_label(model).removeprefix("NVIDIA-") == kind.model.removeprefix("NVIDIA-")
-            if not same_model or is_slice == (kind.profile == WHOLE) or profile.replace("+", ".") not in ("", kind.profile.replace("+", ".")):
+            if (
+                not same_model
+                or is_slice == (kind.profile == WHOLE)
+                or profile.replace("+", ".") not in ("", kind.profile.replace("+", "."))
+            ):
                 return Finding("wrong-devices", f"claim {kind.hardware} but see {device['name']}", seen)
         return None

@@ -24,10 +24,14 @@ def gather_evidence(client: Client, members: list[Member], journal: Journal) -> 
 
 def read_log(client: Client, member: Member) -> str:
     """Of the attempt that failed, if there was one."""
-    restarted = any(status["restartCount"] for status in member.container_statuses if status["name"] == member.container)
+    restarted = any(
+        status["restartCount"] for status in member.container_statuses if status["name"] == member.container
+    )
     for previous in [True] * restarted + [False] * bool(member.node):
         try:
-            return client.variant(patience=2).log(member.namespace, member.pod_name, member.container, previous=previous)
+            return client.variant(patience=2).log(
+                member.namespace, member.pod_name, member.container, previous=previous
+            )
         except KubeError:
             continue
     return ""

@@ -1,24 +1,17 @@
 """Watches the cluster around a launch, and interrupts the check when tenants wait or the cluster strains."""
 
-import statistics
 import threading
-import time
-from collections import deque
-from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
 from gpuproof.fleet.devices import Fleet
 from gpuproof.fleet.tenants import Tenants
 from gpuproof.journal import Journal
-from gpuproof.kube.client import Client
-from gpuproof.kube.errors import Forbidden, KubeError
-from gpuproof.kube.kinds import JOB, NODE, POD, Object, condition_of, name_of
-from gpuproof.kube.run import RUN_LABEL, Run
+from gpuproof.kube.kinds import NODE, Object, name_of
+from gpuproof.kube.run import Run
 from gpuproof.kube.watch import Watch
 from gpuproof.launch.members import Member
-from gpuproof.outcome import CheckFailed, NotVerified, Problem, some
-
 from gpuproof.launch.strain import Strain
+from gpuproof.outcome import CheckFailed, NotVerified
 
 SAMPLE_SECONDS = 1.0
 
@@ -54,7 +47,9 @@ class Guard:
         while not self._stopped.wait(SAMPLE_SECONDS):
             holdings = [(node, member.seat.resource) for member in self._members if (node := member.node)]
             if tenant := self._tenants.waiting_for(holdings):
-                self._journal.interrupt(NotVerified(f"the pod {tenant} waits for devices that we held, so we gave them back"))
+                self._journal.interrupt(
+                    NotVerified(f"the pod {tenant} waits for devices that we held, so we gave them back")
+                )
             if self._strain:
                 self._strain.sample()
                 self._judge_strain(self._strain)
@@ -63,5 +58,3 @@ class Guard:
         if problems := list(strain.problems(list(self.nodes.values()), last=last)):
             self._journal.stops_the_run = True
             self._journal.interrupt(CheckFailed(*problems))
-
-

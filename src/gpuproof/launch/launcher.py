@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Generic, TypeVar
 
 from gpuproof.fleet.devices import DeviceKind, Fleet, Pool, Seat
@@ -52,10 +51,6 @@ class Launcher(ABC, Generic[Launched]):
     def placement(self) -> Object:
         return site_placement(self.site)
 
-    @cached_property
-    def is_openshift(self) -> bool:
-        return any(version.startswith("security.openshift.io/") for version in self.run.client.api_versions)
-
     def fleet(self) -> Fleet:
         """What `--keep` has kept counts as someone else's."""
         return discover(self.run.client, self.site, "" if self.stage.keep else self.run.id, self.placement)
@@ -68,15 +63,19 @@ class Launcher(ABC, Generic[Launched]):
         """One for every way in which the fleet offers a device."""
         pools: dict[DeviceKind, list[Pool]] = {}
         for pool in self.fleet().pools:
-            if not pool.obstacle or pool.obstacle.cause != "node-excluded":
+            if pool.is_intended:
                 pools.setdefault(pool.kind, []).extend([pool] if pool.free and not pool.obstacle else [])
         if not pools:
-            raise CheckFailed(Problem("no-gpus", "no node offers a GPU", "look at the GPU Operator and its device plugin"))
+            raise CheckFailed(
+                Problem("no-gpus", "no node offers a GPU", "look at the GPU Operator and its device plugin")
+            )
         for kind in (kind for kind, free in pools.items() if not free):
             self.journal.could_not_verify(f"no {kind} is free on a node that we may use")
         if not any(pools.values()):
             raise NotVerified("no device is free on a node that we may use")
-        return self.launch_on(self.stage.ledger.reserve([(free, 1) for free in pools.values() if free], self.site.limits.max_gpus))
+        return self.launch_on(
+            self.stage.ledger.reserve([(free, 1) for free in pools.values() if free], self.site.limits.max_gpus)
+        )
 
     def reserve(self, count: int = 1, claim: Claim | None = None) -> list[Seat]:
         """Make sure of room. A check that shares the fleet gets seats on named nodes, which no other worker takes."""
@@ -89,9 +88,7 @@ class Launcher(ABC, Generic[Launched]):
                 raise
             self.stage.ledger.take_fleet()
             return [Seat((DeviceKind(claim.resource or "nvidia.com/gpu", "unknown"),))]
-        offer.require_room(count, self.noun)
-        if cap and count * claim.count > cap:
-            raise NotVerified(f"{count} {self.noun} need {count * claim.count} devices, and limits.max_gpus allows {cap}")
+        offer.require_room(count, self.noun, cap)
         if self.stage.has_whole_fleet:
             return [offer.seat] * count
         return self.stage.ledger.reserve([(offer.usable, claim.count)] * count, cap)
@@ -127,8 +124,16 @@ class Launcher(ABC, Generic[Launched]):
         """Make what members need, before any clock starts."""
         launch = f"{self.run.prefix}-{tag}"
         in_parallel(self.run.owner, {member.namespace for member in cohort.members}, CREATES_AT_ONCE)
-        for namespace, seat in {(member.namespace, member.seat.anywhere) for member in cohort.members if member.seat.is_dra}:
-            self.run.create(CLAIM_TEMPLATE, template_name(launch, seat), namespace, {LAUNCH_LABEL: tag}, spec=claim_template_spec(seat))
+        for namespace, seat in {
+            (member.namespace, member.seat.anywhere) for member in cohort.members if member.seat.is_dra
+        }:
+            self.run.create(
+                CLAIM_TEMPLATE,
+                template_name(launch, seat),
+                namespace,
+                {LAUNCH_LABEL: tag},
+                spec=claim_template_spec(seat),
+            )
 
     def _submit(self, cohort: Launched, create: Callable[[Member], None]) -> Launched:
         rate, began = self.site.scale.arrivals_per_second, time.monotonic()
@@ -162,5 +167,7 @@ class Launcher(ABC, Generic[Launched]):
             refusal = None
             return True
 
-        wait_for("the quota", is_decided, began + min(self.site.timeouts.settle, 10) - time.monotonic(), Journal(), every=1)
+        wait_for(
+            "the quota", is_decided, began + min(self.site.timeouts.settle, 10) - time.monotonic(), Journal(), every=1
+        )
         return refusal

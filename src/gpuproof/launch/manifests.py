@@ -5,6 +5,7 @@ import json
 import math
 
 from gpuproof.fleet.devices import DRA_DRIVER, PRODUCT_LABEL, WHOLE, Seat
+from gpuproof.kube.client import Client
 from gpuproof.kube.kinds import Object
 from gpuproof.kube.run import CONTAINER_SECURITY
 from gpuproof.launch.members import Member
@@ -15,10 +16,15 @@ DEFAULT_USER = 1000
 PAYLOAD_FILE = "bundle"
 
 
-def pod_spec(site: Site, member: Member, launch: str, placement: Object, *, is_openshift: bool, cpu: str, memory: str) -> Object:
+def is_openshift(client: Client) -> bool:
+    """There, the security context constraints choose each pod's user."""
+    return any(version.startswith("security.openshift.io/") for version in client.api_versions)
+
+
+def pod_spec(site: Site, member: Member, launch: str, placement: Object, *, is_openshift: bool) -> Object:
     """What pods and notebooks share. The caller adds the command, the working folder and its volume."""
-    seat = member.seat
-    amounts = {"cpu": cpu, "memory": memory} | ({} if seat.is_dra else {seat.resource: str(seat.count)})
+    seat, size = member.seat, site.notebooks if member.is_notebook else site.pods
+    amounts = {"cpu": size.cpu, "memory": size.memory} | ({} if seat.is_dra else {seat.resource: str(seat.count)})
     container: Object = {
         "name": member.container,
         "image": member.image,
@@ -94,7 +100,9 @@ def _affinity(site: Site, seat: Seat) -> Object:
     names = [("In", seat.node)] if seat.node else [("NotIn", name) for name in site.limits.exclude_nodes]
     term: Object = {}
     if names:
-        term["matchFields"] = [{"key": "metadata.name", "operator": operator, "values": [name]} for operator, name in names]
+        term["matchFields"] = [
+            {"key": "metadata.name", "operator": operator, "values": [name]} for operator, name in names
+        ]
     products = sorted({kind.product for kind in seat.kinds})
     if all(products) and not seat.is_dra and not seat.node:
         term["matchExpressions"] = [{"key": PRODUCT_LABEL, "operator": "In", "values": products}]

@@ -55,4 +55,9 @@ class Member:
     @property
     def is_ready(self) -> bool:
         pod = self.pod
-        return not self.mishap and pod is not None and not is_deleting(pod) and condition_of(pod, "Ready").get("status") == "True"
+        return (
+            not self.mishap
+            and pod is not None
+            and not is_deleting(pod)
+            and condition_of(pod, "Ready").get("status") == "True"
+        )

@@ -8,7 +8,7 @@ from gpuproof.kube.kinds import NOTEBOOK, VOLUME_CLAIM, Object
 from gpuproof.kube.run import LAUNCH_LABEL
 from gpuproof.launch.classroom import Classroom
 from gpuproof.launch.launcher import CREATES_AT_ONCE, Launcher
-from gpuproof.launch.manifests import pod_spec
+from gpuproof.launch.manifests import is_openshift, pod_spec
 from gpuproof.launch.members import Member
 from gpuproof.launch.platforms import Platform, find_platform
 from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified
@@ -46,15 +46,21 @@ class NotebookLauncher(Launcher[Classroom]):
         if settings.namespace_per_student:
             labels = {LAUNCH_LABEL: tag, "opendatahub.io/dashboard": "true"}
             labels |= {"kueue.openshift.io/managed": "true"} if self.site.queue else {}
-            in_parallel(lambda member: self.run.create_namespace(member.namespace, labels), cohort.members, CREATES_AT_ONCE)
+            in_parallel(
+                lambda member: self.run.create_namespace(member.namespace, labels), cohort.members, CREATES_AT_ONCE
+            )
         self._prepare(cohort, tag)
 
         def student(member: Member) -> Client:
-            return cohort.client.variant(user=settings.create_as and settings.create_as.replace("{n}", str(member.number)))
+            return cohort.client.variant(
+                user=settings.create_as and settings.create_as.replace("{n}", str(member.number))
+            )
 
         def rehearse() -> None:
             first = cohort.members[0]
-            self.platform.require_authentication(student(first).create(NOTEBOOK, self.notebook(first, tag), dry_run=True))
+            self.platform.require_authentication(
+                student(first).create(NOTEBOOK, self.notebook(first, tag), dry_run=True)
+            )
 
         def create(member: Member) -> None:
             student(member).create(VOLUME_CLAIM, self.volume(member, tag))
@@ -90,9 +96,12 @@ class NotebookLauncher(Launcher[Classroom]):
         return largest
 
     def notebook(self, member: Member, tag: str) -> Object:
-        sizes = {"cpu": self.site.notebooks.cpu, "memory": self.site.notebooks.memory}
-        spec = pod_spec(self.site, member, f"{self.run.prefix}-{tag}", self.placement, is_openshift=self.is_openshift, **sizes)
-        return self.platform.dress(member, self.run.metadata(member.name, member.namespace, self._labels(tag)), spec, self.site)
+        spec = pod_spec(
+            self.site, member, f"{self.run.prefix}-{tag}", self.placement, is_openshift=is_openshift(self.run.client)
+        )
+        return self.platform.dress(
+            member, self.run.metadata(member.name, member.namespace, self._labels(tag)), spec, self.site
+        )
 
     def volume(self, member: Member, tag: str) -> Object:
         settings = self.site.notebooks

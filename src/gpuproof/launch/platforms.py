@@ -48,8 +48,14 @@ class Platform:
         if self.is_openshift_ai:
             flags = {"port": 8888, "token": "''", "password": "''", "base_url": base, "quit_button": False}
             arguments = " ".join(f"--ServerApp.{name}={value}" for name, value in flags.items())
-            container["env"] += [{"name": "NOTEBOOK_ARGS", "value": arguments}, {"name": "JUPYTER_IMAGE", "value": member.image}]
-            container |= {"imagePullPolicy": "Always", "livenessProbe": _probe(base, max(site.notebooks.probe_delay, 10))}
+            container["env"] += [
+                {"name": "NOTEBOOK_ARGS", "value": arguments},
+                {"name": "JUPYTER_IMAGE", "value": member.image},
+            ]
+            container |= {
+                "imagePullPolicy": "Always",
+                "livenessProbe": _probe(base, max(site.notebooks.probe_delay, 10)),
+            }
             labels |= {"opendatahub.io/dashboard": "true", "opendatahub.io/odh-managed": "true"}
             annotations[AUTH[self.name][0]] = "true"
             if selection := self.images[member.image]:
@@ -61,7 +67,9 @@ class Platform:
         """Given a dry run's answer. Without its proxy, OpenShift AI would publish an open shell."""
         containers = [each["name"] for each in admitted["spec"]["template"]["spec"]["containers"]]
         if self.is_openshift_ai and AUTH[self.name][1] not in containers:
-            summary = f"no notebook was created: the cluster would not add {AUTH[self.name][1]} to it, as {self.name} does"
+            summary = (
+                f"no notebook was created: the cluster would not add {AUTH[self.name][1]} to it, as {self.name} does"
+            )
             raise CheckFailed(Problem("auth-missing", summary, "check the notebook webhook, or set notebooks.platform"))
 
 
@@ -84,13 +92,19 @@ def find_platform(client: Client, site: Site) -> Platform:
         raise NotApplicable("the site file says that this cluster has no notebooks")
     if not client.serves(NOTEBOOK):
         advice = "install OpenShift AI or Kubeflow, or set notebooks.platform to none"
-        raise CheckFailed(Problem("no-notebooks", f"the cluster does not serve {NOTEBOOK.api_version} Notebooks", advice))
-    platform = Platform(detect_platform(client) if settings.platform == "auto" else settings.platform, site_placement(site))
+        raise CheckFailed(
+            Problem("no-notebooks", f"the cluster does not serve {NOTEBOOK.api_version} Notebooks", advice)
+        )
+    platform = Platform(
+        detect_platform(client) if settings.platform == "auto" else settings.platform, site_placement(site)
+    )
     if not platform.is_openshift_ai:
         platform.images = dict.fromkeys(settings.images or [KUBEFLOW_IMAGE])
         return platform
     for image in settings.images or [""]:
-        platform.images |= {image: None} if "/" in image else _from_stream(client, settings.applications_namespace, image)
+        platform.images |= (
+            {image: None} if "/" in image else _from_stream(client, settings.applications_namespace, image)
+        )
     platform.annotations["opendatahub.io/workbench-image-namespace"] = settings.applications_namespace
     if settings.profile:
         _apply_profile(platform, client, settings.applications_namespace, settings.profile)
@@ -111,7 +125,14 @@ def _from_stream(client: Client, namespace: str, image: str) -> dict[str, str | 
     tag = tag or max(tags, key=_release_order, default="")
     if tag not in tags:
         known = f"tags: {', '.join(tags)}" if tags else f"streams: {', '.join(streams) or 'none'}"
-        raise CheckFailed(Problem("unknown-image", f"{namespace} has no ImageStream tag {image or name}", "correct notebooks.images", known))
+        raise CheckFailed(
+            Problem(
+                "unknown-image",
+                f"{namespace} has no ImageStream tag {image or name}",
+                "correct notebooks.images",
+                known,
+            )
+        )
     repository = streams[name].get("dockerImageRepository")
     return {f"{repository}:{tag}" if repository else tags[tag]["dockerImageReference"]: f"{name}:{tag}"}
 
@@ -128,7 +149,9 @@ def _apply_profile(platform: Platform, client: Client, namespace: str, name: str
         kind = replace(kind, api_version=f"{kind.group}/v1alpha1")
     profile = client.get(kind, namespace, name)
     if profile is None or profile["spec"].get("enabled") is False:
-        raise CheckFailed(Problem("unknown-profile", f"{namespace} has no enabled {kind.name} {name}", "correct notebooks.profile"))
+        raise CheckFailed(
+            Problem("unknown-profile", f"{namespace} has no enabled {kind.name} {name}", "correct notebooks.profile")
+        )
     if kind is ACCELERATOR_PROFILE:
         placement = profile["spec"]
         platform.annotations["opendatahub.io/accelerator-name"] = name

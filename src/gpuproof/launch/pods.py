@@ -5,7 +5,7 @@ from gpuproof.kube.kinds import CONFIG_MAP, POD
 from gpuproof.kube.run import LAUNCH_LABEL
 from gpuproof.launch.cohort import Cohort
 from gpuproof.launch.launcher import Launcher
-from gpuproof.launch.manifests import PAYLOAD_FILE, as_plain_pod, pod_spec
+from gpuproof.launch.manifests import PAYLOAD_FILE, as_plain_pod, is_openshift, pod_spec
 from gpuproof.launch.members import Member
 from gpuproof.workloads.bundle import Payload
 
@@ -14,19 +14,24 @@ class PodLauncher(Launcher[Cohort]):
     noun = Cohort.noun
 
     def launch_on(self, seats: list[Seat], payload: Payload | None = None) -> Cohort:
-        site, sizes = self.site, {"cpu": self.site.pods.cpu, "memory": self.site.pods.memory}
+        site = self.site
 
         def members(launch: str) -> list[Member]:
-            return [Member(f"{launch}-{n}", site.namespace, "main", site.pods.image, seat, n) for n, seat in enumerate(seats, 1)]
+            return [
+                Member(f"{launch}-{n}", site.namespace, "main", site.pods.image, seat, n)
+                for n, seat in enumerate(seats, 1)
+            ]
 
         cohort, tag = self._open(Cohort, members)
         launch = f"{self.run.prefix}-{tag}"
         self._prepare(cohort, tag)
         if payload:
-            self.run.create(CONFIG_MAP, launch, site.namespace, {LAUNCH_LABEL: tag}, data={PAYLOAD_FILE: payload.bundle})
+            self.run.create(
+                CONFIG_MAP, launch, site.namespace, {LAUNCH_LABEL: tag}, data={PAYLOAD_FILE: payload.bundle}
+            )
 
         def create(member: Member) -> None:
-            spec = pod_spec(site, member, launch, self.placement, is_openshift=self.is_openshift, **sizes)
+            spec = pod_spec(site, member, launch, self.placement, is_openshift=is_openshift(self.run.client))
             metadata = self.run.metadata(member.name, member.namespace, self._labels(tag))
             cohort.client.create(POD, POD.new(metadata, spec=as_plain_pod(spec, site, launch, payload)))
 

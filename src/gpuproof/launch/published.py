@@ -19,8 +19,16 @@ def published_urls(client: Client, site: Site, platform: str, members: list[Memb
     if site.notebooks.url:
         hosts = dict.fromkeys((member.name for member in members), site.notebooks.url.rstrip("/"))
     elif platform == "openshift-ai-2":
-        routes = (route for name in {m.namespace for m in members} for route in client.items(ROUTE, name, labels="notebook-name"))
-        hosts = {labels_of(route)["notebook-name"]: f"https://{route['spec']['host']}" for route in routes if route["spec"].get("host")}
+        routes = (
+            route
+            for name in {m.namespace for m in members}
+            for route in client.items(ROUTE, name, labels="notebook-name")
+        )
+        hosts = {
+            labels_of(route)["notebook-name"]: f"https://{route['spec']['host']}"
+            for route in routes
+            if route["spec"].get("host")
+        }
     else:
         hosts = dict(_behind_gateways(client, site.notebooks.applications_namespace))
     return {member: hosts[member.name] + base_url(member) for member in members if member.name in hosts}
@@ -29,7 +37,9 @@ def published_urls(client: Client, site: Site, platform: str, members: list[Memb
 def try_url(web: Web, url: str, site: Site, platform: str) -> Finding | None:
     reply = web.get(url + PRIVATE_PATH)
     if _lists_kernels(reply):
-        return Finding("auth-open", "let an anonymous request in", f"{url}{PRIVATE_PATH} answered without a login", "final")
+        return Finding(
+            "auth-open", "let an anonymous request in", f"{url}{PRIVATE_PATH} answered without a login", "final"
+        )
     if reply.status not in (200, *REFUSALS):  # a 200 that lists no kernels is a login page
         return Finding("route-broken", "do not answer at their published URL", f"{url}: {reply}")
     if not site.notebooks.student_token_file:

@@ -1,22 +1,18 @@
 """How the cluster itself fares under a launch, against how it was before."""
 
 import statistics
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 
 from gpuproof.fleet.devices import Fleet
-from gpuproof.fleet.tenants import Tenants
 from gpuproof.journal import Journal
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden, KubeError
-from gpuproof.kube.kinds import JOB, NODE, POD, Object, condition_of, name_of
+from gpuproof.kube.kinds import JOB, POD, Object, condition_of, name_of
 from gpuproof.kube.run import RUN_LABEL, Run
 from gpuproof.kube.watch import Watch
-from gpuproof.launch.members import Member
-from gpuproof.outcome import CheckFailed, NotVerified, Problem, some
+from gpuproof.outcome import NotVerified, Problem, some
 
 PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
 SECONDS_BETWEEN_ALERT_QUERIES = 30  # as OpenShift asks
@@ -62,7 +58,9 @@ class Strain:
     def problems(self, nodes: list[Object], *, last: bool) -> Iterator[Problem]:
         limits, recent = self._limits, list(self._recent)
         if len(recent) == self._recent.maxlen and (latency := statistics.median(recent)) > limits.api_latency:
-            yield Problem("api-strain", f"the API server takes {latency:.2g}s to answer, over limits.api_latency", ADVICE)
+            yield Problem(
+                "api-strain", f"the API server takes {latency:.2g}s to answer, over limits.api_latency", ADVICE
+            )
         if (share := self._client.traffic.refused_share()) > limits.api_error_share:
             yield Problem("api-strain", f"the API server refused {share:.0%} of the last 100 requests", ADVICE)
         restarted = self._restarted()
@@ -73,7 +71,9 @@ class Strain:
         if len(pressured := sorted({node for node, _ in pressure})) > limits.pressured_nodes:
             kinds = some(sorted({kind for _, kind in pressure}))
             yield Problem("node-pressure", f"nodes came under {kinds} during the launch", ADVICE, nodes=pressured)
-        if self._alerts_before is not None and (last or time.monotonic() - self._alerts_asked > SECONDS_BETWEEN_ALERT_QUERIES):
+        if self._alerts_before is not None and (
+            last or time.monotonic() - self._alerts_asked > SECONDS_BETWEEN_ALERT_QUERIES
+        ):
             self._alerts = self._ask_for_alerts()
         if len(new := self._new_alerts()) > limits.critical_alerts:
             yield Problem("critical-alert", f"critical alerts began to fire during the launch: {some(new)}", ADVICE)
@@ -81,7 +81,9 @@ class Strain:
     def as_record(self) -> Object:
         latencies = list(self._latencies)
         return {
-            "api_latency": {"before": latencies[0], "median": statistics.median(latencies), "max": max(latencies)} if latencies else None,
+            "api_latency": {"before": latencies[0], "median": statistics.median(latencies), "max": max(latencies)}
+            if latencies
+            else None,
             "controllers_watched": len(self._restarts),
             "restarts": self._restarted(),
             "new_critical_alerts": None if self._alerts_before is None else self._new_alerts(),
@@ -116,4 +118,9 @@ class Strain:
 
 
 def _pressure(nodes: list[Object]) -> set[tuple[str, str]]:
-    return {(name_of(node), kind) for node in nodes for kind in PRESSURES if condition_of(node, kind).get("status") == "True"}
+    return {
+        (name_of(node), kind)
+        for node in nodes
+        for kind in PRESSURES
+        if condition_of(node, kind).get("status") == "True"
+    }

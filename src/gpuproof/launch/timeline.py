@@ -2,10 +2,10 @@
 
 import math
 import time
-from datetime import datetime
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
+from datetime import datetime
 
 from gpuproof.kube.kinds import Object
 from gpuproof.launch.members import Member
@@ -87,7 +87,9 @@ def lateness(members: list[Member], scale: Scale) -> Iterator[Problem]:
             yield Problem("slow-launch", f"the {phase} phase: {breach}", f"look into the {phase} phase")
     for node, on_node in by_node(members).items():
         for breach in on_node["ready"].beyond(scale.node_limits):
-            yield Problem("slow-node", f"time to ready on {node}: {breach}", "compare its phases with other nodes'", nodes=[node])
+            yield Problem(
+                "slow-node", f"time to ready on {node}: {breach}", "compare its phases with other nodes'", nodes=[node]
+            )
 
 
 def skewed_nodes(members: list[Member]) -> list[str]:
@@ -106,7 +108,9 @@ def as_record(members: list[Member]) -> Object:
     zero = min((member.marks["requested"] for member in members if "requested" in member.marks), default=0)
 
     def plain(phases: dict[str, Percentiles]) -> Object:
-        return {phase: {key: round(value, 3) for key, value in asdict(figures).items()} for phase, figures in phases.items()}
+        return {
+            phase: {key: round(value, 3) for key, value in asdict(figures).items()} for phase, figures in phases.items()
+        }
 
     return {
         "phases": plain(by_phase(members)),

@@ -4,7 +4,18 @@ import time
 
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden, KubeError
-from gpuproof.kube.kinds import EVENT, NOTEBOOK, POD, VOLUME_CLAIM, Kind, Object, annotations_of, is_deleting, labels_of, name_of
+from gpuproof.kube.kinds import (
+    EVENT,
+    NOTEBOOK,
+    POD,
+    VOLUME_CLAIM,
+    Kind,
+    Object,
+    annotations_of,
+    is_deleting,
+    labels_of,
+    name_of,
+)
 from gpuproof.kube.watch import Listener, Watch
 from gpuproof.launch.causes import mishap_of
 from gpuproof.launch.members import Finding, Member

@@ -22,7 +22,9 @@ class Prometheus:
 
     def rules(self) -> list[Json]:
         """Each with its group's interval."""
-        return [rule | {"interval": group["interval"]} for group in self._get("rules")["groups"] for rule in group["rules"]]
+        return [
+            rule | {"interval": group["interval"]} for group in self._get("rules")["groups"] for rule in group["rules"]
+        ]
 
     def critical_alerts(self) -> set[str]:
         firing = self.query('ALERTS{alertstate="firing", severity="critical"}')

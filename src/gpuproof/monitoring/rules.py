@@ -6,10 +6,43 @@ from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
 from gpuproof.kube.kinds import NAMESPACE, PROMETHEUS, PROMETHEUS_RULE, Object, labels_of, name_of
 from gpuproof.kube.selectors import selects
-from gpuproof.outcome import Problem
+from gpuproof.monitoring.prometheus import Prometheus
+from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified, Problem
+from gpuproof.site import Site
 
 UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800, "y": 31536000}
 SPAN = r"((?:\d+(?:ms|[smhdwy]))+)"
+
+
+class AlertRule:
+    """The site's idle alert, as Prometheus has it."""
+
+    def __init__(self, client: Client, site: Site) -> None:
+        self._client, self._site, settings = client, site, site.monitoring
+        if not settings.expected:
+            raise NotApplicable("the site file says that this cluster has no idle alert")
+        if not settings.prometheus or not settings.idle_alert:
+            raise NotVerified(
+                "set monitoring.prometheus.url and monitoring.idle_alert, or monitoring.expected to false"
+            )
+        self.name = settings.idle_alert
+        self._prometheus = Prometheus(settings.prometheus, site.timeouts.request)
+
+    def assert_loaded(self) -> None:
+        rules = self._rules()
+        if not rules:
+            raise CheckFailed(why_not_loaded(self._client, self.name))
+        if broken := next((rule for rule in rules if rule["health"] == "err"), None):
+            summary = f"Prometheus cannot evaluate {self.name}"
+            raise CheckFailed(Problem("rule-unhealthy", summary, "correct its expression", broken.get("lastError", "")))
+
+    def deadline(self) -> float:
+        everything = self._prometheus.rules()
+        needed = max((seconds_to_fire(rule, everything) for rule in self._rules()), default=0)
+        return needed + self._site.timeouts.alert_margin
+
+    def _rules(self) -> list[Object]:
+        return [rule for rule in self._prometheus.rules() if rule["type"] == "alerting" and rule["name"] == self.name]
 
 
 def seconds_to_fire(rule: Object, all_rules: list[Object]) -> float:
@@ -36,7 +69,11 @@ def why_not_loaded(client: Client, alert: str) -> Problem:
     try:
         stored = next((item for item in client.items(PROMETHEUS_RULE) if _defines(item, alert)), None)
         if stored is None:
-            return Problem("rule-not-loaded", f"{summary}, and no PrometheusRule defines it", "correct monitoring.idle_alert, or add the rule")
+            return Problem(
+                "rule-not-loaded",
+                f"{summary}, and no PrometheusRule defines it",
+                "correct monitoring.idle_alert, or add the rule",
+            )
         namespace = stored["metadata"]["namespace"]
         namespace_labels = labels_of(client.get(NAMESPACE, None, namespace) or {"metadata": {}})
         reasons = [_passed_over(server, stored, namespace_labels) for server in client.items(PROMETHEUS)]
@@ -44,12 +81,18 @@ def why_not_loaded(client: Client, alert: str) -> Problem:
         return Problem("rule-not-loaded", summary, "compare the PrometheusRule's labels with Prometheus' ruleSelector")
     summary += f", though the PrometheusRule {namespace}/{name_of(stored)} defines it"
     if reasons and all(reasons):
-        return Problem("rule-not-loaded", summary, "give the rule the labels that the selector asks for", "; ".join(reasons))
-    return Problem("rule-not-loaded", summary, "read the Prometheus operator's log, and check monitoring.prometheus.url")
+        return Problem(
+            "rule-not-loaded", summary, "give the rule the labels that the selector asks for", "; ".join(reasons)
+        )
+    return Problem(
+        "rule-not-loaded", summary, "read the Prometheus operator's log, and check monitoring.prometheus.url"
+    )
 
 
 def _defines(item: Object, alert: str) -> bool:
-    return any(rule.get("alert") == alert for group in item["spec"].get("groups", []) for rule in group.get("rules", []))
+    return any(
+        rule.get("alert") == alert for group in item["spec"].get("groups", []) for rule in group.get("rules", [])
+    )
 
 
 def _passed_over(server: Object, rule: Object, namespace_labels: dict[str, str]) -> str:
@@ -67,5 +110,7 @@ def _passed_over(server: Object, rule: Object, namespace_labels: dict[str, str])
 
 def _shown(selector: Object) -> str:
     parts = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
-    parts += [f"{each['key']} {each['operator']} {each.get('values', '')}" for each in selector.get("matchExpressions", [])]
+    parts += [
+        f"{each['key']} {each['operator']} {each.get('values', '')}" for each in selector.get("matchExpressions", [])
+    ]
     return ",".join(parts)

@@ -65,7 +65,9 @@ def pytest_skip_a_session_that_cannot_begin(config: pytest.Config) -> int | None
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "whole_fleet: wait until no other check holds a device, and take the fleet alone")
+    config.addinivalue_line(
+        "markers", "whole_fleet: wait until no other check holds a device, and take the fleet alone"
+    )
     if BRIEFING in config.stash:
         # Our own copy of standard error: pytest captures the original while a check runs.
         config.pluginmanager.register(Recorder(config.stash[BRIEFING], os.dup(2)))

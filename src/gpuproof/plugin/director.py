@@ -28,7 +28,12 @@ from gpuproof.report.results import EXIT_STATUSES, Check, Leftover, Results, Sco
 from gpuproof.sandbox.embedded import DEFAULT_FLEET, DEFAULT_PLATFORM, EmbeddedSandbox
 from gpuproof.site import Site, load_site
 
-UNFINISHED = {2: "it was interrupted", 3: "pytest met an internal error", 4: "pytest's arguments are wrong", 5: "no check was selected"}
+UNFINISHED = {
+    2: "it was interrupted",
+    3: "pytest met an internal error",
+    4: "pytest's arguments are wrong",
+    5: "no check was selected",
+}
 LAST_LOOK_SECONDS = 3
 
 
@@ -38,7 +43,12 @@ class Director:
         self._began = time.monotonic()
         now, run_id = datetime.datetime.now(datetime.UTC), random_name(8)
         self._out = Path(self._options.out or f"reports/{now:%Y%m%d-%H%M%S}-{run_id}").absolute()
-        self._results = Results(run_id=run_id, simulated=not self._options.site, gpuproof=__version__, started=now.isoformat(timespec="seconds"))
+        self._results = Results(
+            run_id=run_id,
+            simulated=not self._options.site,
+            gpuproof=__version__,
+            started=now.isoformat(timespec="seconds"),
+        )
         self._checks: dict[str, Check] = {}
         self._resources = ExitStack()
         self._briefing: Briefing | None = None
@@ -52,7 +62,14 @@ class Director:
             self._refuse_bad_options()
             site_file = Path(self._options.site) if self._options.site else self._start_sandbox()
             scratch = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="gpuproof-"))
-            briefing = Briefing(self._results.run_id, str(site_file), self._options.overrides, str(self._out), scratch, self._options.keep)
+            briefing = Briefing(
+                self._results.run_id,
+                str(site_file),
+                self._options.overrides,
+                str(self._out),
+                scratch,
+                self._options.keep,
+            )
             run = briefing.run
             load_baselines(run.site.perf.baselines, simulated=run.site.simulated)
             self._describe(run.site)
@@ -67,7 +84,9 @@ class Director:
         except BaseException:
             self._resources.close()
             raise
-        _say(f"Run {run.id} on {self._results.cluster['name']} ({self._results.cluster['server']}), namespace {run.site.namespace}")
+        _say(
+            f"Run {run.id} on {self._results.cluster['name']} ({self._results.cluster['server']}), namespace {run.site.namespace}"
+        )
         self._briefing, self._heartbeat = briefing, Heartbeat(run)
         return briefing
 
@@ -86,7 +105,9 @@ class Director:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
-            self._checks[report.nodeid] = Check(id=report.nodeid, reasons=[f"it could not be loaded: {report.longreprtext[-1000:]}"])
+            self._checks[report.nodeid] = Check(
+                id=report.nodeid, reasons=[f"it could not be loaded: {report.longreprtext[-1000:]}"]
+            )
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if finished := getattr(report, "gpuproof_check", None):
@@ -108,7 +129,9 @@ class Director:
             if self._briefing:
                 self._clean_up(self._briefing.run)
         results.checks = list(self._checks.values())
-        results.scope.left_out = [name for name in _checks_in(self._config.rootpath) if not self._ran(name)] if self._checks else []
+        results.scope.left_out = (
+            [name for name in _checks_in(self._config.rootpath) if not self._ran(name)] if self._checks else []
+        )
         results.unfinished = UNFINISHED.get(status) or self._trouble
         results.seconds = round(time.monotonic() - self._began, 1)
         results.verdict = results.judge()
@@ -130,17 +153,26 @@ class Director:
 
     def _refuse_bad_options(self) -> None:
         options = self._options
-        if options.site is not None and (options.sandbox or options.fault or options.fleet or options.platform or not options.site):
+        if options.site is not None and (
+            options.sandbox or options.fault or options.fleet or options.platform or not options.site
+        ):
             raise InputError("--site needs a file, and cannot go with --sandbox, --fault, --fleet or --platform")
         if (self._out / "results.json").exists():
             raise InputError(f"{self._out} holds an earlier run; choose another --out")
         if not options.site:
             # Find a mistyped override before the sandbox starts, not after.
-            load_site(Path("site.yaml"), options.overrides, text="{context: any, monitoring: {prometheus: {url: 'http://any'}}}")
+            load_site(
+                Path("site.yaml"),
+                options.overrides,
+                text="{context: any, monitoring: {prometheus: {url: 'http://any'}}}",
+            )
 
     def _start_sandbox(self) -> Path:
         options = self._options
-        _say("Starting the sandbox, a simulated cluster on this machine" + ("" if options.sandbox else " (no --site was given)"))
+        _say(
+            "Starting the sandbox, a simulated cluster on this machine"
+            + ("" if options.sandbox else " (no --site was given)")
+        )
         sandbox = EmbeddedSandbox(options.fault, options.fleet or DEFAULT_FLEET, options.platform or DEFAULT_PLATFORM)
 
         def stop() -> None:
@@ -187,7 +219,9 @@ class Director:
             if self._options.keep:
                 return run.extend(run.site.timeouts.keep, {})
             sweep = Sweep(run.client, run.id, run.namespaces())
-            remaining = sweep.remove(LAST_LOOK_SECONDS if waited else run.site.timeouts.cleanup, Journal(lambda text: _say(f"  ... {text}")))
+            remaining = sweep.remove(
+                LAST_LOOK_SECONDS if waited else run.site.timeouts.cleanup, Journal(lambda text: _say(f"  ... {text}"))
+            )
         except (KubeError, KeyboardInterrupt) as error:
             reason = "no permission" if isinstance(error, Forbidden) else str(error) or "interrupted"
             self._trouble = f"the clean-up did not finish ({reason}); use gpuproof cleanup --run {run.id}"

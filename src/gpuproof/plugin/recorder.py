@@ -80,7 +80,9 @@ class Recorder:
             raise journal.interruption
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         check, journal = item.stash[CHECK], item.stash[JOURNAL]
         check.seconds += call.duration
@@ -136,7 +138,11 @@ def _problems(call: pytest.CallInfo[None], journal: Journal) -> list[Problem]:
     journal.evidence["traceback.txt"] = "".join(traceback.format_exception(error))
     if isinstance(error, AssertionError):
         return [Problem("assertion", str(error) or "an assertion failed")]
-    return [Problem("suite-error", f"the check itself broke: {error!r}", "report this, with traceback.txt from the evidence")]
+    return [
+        Problem(
+            "suite-error", f"the check itself broke: {error!r}", "report this, with traceback.txt from the evidence"
+        )
+    ]
 
 
 def _file_name(text: str) -> str:

@@ -23,7 +23,9 @@ def report_html(results: Results) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(duration=show_duration, some=some, headline=phrases.headline, curve=_curve, rows=_rows, number=_number)
+    environment.filters.update(
+        duration=show_duration, some=some, headline=phrases.headline, curve=_curve, rows=_rows, number=_number
+    )
     return environment.get_template("report.html").render(results=results, phrases=phrases)
 
 

@@ -26,7 +26,9 @@ def scope_lines(results: Results) -> list[str]:
         "Workloads ran on the CPU, as the site file asks": scope.device == "cpu",
         f"Objects were kept; remove them with gpuproof cleanup --run {results.run_id}": scope.kept,
     }
-    return [line for line, applies in lines.items() if applies] + [headline(r) or "" for r in results.records("workload")]
+    return [line for line, applies in lines.items() if applies] + [
+        headline(r) or "" for r in results.records("workload")
+    ]
 
 
 def headline(record: dict[str, Any]) -> str | None:

@@ -107,7 +107,9 @@ def _reviewer(mutate: Callable[[Object], Awaitable[None]]) -> Callable[[web.Requ
         except Denied as denial:
             verdict = {"allowed": False, "status": {"code": 400, "message": str(denial)}}
         else:
-            patch = json.dumps([{"op": "replace", "path": f"/{key}", "value": item[key]} for key in ("metadata", "spec")])
+            patch = json.dumps(
+                [{"op": "replace", "path": f"/{key}", "value": item[key]} for key in ("metadata", "spec")]
+            )
             verdict = {"allowed": True, "patchType": "JSONPatch", "patch": base64.b64encode(patch.encode()).decode()}
         response = {"uid": asked["uid"], **verdict}
         return web.json_response({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})

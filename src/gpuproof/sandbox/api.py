@@ -93,7 +93,9 @@ class Api:
             if listing is None:
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
-            now = {item["metadata"]["uid"]: item | {"apiVersion": api_version, "kind": kind} for item in listing["items"]}
+            now = {
+                item["metadata"]["uid"]: item | {"apiVersion": api_version, "kind": kind} for item in listing["items"]
+            }
             for uid in known.keys() - now.keys():
                 yield known[uid], True
             known = now
@@ -129,7 +131,9 @@ class Api:
         data = None if body is None else json.dumps(body)
         while True:
             try:
-                async with self._session.request(method, path, data=data, headers={"Content-Type": media_type}) as reply:
+                async with self._session.request(
+                    method, path, data=data, headers={"Content-Type": media_type}
+                ) as reply:
                     if reply.ok:
                         answer: Object = await reply.json()
                         return answer

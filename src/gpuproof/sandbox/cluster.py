@@ -65,8 +65,9 @@ class Cluster:
         await wait_until("torch to load", self._runtime.is_ready)
         for script in self.world.scripts:
             self._tasks.create_task(script(self))
-        path = self._folder / "site.yaml"
-        site_file.write(path, self.world, self.credentials, self._prometheus.url, self._ports["router"])
+        settings = site_file.tuning(self.world, self._prometheus.url, self._ports["router"])
+        await self._install(site_file.published(settings, self.credentials))
+        site_file.write(self._folder / "site.yaml", self.world, self.credentials, settings)
 
     def write_kubeconfig(self, token: str) -> None:
         port = self.control_plane.port if self.world.api_trouble == ApiTrouble() else self._ports["proxy"]

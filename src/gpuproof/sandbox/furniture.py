@@ -89,7 +89,9 @@ def _definition(api_version: str, kind: str) -> Object:
         "versions": [served],
     }
     metadata = {"annotations": {"api-approved.kubernetes.io": "unapproved, simulated"}}
-    return manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural}.{group}", metadata=metadata, spec=spec)
+    return manifest(
+        "apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural}.{group}", metadata=metadata, spec=spec
+    )
 
 
 def _device_class(kind: str) -> Object:

@@ -50,7 +50,9 @@ class Kubelet:
                 if self.node.admission_error:
                     return self.node.admission_error
                 if count > 1 and self.node.sharing == "mps":
-                    return f"request for '{resource}: {count}' too large: maximum request size for shared resources is 1"
+                    return (
+                        f"request for '{resource}: {count}' too large: maximum request size for shared resources is 1"
+                    )
                 free = self._free(offered.get(resource, []))
                 if len(free) < count:
                     return (

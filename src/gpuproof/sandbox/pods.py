@@ -155,7 +155,9 @@ class Pod:
             status = {
                 "phase": self._phase(),
                 "startTime": self._started,
-                "conditions": [{"type": t, "status": s, "lastTransitionTime": self._now()} for t, s in conditions.items()],
+                "conditions": [
+                    {"type": t, "status": s, "lastTransitionTime": self._now()} for t, s in conditions.items()
+                ],
                 "containerStatuses": [container.status() for container in containers],
             }
             await self._patch(status | (overrides or {}))

@@ -21,7 +21,11 @@ from gpuproof.sandbox.world import PLATFORMS, World
 
 
 def make_world(fleet: str, platform: str, faults: list[str]) -> World:
-    for kind, names, known in (("fleet", [fleet], FLEETS), ("platform", [platform], PLATFORMS), ("fault", faults, FAULTS)):
+    for kind, names, known in (
+        ("fleet", [fleet], FLEETS),
+        ("platform", [platform], PLATFORMS),
+        ("fault", faults, FAULTS),
+    ):
         for name in names:
             if name not in known:
                 raise SandboxError(f"there is no {kind} {name!r}; choose from {', '.join(known)}")

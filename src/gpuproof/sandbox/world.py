@@ -46,7 +46,7 @@ class World:
     api_trouble: ApiTrouble = field(default_factory=ApiTrouble)
     objects: list[Object] = field(default_factory=list)  # installed before the sandbox is ready
     scripts: list[Script] = field(default_factory=list)  # run beside the suite
-    site: Object = field(default_factory=dict)  # merged into the site file
+    site: Object = field(default_factory=dict)  # further site keys, written as for --set
 
     controllers_run: bool = True
     provisions_volumes: bool = True

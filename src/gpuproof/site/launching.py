@@ -19,7 +19,18 @@ from gpuproof.site.values import (
     Url,
 )
 
-Phase = Literal["unlock", "pod_creation", "volume", "scheduling", "cold_pull", "cached_pull", "start", "probe", "ready", "first_result"]
+Phase = Literal[
+    "unlock",
+    "pod_creation",
+    "volume",
+    "scheduling",
+    "cold_pull",
+    "cached_pull",
+    "start",
+    "probe",
+    "ready",
+    "first_result",
+]
 EFFECTS = {effect.lower(): effect for effect in ("NoSchedule", "PreferNoSchedule", "NoExecute", "Exists", "Equal")}
 KubernetesCase = BeforeValidator(lambda value: EFFECTS.get(str(value).lower(), value))
 

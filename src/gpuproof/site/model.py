@@ -6,7 +6,17 @@ from pydantic import Field, field_validator, model_validator
 
 from gpuproof.site.launching import Notebooks, Pods, Scale, Toleration
 from gpuproof.site.measuring import Monitoring, Perf
-from gpuproof.site.values import AnyCase, Count, ExistingFile, LabelValue, Name, Namespace, ResourceName, Section, Timeout
+from gpuproof.site.values import (
+    AnyCase,
+    Count,
+    ExistingFile,
+    LabelValue,
+    Name,
+    Namespace,
+    ResourceName,
+    Section,
+    Timeout,
+)
 
 SITE_VERSION = 1
 Allowance = Annotated[int, Field(ge=0)]
@@ -131,5 +141,7 @@ class Site(Section):
     @model_validator(mode="after")
     def _names_its_cluster(self) -> Self:
         if self.in_cluster == bool(self.context or self.kubeconfig):
-            raise ValueError("name the cluster with either 'context' or 'in_cluster'; the current context is never assumed")
+            raise ValueError(
+                "name the cluster with either 'context' or 'in_cluster'; the current context is never assumed"
+            )
         return self

@@ -94,7 +94,7 @@ def culled(world: World) -> None:
 def slow_controller(world: World) -> None:
     """unlocks notebooks one at a time, slowly"""
     world.delays.unlock = 1.5
-    world.site.setdefault("scale", {})["ready_p90"] = f"{world.class_size}s"
+    world.site["scale.ready_p90"] = f"{world.class_size}s"
 
 
 def device_admission(world: World) -> None:

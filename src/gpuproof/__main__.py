@@ -1,0 +1,3 @@
+from gpuproof.cli import main
+
+main()

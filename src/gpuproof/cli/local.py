@@ -1,0 +1,94 @@
+"""The commands that need no cluster."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuproof.cli.options import Faults, Fleet, Overrides, Platform
+from gpuproof.outcome import InputError
+from gpuproof.sandbox.embedded import DEFAULT_FLEET, DEFAULT_PLATFORM, require_extra
+
+baseline = typer.Typer(help="Keep the figures that speeds are judged against.")
+sandbox = typer.Typer(help="A local cluster with simulated GPU nodes.")
+
+
+def report(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Print a run's summary, and write its reports again from results.json."""
+    from jinja2 import TemplateError
+
+    from gpuproof.report.folder import write_reports
+    from gpuproof.report.results import load_results
+    from gpuproof.report.terminal import summary
+
+    results = load_results(folder)
+    try:
+        text = summary(results)
+        write_reports(folder, results)
+    except OSError as error:
+        raise InputError(f"cannot write into {folder}: {error.strerror}") from None
+    except (KeyError, TypeError, TemplateError) as error:
+        raise InputError(f"{folder / 'results.json'} is damaged: a record lacks {error}") from None
+    print(f"{text.lstrip()}\nReport: {folder / 'report.html'}")
+
+
+def workload(name: Annotated[str, typer.Argument(metavar="NAME")], overrides: Overrides = None) -> None:
+    """Run matmul or wide-deep on this machine's GPU, or with --set device=cpu."""
+    from gpuproof.payload.main import run
+    from gpuproof.site import load_site
+    from gpuproof.workloads import catalog
+
+    if name not in catalog.NAMES:
+        raise InputError(f"there is no workload {name!r}; choose from {', '.join(catalog.NAMES)}")
+    payload = catalog.workload(name, load_site(Path("site.yaml"), overrides or [], text="context: any")).payload
+    raise typer.Exit(run(payload.name, payload.parameters))
+
+
+@baseline.command()
+def record(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Created, or brought up to date.")] = Path("baselines.yaml"),
+) -> None:
+    """Take baselines from healthy runs."""
+    from gpuproof.baselines.store import record_baselines
+    from gpuproof.report.results import load_results
+
+    runs = {folder: load_results(folder) for folder in folders}
+    for folder, results in runs.items():
+        if results.verdict == "failed" or results.unfinished or not results.records("workload"):
+            raise InputError(f"{folder}: a baseline needs a finished run that measured workloads and did not fail")
+    kinds = {results.simulated for results in runs.values()}
+    if len(kinds) > 1:
+        raise InputError("figures from a simulated cluster and from a real one cannot be mixed")
+    measurements = [
+        each for results in runs.values() for found in results.records("workload") for each in found["measurements"]
+    ]
+    try:
+        count = record_baselines(out, measurements, simulated=kinds.pop())
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}") from None
+    print(f"Recorded {count} baselines in {out}. Review them, and name the file in perf.baselines.")
+
+
+@sandbox.command()
+def up(
+    folder: Annotated[Path, typer.Option("--dir", metavar="DIR", help="Gets kubeconfig and, once ready, site.yaml.")],
+    faults: Faults = None,
+    fleet: Fleet = None,
+    platform: Platform = None,
+) -> None:
+    """Start a sandbox and stay in the foreground."""
+    require_extra()
+    from gpuproof.sandbox.server import make_world, serve
+
+    serve(make_world(fleet or DEFAULT_FLEET, platform or DEFAULT_PLATFORM, faults or []), folder.absolute())
+
+
+@sandbox.command("faults")
+def list_faults() -> None:
+    """List the faults that a sandbox can have."""
+    require_extra()
+    from gpuproof.sandbox.faults import FAULTS
+
+    for name, fault in FAULTS.items():
+        print(f"{name:<22}{fault.__doc__}")

@@ -1,0 +1,21 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+SiteFile = Annotated[Path, typer.Option("--site", metavar="FILE", help="The cluster's site file.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a site key; repeatable.")
+]
+Faults = Annotated[
+    list[str] | None, typer.Option("--fault", metavar="NAME", help="Give the sandbox this fault; repeatable.")
+]
+Fleet = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The sandbox's fleet: campus (default), small or varied.")
+]
+Platform = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The sandbox's notebooks: openshift-ai-3 (default), openshift-ai-2 or kubeflow."),
+]

@@ -1,0 +1,43 @@
+"""The least access that a run needs. `doctor` asks for each entry, and examples/rbac.yaml grants exactly these."""
+
+from typing import NamedTuple
+
+from gpuproof.kube import kinds
+from gpuproof.kube.kinds import Kind
+
+
+class Need(NamedTuple):
+    kind: Kind
+    verbs: tuple[str, ...]
+    subresource: str = ""
+
+    @property
+    def resource(self) -> str:
+        return "/".join(filter(None, [self.kind.plural, self.subresource]))
+
+
+MANAGE = ("create", "get", "list", "delete")
+IN_NAMESPACE = (
+    Need(kinds.POD, (*MANAGE, "watch")),
+    Need(kinds.POD, ("get",), "log"),
+    Need(kinds.POD, ("get", "create"), "exec"),
+    Need(kinds.NOTEBOOK, (*MANAGE, "watch", "patch")),
+    Need(kinds.VOLUME_CLAIM, (*MANAGE, "watch")),
+    Need(kinds.JOB, (*MANAGE, "patch")),
+    *(Need(kind, MANAGE) for kind in (kinds.CONFIG_MAP, kinds.LEASE, kinds.CLAIM_TEMPLATE)),
+    Need(kinds.EVENT, ("list", "watch")),
+    *(Need(kind, ("list",)) for kind in (kinds.STATEFUL_SET, kinds.SERVICE, kinds.SERVICE_ACCOUNT, kinds.ROUTE)),
+)
+CLUSTER_WIDE = (
+    *(Need(kind, ("list", "watch")) for kind in (kinds.NODE, kinds.POD)),
+    Need(kinds.NAMESPACE, ("get", "list")),
+    *(Need(kind, ("get",)) for kind in (kinds.GATEWAY, kinds.ACCELERATOR_PROFILE, kinds.HARDWARE_PROFILE)),
+    *(
+        Need(kind, ("list",))
+        for kind in (
+            *(kinds.RESOURCE_SLICE, kinds.RESOURCE_CLAIM, kinds.IMAGE_STREAM, kinds.QUOTA, kinds.STORAGE_CLASS),
+            *(kinds.PROMETHEUS, kinds.PROMETHEUS_RULE, kinds.JOB, kinds.LEASE),
+            *(kinds.VOLUME, kinds.HTTP_ROUTE, kinds.OAUTH_CLIENT, kinds.ROLE_BINDING_CLUSTER),
+        )
+    ),
+)

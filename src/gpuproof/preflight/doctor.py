@@ -1,0 +1,215 @@
+"""Says what a run would need and what is missing, from reads and dry runs alone."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from gpuproof.baselines.store import load_baselines
+from gpuproof.fleet.devices import DeviceKind, Fleet, Seat
+from gpuproof.fleet.discovery import discover, site_placement
+from gpuproof.fleet.inventory import assert_inventory_matches
+from gpuproof.fleet.offers import offer_for
+from gpuproof.kube import kinds
+from gpuproof.kube.client import Client
+from gpuproof.kube.errors import ApiError, Forbidden
+from gpuproof.kube.kinds import annotations_of, name_of
+from gpuproof.kube.permissions import CLUSTER_WIDE, IN_NAMESPACE, Need
+from gpuproof.launch.causes import OCCUPIED, explain_refusal
+from gpuproof.launch.manifests import as_plain_pod, is_openshift, pod_spec
+from gpuproof.launch.members import Member
+from gpuproof.launch.platforms import Platform, find_platform
+from gpuproof.monitoring.rules import AlertRule
+from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified, some
+from gpuproof.preflight.quota import needs_of_one_notebook, shortfalls
+from gpuproof.site import Site
+from gpuproof.site.values import show_duration
+from gpuproof.workloads import catalog
+
+DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+TRIAL = "gp-doctor-trial"
+
+
+class Line(NamedTuple):
+    state: Literal["ok", "missing", "would fail"]  # "missing" would leave a run incomplete
+    text: str
+
+
+class Doctor:
+    def __init__(self, client: Client, site: Site) -> None:
+        self._client, self._site = client, site
+        self._namespaces = site.notebooks.namespaces or [site.namespace]
+
+    def examine(self) -> Iterator[tuple[str, Line]]:
+        topics: dict[str, Callable[[], Iterator[Line]]] = {
+            "permissions": self._permissions,
+            "inventory": self._inventory,
+            "pods": self._pods,
+            "notebooks": self._notebooks,
+            "images": self._images,
+            "storage": self._storage,
+            "quota": self._quota,
+            "workloads": self._workloads,
+            "idle alert": self._alert,
+        }
+        for topic, look in topics.items():
+            try:
+                for line in look():
+                    yield topic, line
+            except CheckFailed as failure:
+                yield from ((topic, Line("would fail", str(problem))) for problem in failure.problems)
+            except NotApplicable as reason:
+                yield topic, Line("ok", f"not applicable: {reason}")
+            except (NotVerified, ApiError) as reason:
+                yield topic, Line("missing", str(reason))
+
+    @cached_property
+    def _fleet(self) -> Fleet:
+        return discover(self._client, self._site)
+
+    @cached_property
+    def _platform(self) -> Platform:
+        return find_platform(self._client, self._site)
+
+    @cached_property
+    def _seat(self) -> Seat:
+        offer = offer_for(self._fleet, self._site.scale.claim)
+        kinds_offered = tuple(sorted({pool.kind for pool in offer.pools})) or (DeviceKind("nvidia.com/gpu", "unknown"),)
+        return Seat(kinds_offered, offer.claim.count)
+
+    @cached_property
+    def _storage_class(self) -> str | None:
+        wanted, classes = self._site.notebooks.storage_class, self._client.items(kinds.STORAGE_CLASS)
+        matching = (
+            each
+            for each in classes
+            if (name_of(each) == wanted if wanted else annotations_of(each).get(DEFAULT_CLASS) == "true")
+        )
+        return next(map(name_of, matching), None)
+
+    def _permissions(self) -> Iterator[Line]:
+        places: dict[str | None, tuple[Need, ...]] = dict.fromkeys(
+            [self._site.namespace, *self._namespaces], IN_NAMESPACE
+        )
+        places[None] = CLUSTER_WIDE
+        if self._site.notebooks.namespace_per_student:
+            places[None] += (Need(kinds.NAMESPACE, ("create", "delete")), *IN_NAMESPACE)
+        for namespace, needs in places.items():
+            lacking = [
+                f"{verb} {need.resource}"
+                for need in needs
+                for verb in need.verbs
+                if self._client.serves(need.kind) and not self._client.may(verb, need.kind, namespace, need.subresource)
+            ]
+            where = f"in {namespace}" if namespace else "cluster-wide"
+            yield (
+                Line("missing", f"{where}, we may not {some(lacking)}")
+                if lacking
+                else Line("ok", f"all that is needed {where}")
+            )
+
+    def _inventory(self) -> Iterator[Line]:
+        assert_inventory_matches(self._fleet, self._site)
+        yield Line("ok", f"{len({pool.node for pool in self._fleet.pools})} GPU nodes match the site file")
+
+    def _pods(self) -> Iterator[Line]:
+        site = self._site
+        yield self._room(self._fleet, site.scale.pods, "pods")
+        member = Member(TRIAL, site.namespace, "main", site.pods.image, self._seat, 1)
+        spec = pod_spec(site, member, TRIAL, site_placement(site), is_openshift=is_openshift(self._client))
+        pod = kinds.POD.new({"name": TRIAL, "namespace": site.namespace}, spec=as_plain_pod(spec, site, TRIAL, None))
+        yield from self._rehearse(pod, "pods")
+
+    def _notebooks(self) -> Iterator[Line]:
+        site, platform = self._site, self._platform
+        yield Line("ok", f"the platform is {platform.name}")
+        yield self._room(discover(self._client, site, placement=platform.placement), site.scale.notebooks, "notebooks")
+        for image in platform.images:
+            member = Member(TRIAL, self._namespaces[0], TRIAL, image, self._seat, 1, is_notebook=True)
+            metadata = {"name": TRIAL, "namespace": member.namespace, "labels": {}}
+            spec = pod_spec(site, member, TRIAL, platform.placement, is_openshift=is_openshift(self._client))
+            admitted = self._client.create(kinds.NOTEBOOK, platform.dress(member, metadata, spec, site), dry_run=True)
+            platform.require_authentication(admitted)
+            spec = admitted["spec"]["template"]["spec"]
+            spec.pop("serviceAccountName", None)  # the controller has not made it
+            yield from self._rehearse(kinds.POD.new(metadata, spec=spec), "notebooks")
+
+    def _room(self, fleet: Fleet, wanted: int, noun: str) -> Line:
+        offer = offer_for(fleet, self._site.scale.claim)
+        offer.require_room(wanted, noun, self._site.limits.max_gpus)
+        return Line(
+            "ok", f"{wanted} would be launched; there is room for {offer.room(offer.usable, 'free')} with {offer.claim}"
+        )
+
+    def _rehearse(self, pod: kinds.Object, noun: str) -> Iterator[Line]:
+        try:
+            self._client.variant(patience=5).create(kinds.POD, pod, dry_run=True)
+        except Forbidden:
+            raise
+        except ApiError as error:
+            finding = explain_refusal(str(error), 1, "final")
+            state: Literal["missing", "would fail"] = (
+                "missing" if finding.cause in OCCUPIED or error.status == 404 else "would fail"
+            )
+            yield Line(state, f"{noun} {finding.summary}\n  cluster: {error}")
+        else:
+            yield Line("ok", f"a dry run of a pod with {pod['spec']['containers'][0]['image']} is admitted")
+
+    def _images(self) -> Iterator[Line]:
+        nodes = {pool.node for pool in self._fleet.pools}
+
+        def cached(image: str) -> Line:
+            return Line(
+                "ok",
+                f"{image} is on {sum(self._fleet.has_image(node, image) for node in nodes)} of {len(nodes)} GPU nodes; the rest must pull it",
+            )
+
+        yield cached(self._site.pods.image)
+        yield from map(cached, self._platform.images)
+
+    def _storage(self) -> Iterator[Line]:
+        if self._platform and self._storage_class:
+            yield Line("ok", f"each notebook gets {self._site.notebooks.storage} from {self._storage_class}")
+        else:
+            yield Line(
+                "would fail",
+                f"there is no storage class {self._site.notebooks.storage_class or 'marked as the default'}",
+            )
+
+    def _quota(self) -> Iterator[Line]:
+        site = self._site
+        each = needs_of_one_notebook(site, self._platform, self._seat, self._storage_class or "")
+        share = math.ceil(site.scale.notebooks / len(self._namespaces))
+        loads = {} if site.notebooks.namespace_per_student else dict.fromkeys(self._namespaces, share)
+        for namespace, count in (loads | dict.fromkeys(site.scale.course_namespaces, site.scale.notebooks)).items():
+            if self._client.get(kinds.NAMESPACE, None, namespace) is None:
+                yield Line("missing", f"the namespace {namespace} does not exist")
+                continue
+            short = list(shortfalls(self._client.items(kinds.QUOTA, namespace), each, count))
+            yield from (
+                Line("missing" if gap.only_in_use else "would fail", f"in {namespace}, {gap.text}") for gap in short
+            )
+            if not short:
+                yield Line("ok", f"{namespace} allows {count} notebooks")
+
+    def _workloads(self) -> Iterator[Line]:
+        site = self._site
+        known = {key[:3] for key in load_baselines(site.perf.baselines, simulated=site.simulated)}
+        hardware = (
+            {"CPU"} if site.device == "cpu" else {pool.kind.hardware for pool in self._fleet.pools if pool.is_intended}
+        )
+        for workload in (catalog.workload(name, site) for name in catalog.NAMES):
+            if lacking := sorted(each for each in hardware if (each, workload.name, workload.sizing) not in known):
+                yield Line(
+                    "missing", f"{workload.name} has no baseline for {some(lacking)}; record one from a healthy run"
+                )
+            else:
+                yield Line("ok", f"{workload.name} would run on {workload.sample or 'all'} of each kind of device")
+
+    def _alert(self) -> Iterator[Line]:
+        rule = AlertRule(self._client, self._site)
+        rule.assert_loaded()
+        yield Line(
+            "ok",
+            f"{rule.name} would be made to fire, within {show_duration(rule.deadline())}; its receivers would be notified",
+        )

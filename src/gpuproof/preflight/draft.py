@@ -1,0 +1,161 @@
+"""Drafts a commented site file from what the cluster shows, without blessing what looks broken."""
+
+import json
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import yaml
+
+from gpuproof.fleet.devices import DeviceKind, Fleet
+from gpuproof.fleet.discovery import PRODUCT, discover
+from gpuproof.fleet.inventory import describe, offered_by_node
+from gpuproof.kube.client import Client
+from gpuproof.kube.errors import Forbidden
+from gpuproof.kube.kinds import CONFIG_MAP, NAMESPACE, PROMETHEUS_RULE, Object, labels_of
+from gpuproof.launch.platforms import detect_platform
+from gpuproof.outcome import InputError
+from gpuproof.site import Site
+
+DEFAULTS_MAP = "gpuproof-site"
+# Nothing that names a credential or a program may come from the cluster.
+MAY_BE_PUBLISHED = (
+    "simulated",
+    "scale.",
+    "perf.",
+    "timeouts.",
+    "limits.",
+    "notebooks.probe_delay",
+    "notebooks.url",
+    "monitoring.idle_alert",
+    "monitoring.prometheus.url",
+)
+COMMENTS = {
+    "namespace": "Where the checks run. It must exist.",
+    "tolerations": "NVIDIA's taints on the GPU nodes. Remove any that students may not tolerate.",
+    "inventory": "What each GPU node should offer: the majority among nodes of the same model and layout.",
+    "notebooks": "Also: images, profile, cpu, memory, storage_class, namespaces, student_token_file.",
+    "scale": "The class size, and what each student claims.",
+    "perf": "After a healthy first run, fill this file with: gpuproof baseline record reports/RUN",
+    "monitoring": "Set prometheus.url and idle_alert. The check makes that alert fire, so its receivers are notified.",
+}
+
+
+@dataclass
+class Draft:
+    settings: Object
+    warnings: list[str] = field(default_factory=list)
+    ingress_ca: str | None = None
+
+    def text(self) -> str:
+        parts = ["# A gpuproof site file, drafted from the cluster. Read it before you rely on it.\n"]
+        parts += [f"# CHECK: {json.dumps(warning)[1:-1]}\n" for warning in self.warnings]
+        for key, value in self.settings.items():
+            parts.append(f"\n# {COMMENTS[key]}\n" if key in COMMENTS else "\n" * isinstance(value, dict))
+            parts.append(yaml.safe_dump({key: value}, sort_keys=False, default_flow_style=False))
+        return "".join(parts)
+
+
+def draft_site(client: Client, site: Site, ca_file: str) -> Draft:
+    fleet = discover(client, site)
+    draft = Draft({"version": site.version, **({"kubeconfig": str(site.kubeconfig)} if site.kubeconfig else {})})
+    notebooks = {"platform": detect_platform(client)}
+    with suppress(Forbidden):
+        if published := client.get(CONFIG_MAP, "openshift-config-managed", "default-ingress-cert"):
+            draft.ingress_ca, notebooks["ca_file"] = published["data"]["ca-bundle.crt"], ca_file
+    draft.settings |= {
+        "context": client.connection.context,
+        "namespace": site.namespace,
+        "tolerations": _tolerations(fleet, draft),
+        "inventory": _inventory(fleet, draft),
+        "notebooks": notebooks,
+        "scale": {"notebooks": site.scale.notebooks, "pods": site.scale.pods, "claim": _claim(fleet)},
+        "perf": {"baselines": "baselines.yaml"},
+        "monitoring": {"prometheus": None, "idle_alert": None},
+    }
+    with suppress(Forbidden):
+        if client.get(NAMESPACE, None, site.namespace) is None:
+            draft.warnings.append(f"the namespace {site.namespace} does not exist")
+        _adopt_published_defaults(client, site, draft)
+        if not draft.settings["monitoring"]["idle_alert"] and (alerts := _gpu_alerts(client)):
+            draft.warnings.append(f"monitoring.idle_alert is unset; alerts on GPU metrics are {', '.join(alerts)}")
+    if notebooks["platform"] == "none":
+        draft.settings["notebooks"]["platform"] = "auto"
+        draft.warnings.append("the cluster serves no Notebooks; if that is intended, set notebooks.platform to none")
+    return draft
+
+
+def _inventory(fleet: Fleet, draft: Draft) -> list[Object]:
+    offered = offered_by_node(fleet, "capacity")
+    siblings = defaultdict(list)
+    for name, (product, resources) in offered.items():
+        labels, parts = labels_of(fleet.nodes[name]), PRODUCT.fullmatch(product)
+        layout = [
+            labels.get(f"nvidia.com/{key}") for key in ("mig.config", "gpu.sharing-strategy", "device-plugin.config")
+        ]
+        device_classes = sorted(resource for resource in resources if "/" not in resource)
+        siblings[(parts and parts["model"], *layout, *device_classes)].append(name)
+    groups = []
+    for names in siblings.values():
+        votes = Counter(describe(*offered[name]) for name in names if offered[name][1])
+        if not votes:
+            draft.warnings.append(
+                f"{', '.join(names)}: a GPU is present but no device is offered, so the inventory check will fail"
+            )
+            continue
+        # In a tie the larger wins: hardware goes missing, it does not appear.
+        usual = max(names, key=lambda name: (votes[describe(*offered[name])], sum(offered[name][1].values())))
+        for name in (name for name in names if offered[name] != offered[usual]):
+            draft.warnings.append(
+                f"{name} has {describe(*offered[name])}, but its siblings have {describe(*offered[usual])}"
+            )
+        groups.append({"product": offered[usual][0], "nodes": names, "resources": offered[usual][1]})
+    if not offered:
+        draft.warnings.append("no node has a GPU")
+    return groups
+
+
+def _tolerations(fleet: Fleet, draft: Draft) -> list[Object]:
+    nodes = [fleet.nodes[name] for name in offered_by_node(fleet)]
+    taints = sorted({(taint["key"], taint["effect"]) for node in nodes for taint in node["spec"].get("taints") or []})
+    ours = [(key, effect) for key, effect in taints if key.startswith("nvidia.com/")]
+    draft.warnings += [
+        f"GPU nodes have the taint {key}, which is not tolerated" for key, effect in taints if (key, effect) not in ours
+    ]
+    return [{"key": key, "operator": "Exists", "effect": effect} for key, effect in ours]
+
+
+def _claim(fleet: Fleet) -> Object:
+    totals: Counter[DeviceKind] = Counter()
+    for pool in fleet.pools:
+        totals[pool.kind] += pool.capacity
+    return next(
+        (
+            {"resource": kind.resource, "product": kind.model, "profile": kind.profile}
+            for kind, _ in totals.most_common(1)
+        ),
+        {},
+    )
+
+
+def _gpu_alerts(client: Client) -> list[str]:
+    groups = (group for item in client.items(PROMETHEUS_RULE) for group in item["spec"].get("groups", []))
+    rules = (rule for group in groups for rule in group.get("rules", []))
+    return sorted({rule["alert"] for rule in rules if "alert" in rule and "dcgm" in str(rule["expr"]).lower()})
+
+
+def _adopt_published_defaults(client: Client, site: Site, draft: Draft) -> None:
+    """A cluster can publish its own site keys, in a ConfigMap whose keys are those of --set."""
+    published = client.get(CONFIG_MAP, site.namespace, DEFAULTS_MAP) or {}
+    for key, text in published.get("data", {}).items():
+        if not key.startswith(MAY_BE_PUBLISHED):
+            draft.warnings.append(f"ignored {key} in the ConfigMap {DEFAULTS_MAP}")
+            continue
+        holder, (*sections, last) = draft.settings, key.split(".")
+        try:
+            for section in sections:
+                holder[section] = holder.get(section) or {}
+                holder = holder[section]
+            holder[last] = yaml.safe_load(text)
+        except (yaml.YAMLError, TypeError, AttributeError):
+            raise InputError(f"the ConfigMap {site.namespace}/{DEFAULTS_MAP} has a bad entry {key}") from None
