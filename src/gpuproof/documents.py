@@ -106,8 +106,8 @@ class Document:
     def _explain(self, model: type[BaseModel], error: Any) -> str:
         place = tuple(part for part in error["loc"] if part != "[key]")
         origins = {tuple(normal_key(str(part)) for part in known): text for known, text in self._origins.items()}
-        parents = (tuple(str(part).lower() for part in place[:length]) for length in range(len(place), -1, -1))
-        where = next(origins[key] for parent in parents if (key := tuple(map(normal_key, parent))) in origins)
+        parents = (tuple(normal_key(str(part)) for part in place[:length]) for length in range(len(place), -1, -1))
+        where = next(origins[parent] for parent in parents if parent in origins)
         key = ".".join(map(str, place))
         if error["type"] == "extra_forbidden":
             return f"{where}: unknown key {key!r}; the nearest valid key is {_nearest(model, place)!r}"

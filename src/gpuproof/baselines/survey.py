@@ -86,8 +86,8 @@ class Survey:
         fail_on(
             Problem(
                 "slow-gpu",
-                f"{self._workload.name} is slow on {some((each[0].device for each in devices), 1)}, {devices[0][0].hardware}: "
-                + "; ".join(map(str, devices[0])),
+                f"{self._workload.name} is slow on {some((each[0].device for each in devices), 1)}, "
+                f"{devices[0][0].hardware}: " + "; ".join(map(str, devices[0])),
                 REMEDIES["slow-gpu"],
                 nodes=sorted({each[0].node for each in devices}),
                 subjects=[each[0].device for each in devices],
@@ -128,8 +128,9 @@ class Survey:
             for name, figure in result["figures"].items():
                 key = (hardware, self._workload.name, self._workload.sizing, name)
                 known = self._baselines.get(key)
-                judge = {"baseline": known.value if known else None, "bound": known.bound if known else None}
-                figures.append(Measurement(*key, str(member.node), _uuid(member), **figure, **judge))
+                reading = (figure["value"], figure["unit"], figure["spread"])
+                judge = (known.value, known.bound) if known else (None, None)
+                figures.append(Measurement(*key, str(member.node), _uuid(member), *reading, *judge))
             return figures
 
         return cohort.each(measure, self._workload.name, members)

@@ -1,4 +1,4 @@
-"""Compares the fleet with the site file. A GPU that is absent at boot lowers every count alike, so only this notices."""
+"""Compares the fleet with the site file. A GPU absent at boot lowers every count alike, so only this notices."""
 
 from collections import Counter, defaultdict
 

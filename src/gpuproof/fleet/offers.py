@@ -51,7 +51,8 @@ class Offer:
         if free < wanted:
             raise NotVerified(
                 f"only {free} of {wanted} {noun} fit now: other people's pods hold "
-                f"{sum(pool.used_by_others for pool in self.usable)} of the {self._described} devices; run when they are free"
+                f"{sum(pool.used_by_others for pool in self.usable)} of the {self._described} devices; "
+                "run when they are free"
             )
 
     @property

@@ -114,7 +114,7 @@ class Sweep:
 
     def _list(self, kind: Kind) -> list[Object]:
         selector = ",".join(f"{key}={value}" for key, value in self._labels.items())
-        options = {"labels": selector if kind in MADE_BY_US else "", "metadata_only": kind is not kinds.VOLUME}
+        options: Object = {"labels": selector if kind in MADE_BY_US else "", "metadata_only": kind is not kinds.VOLUME}
         if kind in MADE_ELSEWHERE or len(self._namespaces) > 1:
             try:
                 return self._client.items(kind, **options)

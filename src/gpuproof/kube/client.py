@@ -105,7 +105,7 @@ class Client:
             query["continue"] = page["metadata"]["continue"]
 
     def create(self, kind: Kind, item: Object, *, dry_run: bool = False) -> Object:
-        """Safe to repeat: an object that exists with the labels we sent is ours, made by a request whose reply was lost."""
+        """Safe to repeat: an object that has the labels we sent was made by a request whose reply was lost."""
         namespace, name = item["metadata"].get("namespace"), item["metadata"]["name"]
         try:
             return self.call("POST", kind.path(namespace), item, query={"dryRun": "All" if dry_run else ""})
@@ -193,7 +193,8 @@ class Client:
                 least_pause = _retry_after(reply)
                 if reply.status == 401:
                     error = Unreachable(
-                        f"{self.connection.server} refused the credential of context {self.connection.context}; log in again"
+                        f"{self.connection.server} refused the credential of context "
+                        f"{self.connection.context}; log in again"
                     )
                     refused_credentials += 1
                     if refused_credentials >= CREDENTIAL_ATTEMPTS:

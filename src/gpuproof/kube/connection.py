@@ -17,6 +17,9 @@ CONNECTIONS = 32
 
 
 class Connection:
+    settings: Any
+    pool: urllib3.PoolManager
+
     def __init__(self, site: Site) -> None:
         self._site = site
         self._lock = threading.Lock()
@@ -67,8 +70,7 @@ class Connection:
             raise InputError(f"cannot use {source}: {error}") from None
         if not settings.verify_ssl:
             urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-        self.settings: Any = settings
-        self.pool: urllib3.PoolManager = pool
+        self.settings, self.pool = settings, pool
 
     def _choose_context(self, path: str, list_contexts: Any) -> str:
         try:

@@ -43,6 +43,7 @@ ACCESS_REVIEW = Kind("SelfSubjectAccessReview", "authorization.k8s.io/v1", "self
 SELF_REVIEW = Kind("SelfSubjectReview", "authentication.k8s.io/v1", "selfsubjectreviews")
 ROLE_BINDING_CLUSTER = Kind("ClusterRoleBinding", "rbac.authorization.k8s.io/v1", "clusterrolebindings")
 STORAGE_CLASS = Kind("StorageClass", "storage.k8s.io/v1", "storageclasses")
+CSI_NODE = Kind("CSINode", "storage.k8s.io/v1", "csinodes")
 RESOURCE_CLAIM = Kind("ResourceClaim", "resource.k8s.io/v1", "resourceclaims")
 CLAIM_TEMPLATE = Kind("ResourceClaimTemplate", "resource.k8s.io/v1", "resourceclaimtemplates")
 RESOURCE_SLICE = Kind("ResourceSlice", "resource.k8s.io/v1", "resourceslices")

@@ -1,4 +1,4 @@
-"""The Lease that admits one fleet-wide run at a time. A dead run's Lease goes with its owner, so none is ever seized."""
+"""The Lease that admits one fleet-wide run at a time. A dead run's goes with its owner, so none is seized."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

@@ -2,6 +2,7 @@
 
 import re
 
+from gpuproof.fleet.devices import WHOLE, DeviceKind, as_label
 from gpuproof.kube.kinds import Object, condition_of
 from gpuproof.launch.members import Finding, Member
 from gpuproof.site.values import parse_quantity
@@ -123,3 +124,22 @@ def _unstarted(member: Member) -> Finding:
         if words := member.warnings.get(f"Pod/{reason}"):
             return Finding("container-error", f"cannot start: {reason}", words, "moving")
     return Finding("slow-start", "are still pulling or starting", outlook="moving")
+
+
+def wrong_devices(member: Member, kind: DeviceKind) -> Finding | None:
+    """Compares what a member sees with what it claimed."""
+    devices = member.devices or []
+    seen = ", ".join(f"{device['name']} ({device['uuid']})" for device in devices)
+    if len(devices) != member.seat.count:
+        return Finding(
+            "wrong-devices", f"claim {member.seat.count} {kind.resource} but see {len(devices)} devices", seen
+        )
+    for device in devices if kind.product else []:
+        # Old drivers leave the maker out of the name, and some do not name a slice's profile.
+        model, _, profile = device["name"].partition(" MIG ")
+        same_model = as_label(model).removeprefix("NVIDIA-") == kind.model.removeprefix("NVIDIA-")
+        # A driver and the device plugin can round a slice's memory differently, so only its compute share is compared.
+        same_share = profile.partition(".")[0] in ("", kind.profile.partition(".")[0])
+        if not same_model or not same_share or device["uuid"].startswith("MIG-") == (kind.profile == WHOLE):
+            return Finding("wrong-devices", f"claim {kind.hardware} but see {device['name']}", seen)
+    return None

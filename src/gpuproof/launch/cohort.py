@@ -6,16 +6,17 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import TypeVar
 
-from gpuproof.fleet.devices import WHOLE, DeviceKind, Fleet, as_label
+from gpuproof.fleet.devices import DeviceKind, Fleet
 from gpuproof.fleet.discovery import discover
 from gpuproof.journal import Journal
 from gpuproof.kube.cleanup import Sweep
 from gpuproof.kube.run import LAUNCH_LABEL, Run
 from gpuproof.launch import timeline
-from gpuproof.launch.causes import OCCUPIED, diagnose
+from gpuproof.launch.causes import OCCUPIED, diagnose, wrong_devices
 from gpuproof.launch.commands import Commands
-from gpuproof.launch.evidence import gather_evidence, read_log
+from gpuproof.launch.evidence import gather_evidence
 from gpuproof.launch.guard import Guard
+from gpuproof.launch.inquiry import with_cluster_facts
 from gpuproof.launch.members import Finding, Member
 from gpuproof.launch.remedies import REMEDIES, group
 from gpuproof.launch.tracker import Tracker
@@ -56,7 +57,7 @@ class Cohort:
         self.journal.raise_if_interrupted()
         if self._tracker.error:
             raise self._tracker.error
-        self.fail_with(self._explain_shortage(self._unready()))
+        self.fail_with(self._unready())
 
     def assert_in_time(self) -> None:
         """Within `scale.ready_p90`, `scale.phase_limits` and `scale.node_limits`."""
@@ -70,7 +71,9 @@ class Cohort:
     def assert_distinct_devices(self) -> None:
         """Each sees exactly what it claimed, and no exclusive device is in two of them."""
         self.look_inside()
-        self.fail_with({member: finding for member in self.members if (finding := self._wrong_devices(member))})
+        self.fail_with(
+            {member: finding for member in self.members if (finding := wrong_devices(member, self.kind_of(member)))}
+        )
         holders = defaultdict(list)
         for member in (member for member in self.members if self.kind_of(member).is_exclusive):
             for device in member.devices or []:
@@ -155,10 +158,7 @@ class Cohort:
 
     def fail_with(self, findings: dict[Member, Finding]) -> None:
         self._blamed += [member for member in findings if member not in self._blamed]
-        problems = group(findings, len(self.members), self.noun)
-        for problem in (problem for problem in problems if problem.cause in ("crash-loop", "exited")):
-            first = next(member for member in findings if member.name == problem.subjects[0])
-            problem.words = "\n".join(read_log(self.run.client, first).strip().splitlines()[-5:]) or problem.words
+        problems = group(with_cluster_facts(findings, self.run, self.fleet), len(self.members), self.noun)
         if problems and all(problem.cause in OCCUPIED for problem in problems):
             raise NotVerified("; ".join(f"{problem.summary} ({problem.words})" for problem in problems))
         fail_on(problems)
@@ -192,7 +192,7 @@ class Cohort:
             self.journal.note(f"The clock of {', '.join(skewed)} is a minute or more off ours. Timings use only ours.")
 
     def remove(self, *, interrupted: bool = False) -> None:
-        """Record and gather evidence, then delete. After Ctrl-C the final clean-up deletes everything at once instead."""
+        """Record and gather evidence, then delete. After Ctrl-C, that is left to the final clean-up."""
         if self._closed:
             return
         self._closed = True
@@ -208,7 +208,10 @@ class Cohort:
                     [] if self.keep else self._sweep.remove(self.site.timeouts.cleanup, Journal(self.journal.progress))
                 )
                 if remaining:
-                    summary = f"{len(remaining)} objects were still there {show_duration(self.site.timeouts.cleanup)} after deletion"
+                    summary = (
+                        f"{len(remaining)} objects were still there "
+                        f"{show_duration(self.site.timeouts.cleanup)} after deletion"
+                    )
                     advice = "look at their finalizers, and at the controller or node that should act on them"
                     raise CheckFailed(
                         Problem("leftover", summary, advice, subjects=[str(found) for found in remaining])
@@ -228,35 +231,3 @@ class Cohort:
             for member in self.members
             if not member.is_ready
         }
-
-    def _explain_shortage(self, findings: dict[Member, Finding]) -> dict[Member, Finding]:
-        """There was room before the launch, so others may have come first since."""
-        short = {member: found for member, found in findings.items() if found.cause == "too-few-slices"}
-
-        def taken(fleet: Fleet) -> int:
-            return sum(pool.used_by_others for pool in fleet.pools if any(pool.kind in m.seat.kinds for m in short))
-
-        if short and (not self.guard or taken(discover(self.client, self.site, self.run.id)) > taken(self.fleet)):
-            summary = "find no free device; other people's pods may hold them"
-            return findings | {member: Finding("gpus-busy", summary, found.words) for member, found in short.items()}
-        return findings
-
-    def _wrong_devices(self, member: Member) -> Finding | None:
-        kind, devices = self.kind_of(member), member.devices or []
-        seen = ", ".join(f"{device['name']} ({device['uuid']})" for device in devices)
-        if len(devices) != member.seat.count:
-            return Finding(
-                "wrong-devices", f"claim {member.seat.count} {kind.resource} but see {len(devices)} devices", seen
-            )
-        for device in devices if kind.product else []:
-            model, _, profile = device["name"].partition(" MIG ")
-            is_slice = device["uuid"].startswith("MIG-")
-            # Old drivers leave the maker out of the name, and some do not name a slice's profile.
-            same_model = as_label(model).removeprefix("NVIDIA-") == kind.model.removeprefix("NVIDIA-")
-            if (
-                not same_model
-                or is_slice == (kind.profile == WHOLE)
-                or profile.replace("+", ".") not in ("", kind.profile.replace("+", "."))
-            ):
-                return Finding("wrong-devices", f"claim {kind.hardware} but see {device['name']}", seen)
-        return None

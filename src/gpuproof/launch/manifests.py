@@ -71,6 +71,12 @@ def as_plain_pod(spec: Object, site: Site, launch: str, payload: Payload | None)
     }
 
 
+def volume_spec(site: Site) -> Object:
+    settings = site.notebooks
+    spec: Object = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": settings.storage}}}
+    return spec | ({"storageClassName": settings.storage_class} if settings.storage_class else {})
+
+
 def mount(spec: Object, path: str, volume: Object) -> None:
     spec["volumes"].append(volume)
     spec["containers"][0]["volumeMounts"].append({"name": volume["name"], "mountPath": path})

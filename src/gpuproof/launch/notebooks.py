@@ -8,7 +8,7 @@ from gpuproof.kube.kinds import NOTEBOOK, VOLUME_CLAIM, Object
 from gpuproof.kube.run import LAUNCH_LABEL
 from gpuproof.launch.classroom import Classroom
 from gpuproof.launch.launcher import CREATES_AT_ONCE, Launcher
-from gpuproof.launch.manifests import is_openshift, pod_spec
+from gpuproof.launch.manifests import is_openshift, pod_spec, volume_spec
 from gpuproof.launch.members import Member
 from gpuproof.launch.platforms import Platform, find_platform
 from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified
@@ -104,8 +104,5 @@ class NotebookLauncher(Launcher[Classroom]):
         )
 
     def volume(self, member: Member, tag: str) -> Object:
-        settings = self.site.notebooks
-        spec: Object = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": settings.storage}}}
-        spec |= {"storageClassName": settings.storage_class} if settings.storage_class else {}
         labels = {LAUNCH_LABEL: tag} | ({"opendatahub.io/dashboard": "true"} if self.platform.is_openshift_ai else {})
-        return VOLUME_CLAIM.new(self.run.metadata(member.name, member.namespace, labels), spec=spec)
+        return VOLUME_CLAIM.new(self.run.metadata(member.name, member.namespace, labels), spec=volume_spec(self.site))

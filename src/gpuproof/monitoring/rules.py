@@ -104,7 +104,10 @@ def _passed_over(server: Object, rule: Object, namespace_labels: dict[str, str])
         return f"{who} has no ruleNamespaceSelector, so it looks only in {home}"
     for field, labels in (("ruleSelector", labels_of(rule)), ("ruleNamespaceSelector", namespace_labels)):
         if not selects(spec.get(field, {}), labels):
-            return f"{who} has the {field} {_shown(spec[field])}, but the labels are {_shown({'matchLabels': labels}) or 'empty'}"
+            return (
+                f"{who} has the {field} {_shown(spec[field])}, "
+                f"but the labels are {_shown({'matchLabels': labels}) or 'empty'}"
+            )
     return ""
 
 

@@ -85,7 +85,8 @@ class Director:
             self._resources.close()
             raise
         _say(
-            f"Run {run.id} on {self._results.cluster['name']} ({self._results.cluster['server']}), namespace {run.site.namespace}"
+            f"Run {run.id} on {self._results.cluster['name']} ({self._results.cluster['server']}), "
+            f"namespace {run.site.namespace}"
         )
         self._briefing, self._heartbeat = briefing, Heartbeat(run)
         return briefing

@@ -161,7 +161,8 @@ class Doctor:
         def cached(image: str) -> Line:
             return Line(
                 "ok",
-                f"{image} is on {sum(self._fleet.has_image(node, image) for node in nodes)} of {len(nodes)} GPU nodes; the rest must pull it",
+                f"{image} is on {sum(self._fleet.has_image(node, image) for node in nodes)} of "
+                f"{len(nodes)} GPU nodes; the rest must pull it",
             )
 
         yield cached(self._site.pods.image)
@@ -211,5 +212,6 @@ class Doctor:
         rule.assert_loaded()
         yield Line(
             "ok",
-            f"{rule.name} would be made to fire, within {show_duration(rule.deadline())}; its receivers would be notified",
+            f"{rule.name} would be made to fire, within {show_duration(rule.deadline())}; "
+            "its receivers would be notified",
         )

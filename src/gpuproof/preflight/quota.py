@@ -53,5 +53,8 @@ def shortfalls(quotas: list[Object], each: dict[str, Decimal], count: int) -> It
             used = quota.get("status", {}).get("used", {}).get(resource, "0")
             fit = max(int((parse_quantity(hard) - parse_quantity(used)) // each[resource]), 0)
             if fit < count:
-                text = f"the quota {name_of(quota)} allows {hard} {resource} ({used} in use): room for {fit} of {count} notebooks"
+                text = (
+                    f"the quota {name_of(quota)} allows {hard} {resource} ({used} in use): "
+                    f"room for {fit} of {count} notebooks"
+                )
                 yield Shortfall(text, only_in_use=parse_quantity(hard) >= each[resource] * count)

@@ -52,5 +52,8 @@ def headline(record: dict[str, Any]) -> str | None:
             stop = f"; at {record['stopped_at']}: {record['reason'].splitlines()[0]}" if record["stopped_at"] else ""
             return f"the largest class that works is {record['largest']}{stop}"
         case "cluster" if record["api_latency"]:
-            return f"the API server answered within {record['api_latency']['max']:.2f}s; {sum(record['restarts'].values())} controller restarts"
+            return (
+                f"the API server answered within {record['api_latency']['max']:.2f}s; "
+                f"{sum(record['restarts'].values())} controller restarts"
+            )
     return None

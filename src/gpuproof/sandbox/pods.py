@@ -23,7 +23,7 @@ class Pod:
         self.name: str = item["metadata"]["name"]
         self.namespace: str = item["metadata"]["namespace"]
         self.uid: str = item["metadata"]["uid"]
-        self.folder = kubelet.folder / "pods" / self.uid
+        self.folder: Path = kubelet.folder / "pods" / self.uid
         self.containers = {
             spec["name"]: Container(spec, self.folder / "containers" / spec["name"], *kubelet.container_services)
             for spec in item["spec"]["containers"]
@@ -64,7 +64,7 @@ class Pod:
         folder = self.folder / "volumes" / str(volume["name"])
         if claim := volume.get("persistentVolumeClaim"):
             found = await self._fetch("PersistentVolumeClaim", claim["claimName"])
-            folder = self.kubelet.folder / "volumes" / found["spec"]["volumeName"]
+            folder = self.kubelet.folder / "volumes" / str(found["spec"]["volumeName"])
         folder.mkdir(parents=True, exist_ok=True)
         if source := volume.get("configMap"):
             for name, text in (await self._fetch("ConfigMap", source["name"])).get("data", {}).items():

@@ -56,5 +56,6 @@ def install(devices: list[Device], records: Path) -> None:
         _lazy_init=lambda: None,
     )
     # Both modes stay on for the life of the process.
-    Placement(len(usable)).__enter__()
-    Execution(clocks).__enter__()
+    modes: list[Any] = [Placement(len(usable)), Execution(clocks)]
+    for mode in modes:
+        mode.__enter__()

@@ -20,7 +20,7 @@ def install(sockets_by_port: dict[int, str]) -> None:
             self.rerouted = True
             return self.settimeout(self.gettimeout())
 
-        def setsockopt(self, level: int, *option: Any) -> None:  # type: ignore[override]
+        def setsockopt(self, level: int, *option: Any) -> None:
             if not (self.rerouted and level == socket.IPPROTO_TCP):
                 super().setsockopt(level, *option)
 

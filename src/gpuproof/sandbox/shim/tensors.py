@@ -85,7 +85,7 @@ class Execution(TorchDispatchMode):
     """Sees every operator, backward ones too, and charges those on device tensors to the device."""
 
     def __init__(self, clocks: list[DeviceClock]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._clocks = clocks
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

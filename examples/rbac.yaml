@@ -1,0 +1,111 @@
+# The least access that gpuproof needs, for a service account in the existing namespace "gpuproof".
+# Repeat the Role and its binding in each of notebooks.namespaces.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: gpuproof, namespace: gpuproof}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: gpuproof, namespace: gpuproof}
+rules:
+  - apiGroups: [""]
+    resources: [pods, persistentvolumeclaims]
+    verbs: [create, get, list, delete, watch]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create]
+  - apiGroups: ["kubeflow.org"]
+    resources: [notebooks]
+    verbs: [create, get, list, delete, watch, patch]
+  - apiGroups: ["batch"]
+    resources: [jobs]
+    verbs: [create, get, list, delete, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, get, list, delete]
+  - apiGroups: ["coordination.k8s.io"]
+    resources: [leases]
+    verbs: [create, get, list, delete]
+  - apiGroups: ["resource.k8s.io"]
+    resources: [resourceclaimtemplates]
+    verbs: [create, get, list, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]
+  - apiGroups: ["apps"]
+    resources: [statefulsets]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [services, serviceaccounts]
+    verbs: [list]
+  - apiGroups: ["route.openshift.io"]
+    resources: [routes]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: gpuproof, namespace: gpuproof}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpuproof}
+subjects:
+  - {kind: ServiceAccount, name: gpuproof, namespace: gpuproof}
+---
+# Read-only. It shows which devices are free, who waits for them, and what a run left behind.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: gpuproof-reader}
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list]
+  - apiGroups: ["gateway.networking.k8s.io"]
+    resources: [gateways]
+    verbs: [get]
+  - apiGroups: ["dashboard.opendatahub.io"]
+    resources: [acceleratorprofiles]
+    verbs: [get]
+  - apiGroups: ["infrastructure.opendatahub.io"]
+    resources: [hardwareprofiles]
+    verbs: [get]
+  - apiGroups: ["resource.k8s.io"]
+    resources: [resourceslices, resourceclaims]
+    verbs: [list]
+  - apiGroups: ["image.openshift.io"]
+    resources: [imagestreams]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [resourcequotas, persistentvolumes]
+    verbs: [list]
+  - apiGroups: ["storage.k8s.io"]
+    resources: [storageclasses, csinodes]
+    verbs: [list]
+  - apiGroups: ["monitoring.coreos.com"]
+    resources: [prometheuses, prometheusrules]
+    verbs: [list]
+  - apiGroups: ["batch"]
+    resources: [jobs]
+    verbs: [list]
+  - apiGroups: ["coordination.k8s.io"]
+    resources: [leases]
+    verbs: [list]
+  - apiGroups: ["gateway.networking.k8s.io"]
+    resources: [httproutes]
+    verbs: [list]
+  - apiGroups: ["oauth.openshift.io"]
+    resources: [oauthclients]
+    verbs: [list]
+  - apiGroups: ["rbac.authorization.k8s.io"]
+    resources: [clusterrolebindings]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: gpuproof-reader}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuproof-reader}
+subjects:
+  - {kind: ServiceAccount, name: gpuproof, namespace: gpuproof}

@@ -1,0 +1,135 @@
+"""Every fault of the sandbox, met by the real checks."""
+
+import re
+
+import pytest
+
+from gpuproof.sandbox.faults import FAULTS
+from gpuproof.sandbox.fleets import small
+from selftests.harness import CLASS, eventually, run, sandbox_up, settings
+
+SLOW_DEVICE = small()[1].devices[3].uuid
+SHARED_DEVICE = small()[1].devices[0].uuid
+CLASS_NODES = {"a100-1", "a100-2"}
+
+# Fault: what the failure must say, and the nodes that it may name.
+FAILURES = {
+    "gpu-quota": (r"2 of 10 .* course-quota: it allows 8 requests.nvidia.com/gpu, and 10 are asked", set()),
+    "limit-range": (r"10 of 10 .* maximum memory usage per Container is 1Gi", set()),
+    "policy-denied": (r"10 of 10 .* Must use one of these images", set()),
+    "webhook-down": (r"10 of 10 .* webhook class-label.example.edu", set()),
+    "untolerated-taint": (r"example.edu/reserved=NVIDIA-A100", CLASS_NODES | {"h100-1"}),
+    "image-pull": (r"cannot pull registry.example/workbenches/pytorch:3.4.*unauthorized: authentication", {"a100-2"}),
+    "volume-unbound": (r"10 of 10 .* storage class campus-block", set()),
+    "attach-limit": (r"2 of 10 .* limit of 4 attached volumes.*exceed max volume count", set()),
+    "crash-loop": (r"10 of 10 .* status 1.*PermissionError", CLASS_NODES),
+    "culled": (r"were (deleted|stopped) by someone else.* at \d\d:\d\d:\d\d UTC", CLASS_NODES),
+    "slow-controller": (r"most of it went on the unlock phase", set()),
+    "device-admission": (r"UnexpectedAdmissionError.*no healthy devices", {"a100-2"}),
+    "node-lost": (r"node that was lost", {"a100-2"}),
+    "device-shared": (rf"{SHARED_DEVICE} is in 2 notebooks.*gp-\S+, gp-", {"a100-2"}),
+    "route-broken": (r"https://127.0.0.1:\d+/notebook/gpuproof/gp-\S+ HTTP 503", CLASS_NODES),
+    "auth-open": (r"anonymous.*https://127.0.0.1:\d+/notebook/gpuproof/gp-", CLASS_NODES),
+    "controller-strain": (r"redhat-ods-applications/notebook-controller-deployment", set()),
+    "slow-gpu": (rf"{SLOW_DEVICE}.* fp32 [\d.]+ TFLOPS \(baseline [\d.]+, bound [\d.]+\)", {"a100-2"}),
+    "rule-not-loaded": (r"monitoring/gpu-rules.*ruleSelector release=monitoring", set()),
+}
+ARGUMENTS = {
+    "slow-gpu": ["tests/perf", "-k", "matmul"],
+    "rule-not-loaded": ["tests/functional/test_idle_alert.py"],
+    "node-lost": [CLASS, *settings(timeouts__cleanup="8s")],
+}
+NUISANCES = {
+    "api-throttling": "HTTP 429",
+    "lost-reply": "no answer",
+    "watch-expired": "expired watch",
+    "api-restart": "no answer",
+    "token-rotation": "HTTP 401",
+    "pull-qps": "pull QPS exceeded",
+    "clock-skew": "The clock of a100-2 is",
+}
+TESTED_APART = {"too-few-slices", "stuck-finalizer", "gpus-busy", "tenant-arrives", "queue-full"}
+
+
+def with_fault(folder, fault, *arguments):
+    return run(folder, "--sandbox", "--fleet=small", "--fault", fault, *arguments)
+
+
+def test_no_fault_goes_untested():
+    assert FAULTS.keys() == FAILURES.keys() | NUISANCES.keys() | TESTED_APART
+
+
+@pytest.mark.parametrize("fault", FAILURES)
+def test_fault_fails_with_its_cause(fault, tmp_path):
+    says, may_name = FAILURES[fault]
+    outcome = with_fault(tmp_path, fault, *ARGUMENTS.get(fault, [CLASS])).expect("failed")
+
+    problems = [each for each in outcome.collected("problems") if each["cause"] != "leftover"]
+    assert {problem["cause"] for problem in problems} == {fault}, outcome.output
+    assert re.search(says, outcome.output, re.DOTALL), outcome.output
+    named = {node for problem in problems for node in problem["nodes"]}
+    assert named == may_name if len(may_name) == 1 else named <= may_name
+    # Pods on a lost node stay until it returns, on any cluster.
+    assert bool(outcome.results["leftovers"]) == (fault == "node-lost")
+    assert outcome.results["seconds"] < 240, "it waited out timeouts.ready instead of stopping early"
+
+
+@pytest.mark.parametrize("nuisance", NUISANCES)
+def test_nuisance_passes_with_a_note(nuisance, tmp_path):
+    with sandbox_up(tmp_path / "sandbox", nuisance) as sandbox:
+        outcome = sandbox.run(tmp_path / "out", CLASS).expect("passed")
+
+        assert NUISANCES[nuisance] in " ".join(outcome.collected("notes")), outcome.output
+        assert [launch["ready"] for launch in outcome.records("launch")] == [10]
+        assert sandbox.names() == []
+
+
+def test_too_few_slices_on_the_campus_fleet(tmp_path):
+    outcome = run(tmp_path, "--sandbox", "--fault=too-few-slices", "tests/scale").expect("failed")
+
+    assert [problem["cause"] for problem in outcome.collected("problems")] == ["too-few-slices"] * 2
+    assert "28 of 200 notebooks that each claim 1 nvidia.com/gpu" in outcome.output
+
+
+def test_stuck_finalizer_is_listed_and_never_stripped(tmp_path):
+    with sandbox_up(tmp_path / "sandbox", "stuck-finalizer") as sandbox:
+        outcome = sandbox.run(tmp_path / "out", CLASS, *settings(timeouts__cleanup="10s")).expect("failed")
+        (notebook,) = sandbox.items("/apis/kubeflow.org/v1/notebooks")
+
+    (leftover,) = (each for each in outcome.results["leftovers"] if each["kind"] == "Notebook")
+    assert (leftover["name"], leftover["finalizers"]) == (
+        notebook["metadata"]["name"],
+        notebook["metadata"]["finalizers"],
+    )
+    assert f"delete notebooks.kubeflow.org {leftover['name']} -n gpuproof" in outcome.output
+    assert "HTTPRoute" in {each["kind"] for each in outcome.results["leftovers"]}
+
+
+def test_busy_gpus_are_left_alone(tmp_path):
+    with sandbox_up(tmp_path / "sandbox", "gpus-busy") as sandbox:
+
+        def theirs():
+            return {pod["metadata"]["uid"] for pod in sandbox.items("/api/v1/namespaces/research/pods")}
+
+        before = theirs()
+        outcome = sandbox.run(tmp_path / "out", CLASS, "tests/perf", "-k", "not wide").expect("incomplete")
+        assert len(before) == 6
+        assert theirs() == before
+
+    assert "only 8 of 10 notebooks fit now" in outcome.output
+    assert "6 of 14 NVIDIA-A100-SXM4-40GB MIG 1g.5gb" in outcome.output
+
+
+def test_a_waiting_tenant_gets_the_devices(tmp_path):
+    with sandbox_up(tmp_path / "sandbox", "tenant-arrives") as sandbox:
+        outcome = sandbox.run(tmp_path / "out", CLASS, *settings(scale__hold__duration="5m")).expect("incomplete")
+
+        assert "research/deadline" in outcome.output
+        assert outcome.results["seconds"] < 120
+        eventually(lambda: sandbox.items("/api/v1/namespaces/research/pods")[0]["status"]["phase"] == "Running")
+
+
+def test_a_gated_pod_is_queued_not_broken(tmp_path):
+    outcome = with_fault(tmp_path, "queue-full", CLASS, *settings(timeouts__ready="15s")).expect("incomplete")
+
+    assert "6 of 10 notebooks are queued" in outcome.output

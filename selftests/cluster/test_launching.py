@@ -1,0 +1,136 @@
+"""Every kind of notebook and claim, on a healthy cluster."""
+
+import pytest
+
+from gpuproof.sandbox.api import manifest
+from selftests.harness import CLASS, ONE_NOTEBOOK, sandbox_up, settings
+
+QUICK = settings(scale__hold__duration="0.5s")
+
+
+def members(outcome):
+    return [member for launch in outcome.records("launch") for member in launch["members"]]
+
+
+@pytest.mark.parametrize("platform", ["openshift-ai-2", "kubeflow"])
+def test_the_other_platforms_are_detected(platform, tmp_path):
+    # Only the profile supplies a toleration on OpenShift AI.
+    profile = settings(notebooks__profile="nvidia-a100-gpu", tolerations=[]) if platform != "kubeflow" else []
+    with sandbox_up(tmp_path / "sandbox", platform=platform) as sandbox:
+        outcome = sandbox.run(tmp_path / "out", CLASS, "tests/functional/test_notebook.py", *QUICK, *profile)
+
+    outcome.expect("passed")
+    assert len(outcome.results["checks"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("claim", "size", "node", "devices"),
+    [
+        ({"product": "NVIDIA-H100-80GB-HBM3", "count": 2}, 1, "h100-1", 2),
+        ("nvidia.com/mig-1g.5gb", 2, "mixed-1", 2),
+        ({"sharing": "time-slicing"}, 4, "timesliced-1", 1),
+        ({"sharing": "mps"}, 2, "mps-1", 1),
+        ({"resource": "gpu.nvidia.com", "count": 2}, 1, "dra-1", 2),
+        ({"resource": "mig.nvidia.com", "profile": "1g.5gb"}, 2, "dra-2", 2),
+    ],
+    ids=["several", "mig-mixed", "time-slicing", "mps", "dra-gpus", "dra-mig"],
+)
+def test_each_kind_of_claim(claim, size, node, devices, healthy, tmp_path):
+    outcome = healthy.run(tmp_path, CLASS, *QUICK, *settings(scale__claim=claim, scale__notebooks=size)).expect(
+        "passed"
+    )
+
+    assert [member["node"] for member in members(outcome)] == [node] * size
+    assert len({uuid for member in members(outcome) for uuid in member["devices"]}) == devices
+
+
+def test_namespace_each_with_a_profile_a_queue_and_a_rate(healthy, tmp_path):
+    options = settings(
+        notebooks__namespace_per_student=True,
+        notebooks__profile="nvidia-a100-gpu",
+        notebooks__images=["pytorch:2025.1", "pytorch"],
+        tolerations=[],
+        queue="a100-localqueue",
+        scale__notebooks=4,
+        scale__arrivals_per_second=2,
+        limits__exclude_nodes=["a100-1"],
+    )
+    launched = members(healthy.run(tmp_path, CLASS, *QUICK, *options).expect("passed"))
+
+    assert len({member["namespace"] for member in launched}) == 4
+    assert [member["image"].rpartition(":")[2] for member in launched] == ["2025.1", "3.4"] * 2
+    assert {member["node"] for member in launched} == {"a100-2"}
+    assert launched[3]["marks"]["requested"] > 1
+    stages = [
+        "requested",
+        "unlocked",
+        "pod_created",
+        "scheduled",
+        "volume_bound",
+        "image_pulled",
+        "running",
+        "ready",
+        "first_result",
+    ]
+    assert all(set(stages) <= member["marks"].keys() for member in launched)
+
+
+def test_notebooks_are_created_as_the_student(healthy, tmp_path):
+    student = settings(notebooks__create_as="student-{n}")
+    assert (
+        'User "student-1" cannot create'
+        in healthy.run(tmp_path / "a", ONE_NOTEBOOK, *student).expect("incomplete").output
+    )
+
+    rbac, rule = (
+        "rbac.authorization.k8s.io/v1",
+        {"apiGroups": ["", "kubeflow.org"], "resources": ["*"], "verbs": ["create"]},
+    )
+    healthy.create(manifest(rbac, "Role", "student", "gpuproof", rules=[rule]))
+    binding = {"roleRef": {"kind": "Role", "name": "student"}, "subjects": [{"kind": "User", "name": "student-1"}]}
+    healthy.create(manifest(rbac, "RoleBinding", "student", "gpuproof", **binding))
+    healthy.run(tmp_path / "b", ONE_NOTEBOOK, *student).expect("passed")
+
+
+def test_stepped_mode_finds_the_largest_class(healthy, tmp_path):
+    steps = settings(scale__steps=[4, 14, 15], scale__notebooks=10)
+    (found,) = healthy.run(tmp_path, "tests/scale/test_steps.py", *steps).expect("passed").records("steps")
+
+    assert (found["largest"], found["stopped_at"]) == (14, 15)
+
+
+def test_a_student_who_is_turned_away_fails(healthy, tmp_path):
+    (tmp_path / "token").write_text("not-the-students-token\r\n")
+    options = settings(notebooks__student_token_file=str(tmp_path / "token"), timeouts__settle="1s")
+    outcome = healthy.run(tmp_path / "out", ONE_NOTEBOOK, *options).expect("failed")
+
+    assert [problem["cause"] for problem in outcome.collected("problems")] == ["student-refused"]
+
+
+@pytest.mark.parametrize(
+    ("check", "keys", "verdict", "says"),
+    [
+        (CLASS, {"notebooks__images": ["minimal-gpu"], "scale__notebooks": 2}, "incomplete", "nothing was computed"),
+        (CLASS, {"limits__max_gpus": 9}, "incomplete", "limits.max_gpus allows 9"),
+        (CLASS, {"notebooks__platform": "none"}, "incomplete", "1 not applicable"),
+        (CLASS, {"notebooks__images": ["pytorch:1999"]}, "failed", "[unknown-image]"),
+        (CLASS, {"notebooks__platform": "openshift-ai-2"}, "failed", "[auth-missing]"),
+        (CLASS, {"scale__hold__slowest_save": "0.001ms", "scale__notebooks": 2}, "failed", "[volume-slow]"),
+        (
+            CLASS,
+            {"scale__phase_limits": {"probe": {"p50": "10ms"}}, "scale__notebooks": 2},
+            "failed",
+            "the probe phase: p50",
+        ),
+        (CLASS, {"scale__node_limits__max": "10ms", "scale__notebooks": 2}, "failed", "[slow-node]"),
+        (CLASS, {"limits__api_latency": "0.001ms", "scale__hold__duration": "1m"}, "failed", "[api-strain]"),
+        (ONE_NOTEBOOK, {"notebooks__ca_file": None}, "incomplete", "is not trusted"),
+        (ONE_NOTEBOOK, {"python": "python9"}, "failed", "[no-python]"),
+        (ONE_NOTEBOOK, {"namespace": "absent"}, "incomplete", "namespace absent does not exist"),
+        ("tests/perf", {"perf__baselines": None, "perf__matmul__sample": 1}, "incomplete", "no matmul baseline"),
+        ("tests/functional/test_inventory.py", {"inventory": []}, "incomplete", "no 'inventory'"),
+    ],
+    ids=lambda value: "-".join(value) if isinstance(value, dict) else "",
+)
+def test_what_must_not_pass(check, keys, verdict, says, healthy, tmp_path):
+    assert says in healthy.run(tmp_path, check, *QUICK, *settings(**keys)).expect(verdict).output

@@ -1,0 +1,166 @@
+"""The suite as a whole: workers, outputs, permissions, and the way from `init` to a verdict."""
+
+import http.client
+import json
+import socket
+import ssl
+import time
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+import yaml
+
+from gpuproof.sandbox.api import manifest, path_of
+from selftests.harness import CLASS, ONE_NOTEBOOK, ROOT, gpuproof, run, sandbox_up, settings
+
+
+def test_four_workers_give_one_run_and_one_report(healthy, tmp_path):
+    outcome = healthy.run(tmp_path, "-n", "4").expect("passed")
+
+    results = outcome.results
+    assert sorted(check["status"] for check in results["checks"]) == ["not applicable"] + ["passed"] * 9
+    assert (results["simulated"], results["scope"]["left_out"], results["leftovers"]) == (True, [], [])
+    launched = [member for launch in outcome.records("launch") for member in launch["members"]]
+    assert {member["name"].split("-")[1] for member in launched} == {results["run_id"]}
+    assert len(list(tmp_path.glob("allure-results/*-result.json"))) == 10
+    assert ElementTree.parse(tmp_path / "junit.xml").find("testsuite").get("tests") == "10"
+    token = yaml.safe_load((healthy.folder / "kubeconfig").read_text())["users"][0]["user"]["token"]
+    assert not any(token in file.read_text() for file in tmp_path.rglob("*") if file.is_file())
+
+
+def test_workers_take_turns_when_devices_are_scarce(healthy, tmp_path):
+    """Two devices, and checks that want one, one and two."""
+    scarce = settings(scale__claim={"product": "NVIDIA-H100-80GB-HBM3"})
+    outcome = healthy.run(tmp_path, "-n", "3", "tests/functional", "-k", "notebook or alert", *scarce).expect("passed")
+
+    assert "partial run" in outcome.output
+
+
+def test_init_doctor_and_run_in_turn(healthy, tmp_path):
+    kubeconfig = ["--kubeconfig", healthy.folder / "kubeconfig"]
+    drafted = gpuproof("init", *kubeconfig, cwd=tmp_path)
+    assert (drafted.returncode, "CHECK" in drafted.stdout) == (0, False), drafted.stdout + drafted.stderr
+    assert gpuproof("init", *kubeconfig, cwd=tmp_path).returncode == 4
+
+    examined = gpuproof("doctor", "--site", "site.yaml", cwd=tmp_path)
+    assert examined.returncode == 0, examined.stdout + examined.stderr
+    assert healthy.names() == []
+    run(tmp_path / "out", "--site", "site.yaml", cwd=tmp_path).expect("passed")
+
+
+def test_init_does_not_bless_a_node_that_differs(tmp_path):
+    with sandbox_up(tmp_path / "sandbox", fleet="campus") as sandbox:
+        fewer = {"nvidia.com/gpu": "21"}
+        sandbox.client.call(
+            "PATCH", "/api/v1/nodes/a100-1/status", {"status": {"capacity": fewer, "allocatable": fewer}}
+        )
+        drafted = gpuproof("init", "--kubeconfig", sandbox.folder / "kubeconfig", cwd=tmp_path)
+        outcome = run(tmp_path / "out", "--site", tmp_path / "site.yaml", "-k", "inventory").expect("failed")
+
+    assert "CHECK: a100-1 has 21 nvidia.com/gpu" in drafted.stdout
+    assert [(problem["cause"], problem["nodes"]) for problem in outcome.collected("problems")] == [
+        ("missing-gpu", ["a100-1"])
+    ]
+
+
+def test_doctor_counts_the_sidecar_in_a_course_quota(healthy):
+    quota = manifest("v1", "ResourceQuota", "course", "research", spec={"hard": {"limits.cpu": "10"}})
+    healthy.create(quota)
+    try:
+        examined = gpuproof("doctor", "--site", healthy.site, *settings(scale__course_namespaces=["research"]))
+    finally:
+        healthy.client.call("DELETE", path_of(quota))
+
+    assert examined.returncode == 1
+    assert "room for 9 of 10 notebooks" in examined.stdout
+
+
+def test_the_shipped_rbac_is_enough(tmp_path):
+    with sandbox_up(tmp_path / "sandbox", fleet="varied") as sandbox:
+        *namespaced, role, binding = yaml.safe_load_all((ROOT / "examples/rbac.yaml").read_text())
+        for item in namespaced:
+            sandbox.create(item)
+        request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest"}
+        token = sandbox.client.call("POST", "/api/v1/namespaces/gpuproof/serviceaccounts/gpuproof/token", request)
+        site = sandbox.site_with_token(tmp_path, token["status"]["token"])
+
+        plain_image = settings(
+            notebooks__images=["registry.example/workbenches/pytorch:3.4"], scale__claim="nvidia.com/mig-2g.10gb"
+        )
+        blind = run(
+            tmp_path / "blind", "--site", site, "-k", "inventory or keeps_its_files or whole_class", *plain_image
+        )
+        statuses = [check["status"] for check in blind.expect("incomplete").results["checks"]]
+        assert statuses == ["not verified", "passed", "not verified"]
+        assert "we may not list nodes" in gpuproof("doctor", "--site", site).stdout
+
+        sandbox.create(role)
+        sandbox.create(binding)
+        assert gpuproof("doctor", "--site", site).returncode == 0
+        results = run(tmp_path / "out", "--site", site, CLASS, "tests/functional").expect("passed").results
+        assert results["notes"] == []
+        assert results["cluster"]["identity"] == "system:serviceaccount:gpuproof:gpuproof"
+
+
+@pytest.mark.parametrize("trouble", ["refused credential", "closed port", "silent port"])
+def test_no_way_in_is_one_plain_message(trouble, healthy, tmp_path):
+    site = healthy.site_with_token(tmp_path, "a-token-that-is-wrong")
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if trouble == "silent port":
+            port.listen()
+        if trouble != "refused credential":
+            config = (tmp_path / "kubeconfig").read_text()
+            (tmp_path / "kubeconfig").write_text(
+                config.replace(healthy.client.connection.server, f"https://127.0.0.1:{port.getsockname()[1]}")
+            )
+        began = time.monotonic()
+        outcome = run(tmp_path / "out", "--site", site).expect("incomplete")
+
+    assert time.monotonic() - began < 20
+    error, report = outcome.output.splitlines()
+    assert ("refused the credential" if trouble == "refused credential" else "cannot reach https://127.0.0.1") in error
+    assert report.startswith("Report: ")
+
+
+def test_a_sites_own_checks_get_the_fixtures_and_cannot_skip_to_a_pass(healthy, tmp_path):
+    (tmp_path / "test_own.py").write_text(
+        "import pytest\n"
+        "def test_launches(pods): pods.launch(2).assert_distinct_devices()\n"
+        "def test_skips(): pytest.skip('later')\n"
+        "@pytest.mark.xfail\n"
+        "def test_expects_failure(): assert False\n"
+        "def test_lacks_a_fixture(absent): pass\n"
+    )
+    outcome = healthy.run(tmp_path / "out", ONE_NOTEBOOK, tmp_path / "test_own.py").expect("incomplete")
+
+    assert [check["status"] for check in outcome.results["checks"]] == ["passed"] * 2 + ["not verified"] * 3
+
+
+def test_selecting_nothing_does_not_pass(healthy, tmp_path):
+    outcome = healthy.run(tmp_path, "-k", "no_such_check")
+
+    assert (outcome.status, outcome.results["verdict"]) == (5, "incomplete")
+
+
+def test_the_sandbox_listens_on_loopback_and_its_dangerous_ports_want_a_credential(healthy):
+    root = psutil.Process(healthy.process.pid)
+    listening = {
+        process.name(): [each.laddr for each in process.net_connections("tcp") if each.status == "LISTEN"]
+        for process in [*root.children(), root]
+    }
+    assert {address.ip for addresses in listening.values() for address in addresses} == {"127.0.0.1"}
+
+    def anonymous(port):
+        connection = http.client.HTTPSConnection(
+            "127.0.0.1", port, timeout=10, context=ssl._create_unverified_context()
+        )
+        connection.request("GET", "/version")
+        return json.load(connection.getresponse())
+
+    assert anonymous(listening["kube-apiserver"][0].port)["code"] == 401
+    kubelet = healthy.items("/api/v1/nodes")[0]["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"]
+    for port in [kubelet, *(address.port for address in listening["etcd"])]:
+        with pytest.raises((ssl.SSLError, ConnectionError)):
+            anonymous(port)
