@@ -24,9 +24,9 @@ class Tenants:
 
     def waiting_for(self, holdings: Iterable[tuple[str, str]]) -> str | None:
         """The name of a pod that could run on one of these nodes, if we let go of that resource there."""
-        held = set(holdings)
-        for uid, pod in list(self._waiting.items()):
-            if uid not in self._waited_before and any(self._wants(pod, node, resource) for node, resource in held):
+        newcomers = [pod for uid, pod in list(self._waiting.items()) if uid not in self._waited_before]
+        for node, resource in set(holdings) if newcomers else ():
+            if pod := next((pod for pod in newcomers if self._wants(pod, node, resource)), None):
                 return f"{pod['metadata']['namespace']}/{name_of(pod)}"
         return None
 

@@ -1,6 +1,7 @@
 """Removes a run's objects and finds what stays behind. Only what carries the run's label is ever deleted."""
 
 import shlex
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from gpuproof.site import Site
 from gpuproof.waiting import in_parallel, wait_for
 
 THREADS = 16
+OBJECTS_LISTED_A_SECOND = 200  # while waiting, so that a large class does not load the API server more
 # In the order of deletion: a Notebook would replace its pod, and the owner must outlast the rest.
 MADE_BY_US = (
     kinds.NOTEBOOK,
@@ -75,6 +77,7 @@ class Sweep:
         """Return what is still there after the timeout."""
 
         def is_clear() -> bool:
+            time.sleep(min(len(self._remaining) / OBJECTS_LISTED_A_SECOND, timeout / 4))
             # Look only at the kinds last seen, then once more at all of them.
             seen = dict.fromkeys(found.kind for found in self._remaining)
             self._remaining = self.find(seen) or self.find()

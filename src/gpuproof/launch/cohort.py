@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from gpuproof.fleet.devices import DeviceKind, Fleet
@@ -44,6 +44,7 @@ class Cohort:
         self._sweep = Sweep(run.client, run.id, {member.namespace for member in members}, tag)
         self._tracker = Tracker(run.client, members, f"{run.selector},{LAUNCH_LABEL}={tag}")
         self._blamed: list[Member] = []
+        self._sharing_a_quota = Counter(member.namespace for member in members)
         self._closed = False
 
     @property
@@ -168,14 +169,16 @@ class Cohort:
         since: dict[tuple[Member, str], float] = {}
 
         def is_settled() -> bool:
-            nonlocal since
-            now, findings = time.monotonic(), self._unready()
-            since = {(member, found.cause): since.get((member, found.cause), now) for member, found in findings.items()}
-            return self._tracker.error is not None or all(
-                found.outlook == "final"
-                or (found.outlook == "stuck" and now - since[member, found.cause] >= self.site.timeouts.settle)
-                for member, found in findings.items()
-            )
+            now, patience = time.monotonic(), self.site.timeouts.settle
+            hopeful = False
+            # The newest come first: one that is still moving ends the look, which keeps a large class cheap.
+            for member, found in self._diagnoses(reversed(self.members)):
+                if found.outlook == "moving":
+                    since.clear()
+                    return self._tracker.error is not None
+                stuck_for = now - since.setdefault((member, found.cause), now)
+                hopeful |= found.outlook == "stuck" and stuck_for < patience
+            return self._tracker.error is not None or not hopeful
 
         def state() -> str:
             return f"{sum(member.is_ready for member in self.members)} of {len(self.members)} ready"
@@ -224,10 +227,9 @@ class Cohort:
         return self.commands.run(member, payload)
 
     def _unready(self) -> dict[Member, Finding]:
+        return dict(self._diagnoses(self.members))
+
+    def _diagnoses(self, members: Iterable[Member]) -> Iterator[tuple[Member, Finding]]:
         nodes = self.guard.nodes if self.guard else {}
-        sharing_a_quota = Counter(member.namespace for member in self.members)
-        return {
-            member: diagnose(member, sharing_a_quota[member.namespace], nodes.get(member.node or ""))
-            for member in self.members
-            if not member.is_ready
-        }
+        for member in (member for member in members if not member.is_ready):
+            yield member, diagnose(member, self._sharing_a_quota[member.namespace], nodes.get(member.node or ""))

@@ -45,7 +45,7 @@ class Guard:
 
     def _patrol(self) -> None:
         while not self._stopped.wait(SAMPLE_SECONDS):
-            holdings = [(node, member.seat.resource) for member in self._members if (node := member.node)]
+            holdings = ((node, member.seat.resource) for member in self._members if (node := member.node))
             if tenant := self._tenants.waiting_for(holdings):
                 self._journal.interrupt(
                     NotVerified(f"the pod {tenant} waits for devices that we held, so we gave them back")

@@ -26,7 +26,7 @@ def junit_xml(results: Results) -> str:
 
 
 def _add(suite: ElementTree.Element, check: Check, explanation: list[str]) -> None:
-    file, _, name = check.id.rpartition("::")
+    file, _, name = printable(check.id).rpartition("::")
     classname = file.removesuffix(".py").replace("/", ".")
     case = ElementTree.SubElement(suite, "testcase", classname=classname, name=name, time=f"{check.seconds:.3f}")
     if check.status in TAGS:

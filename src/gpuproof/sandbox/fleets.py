@@ -10,11 +10,11 @@ BALANCED = ("1g.5gb", "1g.5gb", "2g.10gb", "3g.20gb")
 
 
 def campus() -> list[Node]:
-    return [*_sliced(nodes=8, cards=4), *_whole(nodes=2, cards=4), *_one_of_each_other_kind(cards=2), *_cpu(2)]
+    return [*sliced(nodes=8, cards=4), *_whole(nodes=2, cards=4), *_one_of_each_other_kind(cards=2), *_cpu(2)]
 
 
 def small() -> list[Node]:
-    return [*_sliced(nodes=2, cards=1), *_whole(nodes=1, cards=2), *_cpu(1)]
+    return [*sliced(nodes=2, cards=1), *_whole(nodes=1, cards=2), *_cpu(1)]
 
 
 def varied() -> list[Node]:
@@ -25,7 +25,7 @@ def varied() -> list[Node]:
 FLEETS: dict[str, Callable[[], list[Node]]] = {"campus": campus, "small": small, "varied": varied}
 
 
-def _sliced(nodes: int, cards: int) -> list[Node]:
+def sliced(nodes: int, cards: int) -> list[Node]:
     return [Node(name, install_cards(name, A100, cards, SEVEN_SLICES)) for name in _names("a100", nodes)]
 
 

@@ -66,6 +66,7 @@ class Kubelet:
 
     async def download(self, image: str) -> float:
         began = time.monotonic()
+        await asyncio.sleep(self.world.delays.registry)
         if image not in self._downloads:
             self._downloads[image] = self._tasks.create_task(self._download(image))
         await asyncio.shield(self._downloads[image])

@@ -41,8 +41,8 @@ def serve(world: World, folder: Path, *, until_stdin_closes: bool = False) -> No
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, 65536), hard_limit))  # each exec holds five
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        _refuse_to_overwrite(folder)
         with FileLock(folder / ".sandbox.lock", timeout=0):
-            _refuse_to_overwrite(folder)
             try:
                 _remove_outputs(folder)
                 with suppress(asyncio.CancelledError):

@@ -22,7 +22,8 @@ class Delays:
 
     unlock: float = 0  # for each notebook, one at a time
     provision: float = 0
-    cold_pull: float = 1
+    cold_pull: float = 1  # once for each node and image
+    registry: float = 0  # for every pull
     start: float = 0.1
 
 

@@ -1,0 +1,38 @@
+"""Launches that `benchmarks.launch` runs through gpuproof. Each records what it measured."""
+
+import json
+import time
+
+import pytest
+
+from gpuproof.kube.run import random_name
+
+pytestmark = pytest.mark.whole_fleet
+
+
+def test_submit(site, notebooks):
+    """With the controllers paused nothing becomes ready, so this ends with the last create."""
+    seats = notebooks.reserve(site.scale.notebooks)
+    cohort = notebooks.launch_on(seats)
+    assert not any(member.refusal for member in cohort.members)
+
+    marks = [member.marks for member in cohort.members]
+    seconds = max(each["submitted"] for each in marks) - min(each["requested"] for each in marks)
+    pairs = [[notebooks.volume(member, "none"), notebooks.notebook(member, "none")] for member in cohort.members]
+    for item in (item for pair in pairs for item in pair):
+        del item["metadata"]["ownerReferences"]
+    renamed = json.dumps(pairs).replace(cohort.run.id, random_name(8))
+    cohort.journal.record("benchmark", seconds=seconds, pairs=json.loads(renamed))
+
+
+def test_launch(site, notebooks, monkeypatch):
+    traffic, requests = notebooks.run.client.traffic, []
+    take_turn = traffic.wait_turn
+    monkeypatch.setattr(traffic, "wait_turn", lambda: (requests.append(time.monotonic()), take_turn()))
+
+    cohort = notebooks.launch(site.scale.notebooks)
+    cohort.assert_all_ready()
+
+    began, ended = (max(member.marks[mark] for member in cohort.members) for mark in ("submitted", "ready"))
+    waiting = sum(began < at <= ended for at in requests)
+    cohort.journal.record("benchmark", waited=ended - began, requests_while_waiting=waiting)

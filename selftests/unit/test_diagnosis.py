@@ -1,0 +1,150 @@
+"""Causes and timelines for states that the sandbox does not produce."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuproof.fleet.devices import DeviceKind, Fleet, Seat
+from gpuproof.journal import Journal
+from gpuproof.kube.run import Run
+from gpuproof.kube.traffic import Traffic
+from gpuproof.launch.causes import diagnose, explain_refusal, mishap_of, wrong_devices
+from gpuproof.launch.members import Member
+from gpuproof.launch.strain import Strain
+from gpuproof.launch.timeline import Percentiles, phases_of
+from gpuproof.monitoring.rules import seconds_to_fire
+from gpuproof.site import Site
+
+SLICE = DeviceKind("nvidia.com/gpu", "NVIDIA-A100-SXM4-40GB", "1g.5gb", product="any")
+
+
+def member(status=None, node=None, **fields):
+    pod = {"metadata": {"name": "a-0"}, "spec": {"nodeName": node}, "status": status or {}}
+    return Member("a", "course", "a", "image", Seat((SLICE,)), 1, pod=pod, **fields)
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        (
+            "exceeded quota: q, requested: requests.nvidia.com/gpu=1, used: requests.nvidia.com/gpu=8, "
+            "limited: requests.nvidia.com/gpu=8",
+            "gpu-quota",
+        ),
+        ("exceeded quota: q, requested: limits.cpu=1100m, used: limits.cpu=99, limited: limits.cpu=100", "quota"),
+        (
+            "exceeded quota: q, requested: limits.cpu=1100m, used: limits.cpu=999, limited: limits.cpu=1k",
+            "quota-in-use",
+        ),
+        ("failed quota: q: must specify cpu,memory", "quota-incomplete"),
+        ('admission webhook "validation.gatekeeper.sh" denied the request: [images] not allowed', "policy-denied"),
+        ("unable to validate against any security context constraint: [...]", "security-refused"),
+        ("something new", "create-refused"),
+    ],
+)
+def test_refusals(message, cause):
+    assert explain_refusal(message, 200, "final").cause == cause
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ("0/9 nodes are available: 9 Insufficient nvidia.com/gpu.", "too-few-slices"),
+        ("0/9 nodes are available: 1 Insufficient nvidia.com/gpu, 8 Insufficient memory.", "node-full"),
+        ("0/9 nodes are available: 9 node(s) had untolerated taint {a: b}.", "untolerated-taint"),
+    ],
+)
+def test_a_volume_that_waits_for_its_pod_is_not_blamed(message, cause):
+    unscheduled = {"conditions": [{"type": "PodScheduled", "status": "False", "message": message}]}
+
+    assert diagnose(member(unscheduled, volume={"spec": {}, "status": {"phase": "Pending"}}), 200, None).cause == cause
+
+
+def test_a_restart_counts_even_after_recovery():
+    container = {
+        "name": "a",
+        "state": {"running": {}},
+        "lastState": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}},
+    }
+
+    assert mishap_of(member({"containerStatuses": [container]}, "gpu-1")).cause == "out-of-memory"
+
+
+@pytest.mark.parametrize(
+    ("seen", "is_wrong"),
+    [
+        ([("MIG-1", "NVIDIA A100-SXM4-40GB MIG 1g.5gb")], False),
+        ([("MIG-1", "A100-SXM4-40GB")], False),
+        ([], True),
+        ([("MIG-1", "NVIDIA A100-SXM4-40GB MIG 1g.5gb"), ("MIG-2", "NVIDIA A100-SXM4-40GB MIG 1g.5gb")], True),
+        ([("GPU-1", "NVIDIA A100-SXM4-40GB")], True),
+        ([("MIG-1", "NVIDIA A100-SXM4-40GB MIG 3g.20gb")], True),
+        ([("MIG-1", "NVIDIA H100 80GB HBM3 MIG 1g.10gb")], True),
+    ],
+)
+def test_a_pod_must_see_exactly_its_device(seen, is_wrong):
+    assert bool(wrong_devices(member(devices=[{"uuid": uuid, "name": name} for uuid, name in seen]), SLICE)) == is_wrong
+
+
+def test_phases_run_from_the_create_request():
+    marks = {
+        "requested": 10,
+        "unlocked": 13,
+        "pod_created": 14,
+        "scheduled": 16,
+        "image_pulled": 20,
+        "running": 25,
+        "ready": 31,
+    }
+
+    expected = {"unlock": 3, "pod_creation": 1, "scheduling": 2, "cold_pull": 4, "start": 5, "probe": 6, "ready": 21}
+    assert phases_of(member(marks=marks)) == expected
+
+
+@given(st.lists(st.floats(0, 1e4), min_size=1, max_size=300))
+def test_a_percentile_is_the_least_value_that_covers_its_share(values):
+    p90 = Percentiles.of(values).p90
+
+    assert sum(value < p90 for value in values) * 10 < 9 * len(values) <= sum(value <= p90 for value in values) * 10
+
+
+def test_the_alert_deadline_follows_the_rule_and_what_it_is_built_on():
+    recorded = {"type": "recording", "name": "gpu:peak", "query": "max_over_time(x[10m])", "interval": 60}
+    alert = {
+        "type": "alerting",
+        "name": "Idle",
+        "query": 'avg_over_time(gpu:peak{a="[9h]"}[1h30m]) < 1',
+        "duration": 300,
+        "interval": 30,
+    }
+
+    assert seconds_to_fire(alert, [recorded, alert]) == 5400 + 600 + 60 + 300 + 2 * 30
+
+
+def test_only_what_begins_under_the_launch_is_strain():
+    class Quiet:
+        traffic = Traffic(0)
+
+        def variant(self, **_):
+            return self
+
+        def get(self, *_):
+            return {}
+
+    def nodes(*pressured):
+        return {
+            name: {"metadata": {"name": name}, "status": {"conditions": [{"type": "DiskPressure", "status": "True"}]}}
+            for name in pressured
+        }
+
+    alerts = {"OldNews"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("gpuproof.launch.strain.Watch", lambda *_: None)
+        strain = Strain(Run(Quiet(), Site(context="any"), "id"), Fleet(nodes("a")), Journal(), lambda: set(alerts))
+    assert list(strain.problems(list(nodes("a").values()), last=True)) == []
+
+    alerts.add("EtcdSlow")
+    for _ in range(51):
+        Quiet.traffic.answered(refused=True)
+    refusals, pressure, alert = strain.problems(list(nodes("a", "b").values()), last=True)
+    assert (refusals.cause, pressure.nodes, alert.summary.rpartition(": ")[2]) == ("api-strain", ["b"], "EtcdSlow")

@@ -1,0 +1,115 @@
+"""The clients against a scripted server on loopback."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from gpuproof.kube.client import Client
+from gpuproof.kube.errors import ApiError, Forbidden
+from gpuproof.kube.kinds import POD
+from gpuproof.launch.published import try_url
+from gpuproof.monitoring.prometheus import Prometheus
+from gpuproof.outcome import NotVerified
+from gpuproof.site import Site
+from gpuproof.site.measuring import Endpoint
+from gpuproof.web import Web
+
+
+@pytest.fixture
+def server():
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            scripted.requests.append(self.path)
+            status, body, *headers = scripted.replies.pop(0)
+            self.send_response(status)
+            for header in headers:
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
+
+        do_POST = do_GET
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as scripted:
+        scripted.replies, scripted.requests, scripted.url = [], [], f"http://127.0.0.1:{scripted.server_port}"
+        threading.Thread(target=scripted.serve_forever, args=(0.01,), daemon=True).start()
+        yield scripted
+        scripted.shutdown()
+
+
+class Pauses(list):
+    wait = list.append
+
+
+@pytest.fixture
+def client(server, tmp_path):
+    config = {
+        "clusters": [{"name": "c", "cluster": {"server": server.url}}],
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+    }
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+    made = Client(Site(kubeconfig=tmp_path / "kubeconfig", context="c"))
+    made.abandon = Pauses()
+    return made
+
+
+def test_retry_after_is_honoured(server, client):
+    server.replies = [(429, {"message": "slow down"}, ("Retry-After", "7")), (200, {"kind": "Pod"})]
+
+    assert client.get(POD, "course", "a") == {"kind": "Pod"}
+    assert client.abandon == [7]
+
+
+def test_someone_elses_namesake_is_not_taken_for_ours(server, client):
+    exists = (409, {"reason": "AlreadyExists", "message": "it exists"})
+    ours, theirs = (POD.new({"name": "a", "namespace": "course", "labels": {"run": run}}) for run in ("ours", "theirs"))
+    server.replies = [exists, (200, ours), exists, (200, theirs)]
+
+    assert client.create(POD, ours) == ours
+    with pytest.raises(ApiError, match="it exists"):
+        client.create(POD, ours)
+
+
+@pytest.mark.parametrize(
+    ("message", "is_our_lack"),
+    [
+        ('pods is forbidden: User "a" cannot get resource "pods"', True),
+        ('pods "a" is forbidden: exceeded quota: q', False),
+    ],
+)
+def test_a_lack_of_permission_is_told_from_a_refusal(message, is_our_lack, server, client):
+    server.replies = [(403, {"message": message})]
+
+    with pytest.raises(ApiError) as refusal:
+        client.get(POD, "course", "a")
+    assert isinstance(refusal.value, Forbidden) == is_our_lack
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        (403, "Forbidden"),
+        (200, "<html>Log in</html>"),
+        (302, "", ("Location", "/elsewhere")),
+        (200, {"status": "success", "data": {"result": []}, "warnings": ["a store is down"]}),
+    ],
+)
+def test_a_doubtful_answer_from_prometheus_is_not_an_empty_one(reply, server):
+    server.replies = [reply]
+
+    with pytest.raises(NotVerified):
+        Prometheus(Endpoint(url=server.url), 5).query("up")
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [((200, []), "auth-open"), ((200, "<html>Log in</html>"), None), ((401, ""), None), ((404, ""), "route-broken")],
+)
+def test_what_a_stranger_gets_from_a_notebook(reply, cause, server):
+    server.replies = [reply]
+    finding = try_url(Web(None, 5), server.url, Site(context="any"), "kubeflow")
+
+    assert (finding and finding.cause) == cause
