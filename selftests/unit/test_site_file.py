@@ -29,8 +29,9 @@ def test_the_example_loads():
         CLEAN.replace("\n", "  \n\n"),
         CLEAN.replace("scale", "Scale").replace("ready_p90", "READY-P90").replace("kubeflow", "Kubeflow"),
         "---\n" + CLEAN + "perf:\n",
+        CLEAN.replace(" ", "\xa0"),
     ],
-    ids=["bom", "utf-16", "crlf", "blank-lines", "letter-case", "empty-section"],
+    ids=["bom", "utf-16", "crlf", "blank-lines", "letter-case", "empty-section", "no-break-spaces"],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(saved, tmp_path):
     site = load(tmp_path, saved)

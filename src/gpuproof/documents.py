@@ -70,7 +70,8 @@ class Document:
 
     def _parse(self, text: str, place: Place, origin: str) -> Any:
         try:
-            root = yaml.compose(text, yaml.SafeLoader)
+            # Text pasted from a web page has no-break spaces.
+            root = yaml.compose(text.replace("\xa0", " "), yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
             where = origin or f"{self.path}:{error.problem_mark.line + 1 if error.problem_mark else 1}"
             hint = " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""

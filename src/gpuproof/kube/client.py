@@ -200,6 +200,7 @@ class Client:
                     if refused_credentials >= CREDENTIAL_ATTEMPTS:
                         raise error
                     self.connection.reload()
+                    deadline = max(deadline, time.monotonic() + 1)  # a new credential always gets its try
                 elif not busy and not (reply.status == 409 and "resourcequotas" in str(error)):
                     raise error
             delay = max(least_pause, pause * random.uniform(0.5, 1.5))

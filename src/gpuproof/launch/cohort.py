@@ -166,19 +166,24 @@ class Cohort:
 
     def wait_until_settled(self) -> None:
         """Until all are ready at once, or those that are not have shown that they will not be."""
-        since: dict[tuple[Member, str], float] = {}
+        stuck: set[tuple[Member, str]] = set()
+        unchanged_since = time.monotonic()
 
         def is_settled() -> bool:
-            now, patience = time.monotonic(), self.site.timeouts.settle
-            hopeful = False
+            nonlocal stuck, unchanged_since
+            if self._tracker.error:
+                return True
+            now_stuck = set()
             # The newest come first: one that is still moving ends the look, which keeps a large class cheap.
             for member, found in self._diagnoses(reversed(self.members)):
                 if found.outlook == "moving":
-                    since.clear()
-                    return self._tracker.error is not None
-                stuck_for = now - since.setdefault((member, found.cause), now)
-                hopeful |= found.outlook == "stuck" and stuck_for < patience
-            return self._tracker.error is not None or not hopeful
+                    unchanged_since = time.monotonic()
+                    return False
+                if found.outlook == "stuck":
+                    now_stuck.add((member, found.cause))
+            if now_stuck != stuck:  # such as volumes that bind slowly, but one after another
+                stuck, unchanged_since = now_stuck, time.monotonic()
+            return not stuck or time.monotonic() - unchanged_since >= self.site.timeouts.settle
 
         def state() -> str:
             return f"{sum(member.is_ready for member in self.members)} of {len(self.members)} ready"

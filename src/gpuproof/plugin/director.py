@@ -3,7 +3,6 @@
 import ast
 import datetime
 import signal
-import sys
 import tempfile
 import time
 from contextlib import ExitStack, suppress
@@ -15,6 +14,7 @@ import pytest
 
 from gpuproof import __version__
 from gpuproof.baselines.store import load_baselines
+from gpuproof.files import write_atomically
 from gpuproof.journal import Journal
 from gpuproof.kube.cleanup import Sweep
 from gpuproof.kube.errors import Forbidden, KubeError, Unreachable
@@ -141,7 +141,7 @@ class Director:
         try:
             self._out.mkdir(parents=True, exist_ok=True)
             for file in self._out.glob("allure-results/*.json"):
-                file.write_text(redact(file.read_text()))
+                write_atomically(file, redact(file.read_text(encoding="utf-8")))
             write_results(self._out, results)
             _say(f"Report: {self._out / 'report.html'}")
         except OSError as error:
@@ -245,4 +245,4 @@ def _checks_in(root: Path) -> list[str]:
 
 def _say(text: str) -> None:
     with suppress(OSError):  # a closed terminal must not stop the clean-up
-        print(text, file=sys.stdout, flush=True)
+        print(terminal.printable(text), flush=True)

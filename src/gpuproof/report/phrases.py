@@ -26,9 +26,15 @@ def scope_lines(results: Results) -> list[str]:
         "Workloads ran on the CPU, as the site file asks": scope.device == "cpu",
         f"Objects were kept; remove them with gpuproof cleanup --run {results.run_id}": scope.kept,
     }
-    return [line for line, applies in lines.items() if applies] + [
-        headline(r) or "" for r in results.records("workload")
+    launches = [
+        record
+        for check in results.checks
+        if check.is_at_scale
+        for record in check.records
+        if record["kind"] in ("launch", "hold")
     ]
+    measured = [headline(record) or "" for record in launches + results.records("workload")]
+    return [line for line, applies in lines.items() if applies] + measured
 
 
 def headline(record: dict[str, Any]) -> str | None:

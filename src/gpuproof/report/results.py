@@ -27,6 +27,10 @@ class Check(BaseModel):
     records: list[dict[str, Any]] = []
     evidence: list[str] = []
 
+    @property
+    def is_at_scale(self) -> bool:
+        return self.id.startswith("tests/scale/")
+
 
 class Leftover(BaseModel):
     kind: str

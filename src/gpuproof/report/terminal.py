@@ -1,6 +1,7 @@
 """The lines that an administrator reads as a run goes, and at its end."""
 
 import re
+import sys
 import textwrap
 
 from gpuproof.report.phrases import headline, is_partial, scope_lines, tally
@@ -12,11 +13,13 @@ MOST_LEFTOVERS = 10
 
 def printable(text: str) -> str:
     """Text from the cluster must not drive the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def check_lines(check: Check) -> str:
-    details = [line for record in check.records if record["kind"] != "cluster" and (line := headline(record))]
+    routine = ("cluster",) if check.is_at_scale else ("cluster", "launch")
+    details = [line for record in check.records if record["kind"] not in routine and (line := headline(record))]
     lines = [f"{check.status.upper():<15}{check.id} ({show_duration(check.seconds)})"]
     return printable("\n".join(lines + [" " * 15 + line for line in details + check.notes]))
 
