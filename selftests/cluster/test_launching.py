@@ -2,7 +2,8 @@
 
 import pytest
 
-from gpuproof.sandbox.api import manifest
+from gpuproof.sandbox.api import manifest, path_of
+from gpuproof.sandbox.furniture import waiting_pod
 from selftests.harness import CLASS, ONE_NOTEBOOK, sandbox_up, settings
 
 QUICK = settings(scale__hold__duration="0.5s")
@@ -18,6 +19,16 @@ def test_the_other_platforms_are_detected(platform, tmp_path):
     profile = settings(notebooks__profile="nvidia-a100-gpu", tolerations=[]) if platform != "kubeflow" else []
     with sandbox_up(tmp_path / "sandbox", platform=platform) as sandbox:
         outcome = sandbox.run(tmp_path / "out", CLASS, "tests/functional/test_notebook.py", *QUICK, *profile)
+        if platform == "kubeflow":
+            sandbox.run(tmp_path / "unpublished", ONE_NOTEBOOK, "--keep", *settings(notebooks__url=None)).expect(
+                "passed"
+            )
+            (policy,), (pod,) = (
+                sandbox.items(f"{root}/namespaces/gpuproof/{plural}")
+                for root, plural in (("/apis/networking.k8s.io/v1", "networkpolicies"), ("/api/v1", "pods"))
+            )
+            assert policy["spec"]["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+            assert "ingress" not in policy["spec"]
 
     outcome.expect("passed")
     assert len(outcome.results["checks"]) == 3
@@ -114,6 +125,8 @@ def test_a_student_who_is_turned_away_fails(healthy, tmp_path):
         (CLASS, {"limits__max_gpus": 9}, "incomplete", "limits.max_gpus allows 9"),
         (CLASS, {"notebooks__platform": "none"}, "incomplete", "1 not applicable"),
         (CLASS, {"notebooks__images": ["pytorch:1999"]}, "failed", "[unknown-image]"),
+        (CLASS, {"notebooks__platform": "kubeflow"}, "incomplete", "with no login"),
+        (CLASS, {"notebooks__cpu": "100", "timeouts__settle": "2s"}, "failed", "8 of 10 notebooks fit on no node"),
         (CLASS, {"notebooks__platform": "openshift-ai-2"}, "failed", "[auth-missing]"),
         (CLASS, {"scale__hold__slowest_save": "0.001ms", "scale__notebooks": 2}, "failed", "[volume-slow]"),
         (
@@ -134,3 +147,28 @@ def test_a_student_who_is_turned_away_fails(healthy, tmp_path):
 )
 def test_what_must_not_pass(check, keys, verdict, says, healthy, tmp_path):
     assert says in healthy.run(tmp_path, check, *QUICK, *settings(**keys)).expect(verdict).output
+
+
+def test_a_tenant_of_low_priority_is_never_preempted(healthy, tmp_path):
+    scheduling = "scheduling.k8s.io/v1"
+    tenant = waiting_pod("scavenger", "research", nodeName="h100-1", priorityClassName="spare")
+    tenant["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "127500m"}}
+    objects = [
+        manifest(scheduling, "PriorityClass", "spare", value=-5),
+        manifest(scheduling, "PriorityClass", "polite", value=0, preemptionPolicy="Never"),
+        tenant,
+    ]
+    beside_it = [
+        "tests/scale/test_pods.py",
+        *settings(scale__pods=1, scale__claim={"product": "NVIDIA-H100-80GB-HBM3"}, timeouts__settle="2s"),
+    ]
+    for item in objects:
+        healthy.create(item)
+    try:
+        assert "could preempt others on h100-1" in healthy.run(tmp_path / "a", *beside_it).expect("incomplete").output
+        polite = healthy.run(tmp_path / "b", *beside_it, *settings(priority_class="polite")).expect("incomplete")
+        assert "fit on no node beside other people's pods" in polite.output
+        assert healthy.names("scavenger") == ["pods/scavenger"]
+    finally:
+        for item in objects:
+            healthy.client.call("DELETE", path_of(item))

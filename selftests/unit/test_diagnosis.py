@@ -88,6 +88,7 @@ def test_a_pod_must_see_exactly_its_device(seen, is_wrong):
 
 def test_phases_run_from_the_create_request():
     marks = {
+        "due": 8,
         "requested": 10,
         "unlocked": 13,
         "pod_created": 14,
@@ -97,7 +98,16 @@ def test_phases_run_from_the_create_request():
         "ready": 31,
     }
 
-    expected = {"unlock": 3, "pod_creation": 1, "scheduling": 2, "cold_pull": 4, "start": 5, "probe": 6, "ready": 21}
+    expected = {
+        "submission": 2,
+        "unlock": 3,
+        "pod_creation": 1,
+        "scheduling": 2,
+        "cold_pull": 4,
+        "start": 5,
+        "probe": 6,
+        "ready": 23,
+    }
     assert phases_of(member(marks=marks)) == expected
 
 

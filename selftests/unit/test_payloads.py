@@ -50,6 +50,14 @@ def test_one_wrong_element_is_caught(device, precision, damage):
         product.verify()
 
 
+def test_an_error_that_comes_and_goes_is_caught(monkeypatch):
+    multiply, scales = Product.multiply, iter([1, 1, 1.01, 1])
+    monkeypatch.setattr(Product, "multiply", lambda self, times: (multiply(self), self.result.mul_(next(scales))))
+
+    with pytest.raises(PayloadError, match="off by"):
+        matmul.run("cpu", size=64, products=1, repeats=3)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_wide_deep_must_learn(device, monkeypatch):
     result = wide_deep.run(device, **SMALL_TRAINING)

@@ -15,6 +15,7 @@ class Journal:
     records: list[dict[str, Any]] = field(default_factory=list)
     evidence: dict[str, str] = field(default_factory=dict)
     interruption: CheckFailed | NotVerified | None = None
+    was_interrupted: bool = False
     stops_the_run: bool = False
 
     def note(self, text: str) -> None:
@@ -31,7 +32,7 @@ class Journal:
 
     def interrupt(self, outcome: CheckFailed | NotVerified) -> None:
         """From another thread: end the check with this outcome at its next wait."""
-        self.interruption = self.interruption or outcome
+        self.interruption, self.was_interrupted = self.interruption or outcome, True
 
     def raise_if_interrupted(self) -> None:
         if self.interruption:

@@ -91,6 +91,7 @@ class Seat:
     kinds: tuple[DeviceKind, ...]  # all under one resource
     count: int = 1
     node: str | None = None
+    avoid: tuple[str, ...] = ()  # nodes whose product label is the same, but whose devices are not
 
     @property
     def resource(self) -> str:
@@ -109,6 +110,15 @@ class Seat:
 class Fleet:
     nodes: dict[str, Object] = field(default_factory=dict)
     pools: list[Pool] = field(default_factory=list)
+    lowest_priority: dict[str, int] = field(default_factory=dict)  # among other people's pods on each node
+    has_tenants: set[str] = field(default_factory=set)  # nodes that run more than their own daemons
+
+    def nodes_for(self, seat: Seat) -> set[str]:
+        return {
+            pool.node
+            for pool in self.pools
+            if pool.kind in seat.kinds and seat.node in (None, pool.node) and not pool.obstacle
+        }
 
     def kind_at(self, node: str | None, seat: Seat) -> DeviceKind:
         offered = (pool.kind for pool in self.pools if pool.node == node)

@@ -26,14 +26,18 @@ def discover(client: Client, site: Site, run_id: str = "", placement: Object | N
     nodes = {name_of(node): node for node in client.items(NODE)}
     pools = [pool for node in nodes.values() for pool in _device_plugin_pools(node)]
     by_resource = {(pool.node, pool.kind.resource): pool for pool in pools}
+    fleet = Fleet(nodes)
     for pod in client.items(POD, fields=UNFINISHED):
+        if RUN_LABEL not in labels_of(pod) and "nodeName" in pod["spec"]:
+            _note_tenant(fleet, pod)
         for resource, count in gpus_requested(pod["spec"]).items():
             if pool := by_resource.get((pod["spec"].get("nodeName"), resource)):
                 _count_use(pool, count, ours=labels_of(pod).get(RUN_LABEL) == run_id)
     pools += [pool for pool in _dra_pools(client, run_id) if pool.node in nodes]
     for pool in pools:
         pool.obstacle = _obstacle(nodes[pool.node], site, placement or site_placement(site))
-    return Fleet(nodes, sorted(pools, key=lambda pool: (pool.node, pool.kind)))
+    fleet.pools = sorted(pools, key=lambda pool: (pool.node, pool.kind))
+    return fleet
 
 
 def gpus_requested(pod_spec: Object) -> Counter[str]:
@@ -49,6 +53,13 @@ def gpus_requested(pod_spec: Object) -> Counter[str]:
     for container in starters:
         total |= limits(container)
     return total
+
+
+def _note_tenant(fleet: Fleet, pod: Object) -> None:
+    node, priority = pod["spec"]["nodeName"], pod["spec"].get("priority", 0)
+    fleet.lowest_priority[node] = min(priority, fleet.lowest_priority.get(node, priority))
+    if not any(owner["kind"] in ("DaemonSet", "Node") for owner in pod["metadata"].get("ownerReferences", [])):
+        fleet.has_tenants.add(node)
 
 
 def _count_use(pool: Pool, count: int, *, ours: bool) -> None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpuproof.fleet.devices import Fleet, Pool, Seat
 from gpuproof.outcome import CheckFailed, NotVerified, Problem
@@ -23,6 +23,7 @@ class Offer:
 
     claim: Claim
     pools: list[Pool]
+    unsuitable: list[Pool] = field(default_factory=list)  # under the same resource
 
     @property
     def usable(self) -> list[Pool]:
@@ -30,7 +31,10 @@ class Offer:
 
     @property
     def seat(self) -> Seat:
-        return Seat(tuple(sorted({pool.kind for pool in self.usable})), self.claim.count)
+        kinds = tuple(sorted({pool.kind for pool in self.usable}))
+        products = {kind.product for kind in kinds}
+        lookalikes = {pool.node for pool in self.unsuitable if pool.kind.product in products or "" in products}
+        return Seat(kinds, self.claim.count, avoid=tuple(sorted(lookalikes - {pool.node for pool in self.usable})))
 
     def room(self, pools: Iterable[Pool], amount: str = "allocatable") -> int:
         """How many pods fit: a pod's devices all come from one node."""
@@ -78,9 +82,9 @@ class Offer:
 
 
 def offer_for(fleet: Fleet, claim: Claim) -> Offer:
-    by_resource: dict[str, list[Pool]] = defaultdict(list)
-    for pool in fleet.pools:
-        if pool.kind.satisfies(claim):
-            by_resource[pool.kind.resource].append(pool)
-    offers = [Offer(claim, pools) for pools in by_resource.values()]
+    offers = []
+    for resource in sorted({pool.kind.resource for pool in fleet.pools if pool.kind.satisfies(claim)}):
+        offers.append(offer := Offer(claim, []))
+        for pool in (pool for pool in fleet.pools if pool.kind.resource == resource):
+            (offer.pools if pool.kind.satisfies(claim) else offer.unsuitable).append(pool)
     return max(offers, key=lambda offer: (offer.room(offer.usable), offer.room(offer.pools)), default=Offer(claim, []))

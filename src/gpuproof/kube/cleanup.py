@@ -24,6 +24,7 @@ MADE_BY_US = (
     kinds.VOLUME_CLAIM,
     kinds.CLAIM_TEMPLATE,
     kinds.CONFIG_MAP,
+    kinds.NETWORK_POLICY,
     kinds.LEASE,
     kinds.JOB,
 )

@@ -14,7 +14,7 @@ import urllib3
 
 from gpuproof import __version__
 from gpuproof.kube.connection import Connection
-from gpuproof.kube.errors import ApiError, Forbidden, NotFound, Unreachable
+from gpuproof.kube.errors import ApiError, CredentialRefused, Forbidden, NotFound, Unreachable
 from gpuproof.kube.kinds import ACCESS_REVIEW, POD, SELF_REVIEW, Kind, Object, labels_of
 from gpuproof.kube.traffic import Traffic
 from gpuproof.site import Site
@@ -192,7 +192,7 @@ class Client:
                 error, setback = _api_error(reply), f"HTTP {reply.status}"
                 least_pause = _retry_after(reply)
                 if reply.status == 401:
-                    error = Unreachable(
+                    error = CredentialRefused(
                         f"{self.connection.server} refused the credential of context "
                         f"{self.connection.context}; log in again"
                     )

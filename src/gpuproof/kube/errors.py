@@ -9,6 +9,10 @@ class Unreachable(KubeError):
     """No answer, or a refused credential."""
 
 
+class CredentialRefused(Unreachable):
+    pass
+
+
 class ApiError(KubeError):
     def __init__(self, status: int, reason: str, message: str) -> None:
         super().__init__(message)

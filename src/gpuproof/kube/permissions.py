@@ -24,7 +24,7 @@ IN_NAMESPACE = (
     Need(kinds.NOTEBOOK, (*MANAGE, "watch", "patch")),
     Need(kinds.VOLUME_CLAIM, (*MANAGE, "watch")),
     Need(kinds.JOB, (*MANAGE, "patch")),
-    *(Need(kind, MANAGE) for kind in (kinds.CONFIG_MAP, kinds.LEASE, kinds.CLAIM_TEMPLATE)),
+    *(Need(kind, MANAGE) for kind in (kinds.CONFIG_MAP, kinds.LEASE, kinds.CLAIM_TEMPLATE, kinds.NETWORK_POLICY)),
     Need(kinds.EVENT, ("list", "watch")),
     *(Need(kind, ("list",)) for kind in (kinds.STATEFUL_SET, kinds.SERVICE, kinds.SERVICE_ACCOUNT, kinds.ROUTE)),
 )
@@ -36,7 +36,7 @@ CLUSTER_WIDE = (
         Need(kind, ("list",))
         for kind in (
             *(kinds.RESOURCE_SLICE, kinds.RESOURCE_CLAIM, kinds.IMAGE_STREAM, kinds.QUOTA, kinds.STORAGE_CLASS),
-            kinds.CSI_NODE,
+            *(kinds.CSI_NODE, kinds.PRIORITY_CLASS),
             *(kinds.PROMETHEUS, kinds.PROMETHEUS_RULE, kinds.JOB, kinds.LEASE),
             *(kinds.VOLUME, kinds.HTTP_ROUTE, kinds.OAUTH_CLIENT, kinds.ROLE_BINDING_CLUSTER),
         )

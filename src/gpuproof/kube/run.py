@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 
 from gpuproof.kube.client import Client
-from gpuproof.kube.errors import KubeError, NotFound
+from gpuproof.kube.errors import ApiError, KubeError, NotFound
 from gpuproof.kube.kinds import JOB, NAMESPACE, Kind, Object, annotations_of
 from gpuproof.outcome import NotVerified
 from gpuproof.site import Site
@@ -65,6 +65,7 @@ class Run:
 
     def announce(self, namespaces: list[str]) -> None:
         """Write further namespaces on the first owner before using them, for the heartbeat and for `cleanup`."""
+        self._owners.clear()  # an owner may have expired during an outage
         self.owner(self.site.namespace)
         known = self.namespaces()
         if not set(namespaces) <= set(known):
@@ -83,10 +84,10 @@ class Run:
 
     def extend(self, seconds: float, annotations: dict[str, str]) -> None:
         for namespace in self.namespaces():
-            if owner := self.client.get(JOB, namespace, self.prefix):
-                deadline = math.ceil(max(time.time() - created_at(owner), 0) + seconds)
-                changes = {"metadata": {"annotations": annotations}, "spec": {"activeDeadlineSeconds": deadline}}
-                with suppress(NotFound):
+            with suppress(ApiError):  # one namespace's refusal must not let the others expire
+                if owner := self.client.get(JOB, namespace, self.prefix):
+                    deadline = math.ceil(max(time.time() - created_at(owner), 0) + seconds)
+                    changes = {"metadata": {"annotations": annotations}, "spec": {"activeDeadlineSeconds": deadline}}
                     self.client.patch(JOB, namespace, self.prefix, changes)
 
     @property

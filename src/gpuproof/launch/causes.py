@@ -7,7 +7,7 @@ from gpuproof.kube.kinds import Object, condition_of
 from gpuproof.launch.members import Finding, Member
 from gpuproof.site.values import parse_quantity
 
-OCCUPIED = ("queued", "quota-in-use", "gpus-busy")  # the cluster is well, but others come first
+OCCUPIED = ("queued", "quota-in-use", "gpus-busy", "nodes-busy")  # the cluster is well, but others come first
 PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 QUOTA = re.compile(r"exceeded quota: ([^,]+), requested: (\S+), used: (\S+), limited: (\S+)")
 REFUSALS = (

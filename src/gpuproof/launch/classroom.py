@@ -9,8 +9,8 @@ from gpuproof.launch import classwork
 from gpuproof.launch.cohort import Cohort
 from gpuproof.launch.members import Finding, Member
 from gpuproof.launch.platforms import STOPPED
-from gpuproof.launch.published import published_urls, try_url
-from gpuproof.outcome import NotVerified
+from gpuproof.launch.published import published_urls, refuses_anything, try_url
+from gpuproof.outcome import NotVerified, some
 from gpuproof.waiting import in_parallel, wait_for
 from gpuproof.web import Web
 from gpuproof.workloads.bundle import Payload
@@ -49,15 +49,25 @@ class Classroom(Cohort):
             wait_for("the URLs", is_settled, self.site.timeouts.settle, self.journal, every=2)
         except (NotVerified, Forbidden) as reason:
             return self.journal.could_not_verify(f"the published URLs were not checked: {reason}")
+        self.keep &= not any(finding.cause == "auth-open" for finding in findings.values())
         self.fail_with(findings | self._unready())
         if not self.site.notebooks.student_token_file:
             self.journal.note("Without notebooks.student_token_file, the URLs were tried only as a stranger.")
+            # On OpenShift AI 2 the refusal comes from the notebook's own proxy, which proves the way to it.
+            urls = published_urls(self.client, self.site, self.platform, self.members[:1])
+            if self.platform != "openshift-ai-2" and any(refuses_anything(web, url) for url in urls.values()):
+                self.journal.could_not_verify(
+                    "the gateway refuses strangers before it routes; set notebooks.student_token_file to prove the URLs"
+                )
         return None
 
     def assert_work_together(self) -> None:
         """All compute and save for `scale.hold.duration`, with no restart and no collapse in speed."""
         self.assert_computed()
-        if able := [member for member in self.members if member.computed]:
+        crowded = {pool.node for pool in self.fleet.pools if pool.used_by_others and not pool.kind.is_exclusive}
+        if spared := sorted(crowded & {str(member.node) for member in self.members}):
+            self.journal.could_not_verify(f"the class did not compute on {some(spared)}, whose GPUs others are sharing")
+        if able := [member for member in self.members if member.computed and member.node not in crowded]:
             classwork.hold(self, able)
 
     def assert_files_survive_restart(self) -> None:

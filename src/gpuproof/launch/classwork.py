@@ -22,10 +22,11 @@ def hold(cohort: Cohort, members: list[Member]) -> None:
     }
     results = _work_together(cohort, members, settings.duration)
 
-    sharers = Counter(_device(member) for member in members)
+    # Under MPS a notebook is capped at its share even when it is alone.
+    sharers = Counter(_device(member) for member in members if cohort.kind_of(member).sharing == "time-slicing")
     shares, findings = {}, {}
     for member, result in results.items():
-        fair = alone[cohort.kind_of(member), member.image] / sharers[_device(member)]
+        fair = alone[cohort.kind_of(member), member.image] / max(sharers[_device(member)], 1)
         shares[member] = _speed(result) / fair
         if shares[member] < settings.least_speed:
             summary = f"fell below {settings.least_speed:.0%} of a lone notebook's speed"

@@ -159,7 +159,9 @@ class Cohort:
 
     def fail_with(self, findings: dict[Member, Finding]) -> None:
         self._blamed += [member for member in findings if member not in self._blamed]
-        problems = group(with_cluster_facts(findings, self.run, self.fleet), len(self.members), self.noun)
+        problems = group(
+            with_cluster_facts(findings, self.run, self.fleet, len(self.members)), len(self.members), self.noun
+        )
         if problems and all(problem.cause in OCCUPIED for problem in problems):
             raise NotVerified("; ".join(f"{problem.summary} ({problem.words})" for problem in problems))
         fail_on(problems)
@@ -204,6 +206,7 @@ class Cohort:
         if self._closed:
             return
         self._closed = True
+        self.keep &= not self.journal.was_interrupted  # a waiting tenant or a strained cluster comes before --keep
         self._tracker.stop()
         try:
             ready = sum(member.is_ready for member in self.members)

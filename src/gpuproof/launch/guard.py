@@ -27,7 +27,7 @@ class Guard:
             if strain:
                 watches.callback(strain.stop)
             watches.callback(Watch(run.client, NODE, None, self._node).stop)
-            self._tenants = Tenants(run.client, fleet)
+            self._tenants = Tenants(run.client, fleet, uses_a_queue=bool(run.site.queue))
             watches.callback(self._tenants.stop)
             self._watches = watches.pop_all()
         threading.Thread(target=self._patrol, daemon=True).start()

@@ -11,6 +11,7 @@ from gpuproof.fleet.devices import DeviceKind, Fleet, Pool, Seat
 from gpuproof.fleet.discovery import discover, site_placement
 from gpuproof.fleet.ledger import Ledger
 from gpuproof.fleet.offers import offer_for
+from gpuproof.fleet.tenants import refuse_to_preempt
 from gpuproof.journal import Journal
 from gpuproof.kube.errors import ApiError, Forbidden
 from gpuproof.kube.kinds import CLAIM_TEMPLATE, Object
@@ -109,6 +110,9 @@ class Launcher(ABC, Generic[Launched]):
         fleet = None
         with suppress(Forbidden):
             fleet = self.fleet()
+        if fleet:
+            nodes = {node for seat in {member.seat for member in members} for node in fleet.nodes_for(seat)}
+            refuse_to_preempt(self.run.client, self.site, fleet, nodes)
         cohort = kind(self.run, tag, members, fleet or Fleet(), self.journal)
         cohort.keep = stage.keep
         self._cohorts.append(cohort)
@@ -139,7 +143,9 @@ class Launcher(ABC, Generic[Launched]):
         rate, began = self.site.scale.arrivals_per_second, time.monotonic()
 
         def request(member: Member) -> None:
-            if rate and cohort.abandon.wait(began + (member.number - 1) / rate - time.monotonic()):
+            # The total counts from here, so that slow admission cannot hide in our own queue of requests.
+            member.marks["due"] = began + ((member.number - 1) / rate if rate else 0)
+            if cohort.abandon.wait(member.marks["due"] - time.monotonic()):
                 return
             member.marks["requested"] = time.monotonic()
             # A cluster that refuses everything need not be asked 200 times.

@@ -47,6 +47,8 @@ def pod_spec(site: Site, member: Member, launch: str, placement: Object, *, is_o
     }
     if site.runtime_class:
         spec["runtimeClassName"] = site.runtime_class
+    if site.priority_class:
+        spec["priorityClassName"] = site.priority_class
     if seat.is_dra:
         spec["resourceClaims"] = [{"name": "gpu", "resourceClaimTemplateName": template_name(launch, seat)}]
         container["resources"]["claims"] = [{"name": "gpu"}]
@@ -103,7 +105,9 @@ def claim_template_spec(seat: Seat) -> Object:
 
 def _affinity(site: Site, seat: Seat) -> Object:
     """By affinity, never by nodeName, so that the scheduler and its rules stay in the path."""
-    names = [("In", seat.node)] if seat.node else [("NotIn", name) for name in site.limits.exclude_nodes]
+    names = (
+        [("In", seat.node)] if seat.node else [("NotIn", name) for name in (*site.limits.exclude_nodes, *seat.avoid)]
+    )
     term: Object = {}
     if names:
         term["matchFields"] = [

@@ -4,8 +4,8 @@ from functools import cached_property
 
 from gpuproof.fleet.devices import Seat
 from gpuproof.kube.client import Client
-from gpuproof.kube.kinds import NOTEBOOK, VOLUME_CLAIM, Object
-from gpuproof.kube.run import LAUNCH_LABEL
+from gpuproof.kube.kinds import NETWORK_POLICY, NOTEBOOK, VOLUME_CLAIM, Object
+from gpuproof.kube.run import LAUNCH_LABEL, RUN_LABEL
 from gpuproof.launch.classroom import Classroom
 from gpuproof.launch.launcher import CREATES_AT_ONCE, Launcher
 from gpuproof.launch.manifests import is_openshift, pod_spec, volume_spec
@@ -14,6 +14,18 @@ from gpuproof.launch.platforms import Platform, find_platform
 from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified
 from gpuproof.site import Claim
 from gpuproof.waiting import in_parallel
+
+# Past the class size these only mark the limit. Any other cause is a fault at whatever size it shows.
+LIMITS_OF_SIZE = {
+    "too-few-slices",
+    "gpu-quota",
+    "quota",
+    "attach-limit",
+    "node-full",
+    "slow-controller",
+    "slow-launch",
+    "slow-node",
+}
 
 
 class NotebookLauncher(Launcher[Classroom]):
@@ -50,6 +62,8 @@ class NotebookLauncher(Launcher[Classroom]):
                 lambda member: self.run.create_namespace(member.namespace, labels), cohort.members, CREATES_AT_ONCE
             )
         self._prepare(cohort, tag)
+        if not self.platform.is_openshift_ai and not settings.url:
+            self._close_to_other_pods(cohort, tag)
 
         def student(member: Member) -> Client:
             return cohort.client.variant(
@@ -80,11 +94,13 @@ class NotebookLauncher(Launcher[Classroom]):
         for size in sorted(set(sizes)):
             try:
                 cohort = self.launch(size, claim)
+                cohort.assert_all_ready()
                 cohort.assert_distinct_devices()
                 cohort.assert_in_time()
             except (CheckFailed, NotVerified) as reason:
                 self.journal.record("steps", largest=largest, stopped_at=size, reason=str(reason))
-                if largest < needed:
+                causes = {problem.cause for problem in reason.problems} if isinstance(reason, CheckFailed) else set()
+                if largest < needed or not causes <= LIMITS_OF_SIZE:
                     raise
                 return largest
             largest = size
@@ -94,6 +110,13 @@ class NotebookLauncher(Launcher[Classroom]):
         if largest < needed:
             raise NotVerified(f"scale.steps ends at {largest}, below the class of {needed}")
         return largest
+
+    def _close_to_other_pods(self, cohort: Classroom, tag: str) -> None:
+        """Kubeflow's Jupyter has no token. Probes and exec do not pass through a NetworkPolicy, so we can shut it."""
+        labels = {LAUNCH_LABEL: tag}
+        spec = {"podSelector": {"matchLabels": {RUN_LABEL: self.run.id, **labels}}, "policyTypes": ["Ingress"]}
+        for namespace in {member.namespace for member in cohort.members}:
+            self.run.create(NETWORK_POLICY, f"{self.run.prefix}-{tag}", namespace, labels, spec=spec)
 
     def notebook(self, member: Member, tag: str) -> Object:
         spec = pod_spec(

@@ -9,12 +9,12 @@ from gpuproof.kube.client import Client
 from gpuproof.kube.kinds import ACCELERATOR_PROFILE, HARDWARE_PROFILE, IMAGE_STREAM, NOTEBOOK, Object, name_of
 from gpuproof.launch.manifests import mount
 from gpuproof.launch.members import Member
-from gpuproof.outcome import CheckFailed, NotApplicable, Problem
+from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified, Problem
 from gpuproof.site import Site
 
 STOPPED = "kubeflow-resource-stopped"
 LOCK = "odh-notebook-controller-lock"
-KUBEFLOW_IMAGE = "kubeflownotebookswg/jupyter-pytorch-cuda:v1.9.2"
+KUBEFLOW_IMAGE = "docker.io/kubeflownotebookswg/jupyter-pytorch-cuda:v1.9.2"
 PYTORCH_STREAMS = ("pytorch", "jupyter-pytorch-notebook")
 AUTH = {  # the annotation, and the sidecar that it must bring
     "openshift-ai-2": ("notebooks.opendatahub.io/inject-oauth", "oauth-proxy"),
@@ -99,6 +99,11 @@ def find_platform(client: Client, site: Site) -> Platform:
         detect_platform(client) if settings.platform == "auto" else settings.platform, site_placement(site)
     )
     if not platform.is_openshift_ai:
+        if detect_platform(client) in AUTH:
+            raise NotVerified(
+                "this is OpenShift AI, which would publish a Kubeflow notebook with no login; "
+                "correct notebooks.platform"
+            )
         platform.images = dict.fromkeys(settings.images or [KUBEFLOW_IMAGE])
         return platform
     for image in settings.images or [""]:

@@ -76,3 +76,8 @@ def _address(gateway: Object) -> str:
         if listener["protocol"] == "HTTPS" and not listener.get("hostname", "*").startswith("*"):
             return f"https://{listener['hostname']}:{listener['port']}".removesuffix(":443")
     raise NotVerified("the notebooks' Gateway names no host; set notebooks.url")
+
+
+def refuses_anything(web: Web, url: str) -> bool:
+    """Whether a gateway asks for a login before it routes, so that a stranger cannot tell a notebook from none."""
+    return web.get(f"{url}-absent{PRIVATE_PATH}").status in (200, *REFUSALS)

@@ -28,6 +28,7 @@ class Strain:
         self._latencies: list[float] = []
         self._recent: deque[float] = deque(maxlen=5)
         self._restarts_before: dict[str, int] = {}
+        self._crashing_before: set[str] = set()
         self._restarts: dict[str, int] = {}
         self._pressure_before = _pressure(list(fleet.nodes.values()))
         self._critical_alerts, self._alerts_asked = critical_alerts, 0.0
@@ -99,11 +100,11 @@ class Strain:
     def _controller(self, pod: Object, gone: bool, at: float) -> None:
         name = f"{pod['metadata']['namespace']}/{name_of(pod)}"
         count = sum(status["restartCount"] for status in pod["status"].get("containerStatuses", []))
-        if name not in self._restarts_before:
-            if count and condition_of(pod, "Ready").get("status") != "True":
-                return  # it was crashing before we came
-            self._restarts_before[name] = count
-        self._restarts[name] = count
+        if name not in self._restarts_before and count and condition_of(pod, "Ready").get("status") != "True":
+            self._crashing_before.add(name)
+        self._restarts_before.setdefault(name, count)
+        if name not in self._crashing_before:
+            self._restarts[name] = count
 
     def _ask_for_alerts(self) -> set[str] | None:
         self._alerts_asked = time.monotonic()

@@ -16,6 +16,7 @@ from gpuproof.site.values import show_duration
 
 # Each phase ends at its mark, and begins at the latest of the others that the member has.
 PHASES = {
+    "submission": ("requested", "due"),
     "unlock": ("unlocked", "requested"),
     "pod_creation": ("pod_created", "requested", "unlocked"),
     "volume": ("volume_bound", "requested"),
@@ -23,11 +24,22 @@ PHASES = {
     "pull": ("image_pulled", "scheduled"),
     "start": ("running", "scheduled", "image_pulled"),
     "probe": ("ready", "running"),
-    "ready": ("ready", "requested"),
+    "ready": ("ready", "due"),
     "first_result": ("first_result", "asked"),
 }
 TOTALS = ("ready", "first_result")
-ORDER = ("unlock", "pod_creation", "volume", "scheduling", "cold_pull", "cached_pull", "start", "probe", *TOTALS)
+ORDER = (
+    "submission",
+    "unlock",
+    "pod_creation",
+    "volume",
+    "scheduling",
+    "cold_pull",
+    "cached_pull",
+    "start",
+    "probe",
+    *TOTALS,
+)
 
 
 @dataclass(frozen=True)
@@ -105,7 +117,7 @@ def skewed_nodes(members: list[Member]) -> list[str]:
 
 
 def as_record(members: list[Member]) -> Object:
-    zero = min((member.marks["requested"] for member in members if "requested" in member.marks), default=0)
+    zero = min((member.marks["due"] for member in members if "due" in member.marks), default=0)
 
     def plain(phases: dict[str, Percentiles]) -> Object:
         return {

@@ -16,5 +16,4 @@ def run(seconds: float, size: int = 2048) -> Json:
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         product.tflops(10)
-    product.verify()
     return {"computed_on": describe(product.result)}

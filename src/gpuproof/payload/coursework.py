@@ -31,7 +31,6 @@ def run(device: str, seconds: float, size: int, save_bytes: int) -> Json:
         if time.monotonic() >= next_save:
             saves.append(_save(os.urandom(save_bytes)))
             next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
-    product.verify()
     # A collapse late in the hold would vanish in an overall median, since slow stretches yield few samples.
     stretch = -(-len(speeds) // 5)
     slowest = min(statistics.harmonic_mean(speeds[at : at + stretch]) for at in range(0, len(speeds), stretch))

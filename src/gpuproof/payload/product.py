@@ -21,6 +21,7 @@ class Product:
         self._inputs = [torch.randn(size, size, generator=self._random).to(DTYPES[precision]) for _ in range(2)]
         self._left, self._right = (matrix.to(device) for matrix in self._inputs)
         self.result = torch.zeros_like(self._left)
+        self._verified: torch.Tensor | None = None
 
     def multiply(self, times: int = 1) -> None:
         torch.backends.cuda.matmul.allow_tf32 = self.precision == "tf32"
@@ -28,7 +29,12 @@ class Product:
             torch.mm(self._left, self._right, out=self.result)
 
     def tflops(self, times: int) -> float:
-        return 2 * self.size**3 * times / seconds_for(lambda: self.multiply(times), self.device) / 1e12
+        """Time some products, and check the last, so that an error which comes and goes is caught too."""
+        seconds = seconds_for(lambda: self.multiply(times), self.device)
+        if self._verified is None or not torch.equal(self.result, self._verified):
+            self.verify()
+            self._verified = self.result.clone()
+        return 2 * self.size**3 * times / seconds / 1e12
 
     def verify(self) -> float:
         """Freivalds' test on the CPU in double precision: it covers every element without a second product."""

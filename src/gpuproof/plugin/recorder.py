@@ -12,7 +12,7 @@ import allure
 import pytest
 
 from gpuproof.journal import Journal
-from gpuproof.kube.errors import Forbidden, KubeError
+from gpuproof.kube.errors import CredentialRefused, Forbidden, KubeError
 from gpuproof.outcome import CheckFailed, InputError, NotApplicable, NotVerified, Problem
 from gpuproof.plugin.briefing import JOURNAL, Briefing
 from gpuproof.redaction import redact
@@ -75,7 +75,10 @@ class Recorder:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None]:
         journal = item.stash[JOURNAL]
-        yield
+        try:
+            yield
+        except CredentialRefused as error:
+            journal.could_not_verify(str(error))
         if isinstance(journal.interruption, CheckFailed) and item.stash[CHECK].status != "failed":
             raise journal.interruption
 
@@ -118,7 +121,7 @@ class Recorder:
             item.stash[CHECK].status = "not applicable"
             item.stash[CHECK].reasons.append(str(error))
             pytest.skip(f"not applicable: {error}")
-        if isinstance(error, NotVerified | InputError):
+        if isinstance(error, NotVerified | InputError | CredentialRefused):
             self._skip(item, str(error))
         if isinstance(error, Forbidden):
             self._skip(item, f"no permission: {error}")

@@ -10,6 +10,7 @@ from gpuproof.fleet.devices import DeviceKind, Fleet, Seat
 from gpuproof.fleet.discovery import discover, site_placement
 from gpuproof.fleet.inventory import assert_inventory_matches
 from gpuproof.fleet.offers import offer_for
+from gpuproof.fleet.tenants import refuse_to_preempt
 from gpuproof.kube import kinds
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError, Forbidden
@@ -137,6 +138,7 @@ class Doctor:
     def _room(self, fleet: Fleet, wanted: int, noun: str) -> Line:
         offer = offer_for(fleet, self._site.scale.claim)
         offer.require_room(wanted, noun, self._site.limits.max_gpus)
+        refuse_to_preempt(self._client, self._site, fleet, fleet.nodes_for(offer.seat))
         return Line(
             "ok", f"{wanted} would be launched; there is room for {offer.room(offer.usable, 'free')} with {offer.claim}"
         )

@@ -47,7 +47,7 @@ def headline(record: dict[str, Any]) -> str | None:
         case "hold":
             return (
                 f"{record['size']} computed and saved together for {show_duration(record['seconds'])}, "
-                f"the slowest at {record['least_speed']:.0%} of a lone notebook's speed"
+                f"the slowest at {record['least_speed']:.0%} of the speed expected"
             )
         case "workload":
             sampled = f", sampled {record['sample']} of each kind" if record["sample"] else ""

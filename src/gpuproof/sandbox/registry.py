@@ -24,4 +24,4 @@ IMAGES = {
 
 
 def find_image(reference: str) -> Image | None:
-    return IMAGES.get(reference.partition("@")[0].partition(":")[0])
+    return IMAGES.get(reference.removeprefix("docker.io/").partition("@")[0].partition(":")[0])

@@ -20,6 +20,7 @@ from gpuproof.site.values import (
 )
 
 Phase = Literal[
+    "submission",
     "unlock",
     "pod_creation",
     "volume",
@@ -69,7 +70,7 @@ class Toleration(Section):
 
 
 class Pods(Section):
-    image: str = "pytorch/pytorch:2.6.0-cuda12.4-cudnn9-runtime"
+    image: str = "docker.io/pytorch/pytorch:2.6.0-cuda12.4-cudnn9-runtime"
     """Needs Python 3.9 and torch 1.13, or later, and `sleep`."""
     cpu: Quantity = "1"
     """Request and limit."""

@@ -102,6 +102,8 @@ class Site(Section):
     """For the GPU nodes' taints."""
     runtime_class: Name | None = None
     """Such as `nvidia`, where that runtime is not the default."""
+    priority_class: Name | None = None
+    """One with `preemptionPolicy: Never`. Needed only where GPU nodes run pods below the default priority."""
     run_as_user: Annotated[int, Field(ge=1)] | None = None
     """Unset: OpenShift chooses; elsewhere 1000."""
     queue: LabelValue | None = None
