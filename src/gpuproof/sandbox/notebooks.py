@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import time
 
 from gpuproof.sandbox.api import Api, Object, collection, manifest, path_of
 from gpuproof.sandbox.world import World
@@ -23,7 +24,7 @@ class NotebookControllers:
     def __init__(self, api: Api, world: World, router_port: int, tasks: asyncio.TaskGroup) -> None:
         self._api, self._world, self._router_port, self._tasks = api, world, router_port, tasks
         self._changes: dict[str, asyncio.Queue[Object | None]] = {}
-        self._one_at_a_time = asyncio.Lock()
+        self._last_unlock = 0.0
         self._held_finalizer: str | None = None
 
     async def run(self) -> None:
@@ -46,15 +47,17 @@ class NotebookControllers:
                 continue
             wanted = 0 if STOPPED in metadata.get("annotations", {}) else 1
             if replicas is None:
+                # The delay includes the controller's own work, and the next notebook's begins where it ends.
+                unlock_at = self._last_unlock = max(time.monotonic(), self._last_unlock) + self._world.delays.unlock
                 await self._api.create(self._stateful_set(notebook, wanted))
                 await self._api.create(_service(notebook))
                 if self._world.is_openshift:
-                    await self._publish_and_unlock(notebook)
+                    await self._publish_and_unlock(notebook, unlock_at)
             elif wanted != replicas:
                 await self._api.patch(path_of(self._stateful_set(notebook, wanted)), {"spec": {"replicas": wanted}})
             replicas = wanted
 
-    async def _publish_and_unlock(self, notebook: Object) -> None:
+    async def _publish_and_unlock(self, notebook: Object, unlock_at: float) -> None:
         if notebook["metadata"]["annotations"].get(AUTH_ANNOTATIONS[self._world.platform]) == "true":
             await self._api.create(_owned(notebook, "v1", "ServiceAccount"))
         finalizers = [FINALIZERS[self._world.platform]]
@@ -66,8 +69,7 @@ class NotebookControllers:
             labels = {"notebook-name": notebook["metadata"]["name"]}
             await self._api.create(_owned(notebook, "route.openshift.io/v1", "Route", labels, spec=spec))
         if notebook["metadata"]["annotations"].get(STOPPED) == LOCK:
-            async with self._one_at_a_time:
-                await asyncio.sleep(self._world.delays.unlock)
+            await asyncio.sleep(unlock_at - time.monotonic())
             await self._api.patch(path_of(notebook), {"metadata": {"annotations": {STOPPED: None}}})
 
     async def _finalize(self, notebook: Object) -> None:
