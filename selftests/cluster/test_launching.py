@@ -141,6 +141,7 @@ def test_a_student_who_is_turned_away_fails(healthy, tmp_path):
         (ONE_NOTEBOOK, {"python": "python9"}, "failed", "[no-python]"),
         (ONE_NOTEBOOK, {"namespace": "absent"}, "incomplete", "namespace absent does not exist"),
         ("tests/perf", {"perf__baselines": None, "perf__matmul__sample": 1}, "incomplete", "no matmul baseline"),
+        ("tests/perf", {"device": "cpu", "perf__matmul__sample": 1}, "incomplete", "no matmul baseline for CPU"),
         ("tests/functional/test_inventory.py", {"inventory": []}, "incomplete", "no 'inventory'"),
     ],
     ids=lambda value: "-".join(value) if isinstance(value, dict) else "",

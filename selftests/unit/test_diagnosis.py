@@ -1,5 +1,8 @@
 """Causes and timelines for states that the sandbox does not produce."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +11,7 @@ from gpuproof.fleet.devices import DeviceKind, Fleet, Seat
 from gpuproof.journal import Journal
 from gpuproof.kube.run import Run
 from gpuproof.kube.traffic import Traffic
+from gpuproof.launch import classwork
 from gpuproof.launch.causes import diagnose, explain_refusal, mishap_of, wrong_devices
 from gpuproof.launch.members import Member
 from gpuproof.launch.strain import Strain
@@ -158,3 +162,25 @@ def test_only_what_begins_under_the_launch_is_strain():
         Quiet.traffic.answered(refused=True)
     refusals, pressure, alert = strain.problems(list(nodes("a", "b").values()), last=True)
     assert (refusals.cause, pressure.nodes, alert.summary.rpartition(": ")[2]) == ("api-strain", ["b"], "EtcdSlow")
+
+
+@pytest.mark.parametrize(
+    ("sharing", "together", "collapses"),
+    [("none", 4.9, True), ("none", 5.1, False), ("time-slicing", 2.6, False), ("mps", 2.6, True)],
+)
+def test_the_hold_notices_a_collapse_in_speed(sharing, together, collapses, monkeypatch):
+    def work(cohort, members, seconds):
+        speed = 10 if len(members) == 1 else together
+        return {each: {"figures": {"speed": {"value": speed}}, "slowest_save": 0} for each in members}
+
+    found = {}
+    kind = replace(SLICE, sharing=sharing)
+    cohort = SimpleNamespace(
+        site=Site(context="any"), kind_of=lambda _: kind, journal=Journal(), fail_with=found.update
+    )
+    monkeypatch.setattr(classwork, "_work_together", work)
+    classwork.hold(
+        cohort, [member(devices=[{"uuid": "one card" if sharing != "none" else number}]) for number in range(2)]
+    )
+
+    assert [finding.cause for finding in found.values()] == ["speed-collapse"] * 2 * collapses

@@ -3,13 +3,15 @@
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError, Forbidden
 from gpuproof.kube.kinds import POD
-from gpuproof.launch.published import try_url
+from gpuproof.kube.traffic import Traffic
+from gpuproof.launch.published import refuses_anything, try_url
 from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.outcome import NotVerified
 from gpuproof.site import Site
@@ -113,3 +115,20 @@ def test_what_a_stranger_gets_from_a_notebook(reply, cause, server):
     finding = try_url(Web(None, 5), server.url, Site(context="any"), "kubeflow")
 
     assert (finding and finding.cause) == cause
+
+
+def test_the_request_rate_is_capped(monkeypatch):
+    pauses = []
+    monkeypatch.setattr("gpuproof.kube.traffic.time", SimpleNamespace(monotonic=lambda: 100, sleep=pauses.append))
+    traffic = Traffic(per_second=4)
+    for _ in range(4):
+        traffic.wait_turn()
+
+    assert pauses == [0.25, 0.5, 0.75]
+
+
+@pytest.mark.parametrize(("status", "is_opaque"), [(302, True), (404, False)])
+def test_a_gateway_that_refuses_any_path_proves_no_route(status, is_opaque, server):
+    server.replies = [(status, "")]
+
+    assert refuses_anything(Web(None, 5), server.url + "/notebook/course/a") == is_opaque

@@ -14,7 +14,7 @@ from gpuproof.payload.protocol import RESULT_PREFIX, PayloadError
 from gpuproof.web import Web
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import read_result, require_device
-from selftests.harness import eventually
+from selftests.harness import eventually, gpuproof
 
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 SMALL_TRAINING = {"rows": 4096, "batch": 512, "epochs": 3, "width": 64}
@@ -137,3 +137,9 @@ def test_a_real_jupyter_kernel_runs_the_probe(tmp_path):
                 in_kernel("import os; os._exit(1)")
         finally:
             server.terminate()
+
+
+def test_a_workload_runs_on_this_machine():
+    done = gpuproof("workload", "matmul", "--set", "device=cpu", "--set", "perf.matmul.size=64")
+
+    assert read_result("matmul", done.stdout, done.stderr, done.returncode)["computed_on"]["type"] == "cpu"

@@ -191,6 +191,8 @@ class Client:
                     return reply
                 error, setback = _api_error(reply), f"HTTP {reply.status}"
                 least_pause = _retry_after(reply)
+                if busy:
+                    self.traffic.last_refusal = str(error)
                 if reply.status == 401:
                     error = CredentialRefused(
                         f"{self.connection.server} refused the credential of context "

@@ -9,7 +9,7 @@ RECENT = 100
 
 class Traffic:
     def __init__(self, per_second: float) -> None:
-        self.requests = 0
+        self.last_refusal = ""
         self._gap = 1 / per_second if per_second else 0
         self._next_turn = 0.0
         self._setbacks: Counter[str] = Counter()
@@ -18,7 +18,6 @@ class Traffic:
 
     def wait_turn(self) -> None:
         with self._lock:
-            self.requests += 1
             now = time.monotonic()
             turn = max(now, self._next_turn)
             self._next_turn = turn + self._gap

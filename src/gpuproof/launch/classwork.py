@@ -73,7 +73,8 @@ def _work_together(cohort: Cohort, members: list[Member], seconds: float) -> dic
         require_device(result, site.device)
         return result
 
-    return cohort.each(work, "the class to compute and save", members, threads=len(members))
+    who = "the class" if len(members) > 1 else "a lone notebook"
+    return cohort.each(work, f"{who} to compute and save", members, threads=len(members))
 
 
 def _speed(result: Result) -> float:

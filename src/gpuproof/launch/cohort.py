@@ -215,21 +215,19 @@ class Cohort:
             )
             if not interrupted:
                 gather_evidence(self.run.client, self._blamed, self.journal)
-                remaining = (
-                    [] if self.keep else self._sweep.remove(self.site.timeouts.cleanup, Journal(self.journal.progress))
-                )
-                if remaining:
-                    summary = (
-                        f"{len(remaining)} objects were still there "
-                        f"{show_duration(self.site.timeouts.cleanup)} after deletion"
-                    )
-                    advice = "look at their finalizers, and at the controller or node that should act on them"
-                    raise CheckFailed(
-                        Problem("leftover", summary, advice, subjects=[str(found) for found in remaining])
-                    )
+                if not self.keep:
+                    self._delete()
         finally:
             if self.guard:
                 self.guard.stop()
+
+    def _delete(self) -> None:
+        timeout = self.site.timeouts.cleanup
+        # A journal of its own, since an interruption must not cut the clean-up short.
+        if remaining := self._sweep.remove(timeout, Journal(self.journal.progress)):
+            summary = f"{len(remaining)} objects were still there {show_duration(timeout)} after deletion"
+            advice = "look at their finalizers, and at the controller or node that should act on them"
+            raise CheckFailed(Problem("leftover", summary, advice, subjects=[str(found) for found in remaining]))
 
     def _ask(self, member: Member, payload: Payload) -> Result:
         return self.commands.run(member, payload)

@@ -63,7 +63,8 @@ class Strain:
                 "api-strain", f"the API server takes {latency:.2g}s to answer, over limits.api_latency", ADVICE
             )
         if (share := self._client.traffic.refused_share()) > limits.api_error_share:
-            yield Problem("api-strain", f"the API server refused {share:.0%} of the last 100 requests", ADVICE)
+            summary = f"the API server refused {share:.0%} of the last 100 requests"
+            yield Problem("api-strain", summary, ADVICE, self._client.traffic.last_refusal)
         restarted = self._restarted()
         if sum(restarted.values()) > limits.controller_restarts:
             summary = f"a shared controller restarted under the launch: {some(restarted)}"

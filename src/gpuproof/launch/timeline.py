@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from typing import get_args
 
 from gpuproof.kube.kinds import Object
 from gpuproof.launch.members import Member
 from gpuproof.launch.remedies import REMEDIES
 from gpuproof.outcome import Problem
-from gpuproof.site.launching import Bounds, Scale
+from gpuproof.site.launching import Bounds, Phase, Scale
 from gpuproof.site.values import show_duration
 
 # Each phase ends at its mark, and begins at the latest of the others that the member has.
@@ -28,18 +29,7 @@ PHASES = {
     "first_result": ("first_result", "asked"),
 }
 TOTALS = ("ready", "first_result")
-ORDER = (
-    "submission",
-    "unlock",
-    "pod_creation",
-    "volume",
-    "scheduling",
-    "cold_pull",
-    "cached_pull",
-    "start",
-    "probe",
-    *TOTALS,
-)
+ORDER: tuple[str, ...] = get_args(Phase)
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ def tuning(world: World, prometheus_url: str, router_port: int) -> Object:
         "monitoring.idle_alert": IDLE_ALERT,
         "timeouts.ready": "5m",
         "timeouts.settle": "30s" if world.class_size > 50 else "6s",
+        "timeouts.api_outage": "1m",
         "timeouts.cleanup": "2m",
         "timeouts.alert_margin": "30s",
         "limits.requests_per_second": 0,
