@@ -132,17 +132,4 @@ def growth():
     yield "requests a second while waiting, 2,000 / 200", figures[2000][2] / figures[200][2], 1.25
 
 
-def main(names):
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (submit, phases, growth)}
-    if unknown := set(names) - benchmarks.keys():
-        sys.exit(f"there is no benchmark {unknown.pop()}; choose from {', '.join(benchmarks)}")
-    missed = False
-    for name in names or benchmarks:
-        for what, value, target in benchmarks[name]():
-            print(f"{'met' if value <= target else 'MISSED':<8}{what}: {value:.3g} (at most {target})", flush=True)
-            missed |= value > target
-    sys.exit(missed)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (submit, phases, growth)}

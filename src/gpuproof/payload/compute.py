@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 import time
 from typing import Callable
@@ -10,6 +11,8 @@ import torch
 
 from .protocol import Json, PayloadError
 
+MEBIBYTE = 1 << 20
+
 
 def open_device(kind: str) -> torch.device:
     """Exactly the kind asked for. Falling back to the CPU would let a node without a GPU pass."""
@@ -17,14 +20,42 @@ def open_device(kind: str) -> torch.device:
         return torch.device("cpu")
     if not torch.cuda.is_available():
         raise PayloadError("no-cuda", f"torch {torch.__version__} finds no CUDA device and would use the CPU")
+    capability, built_for = torch.cuda.get_device_capability(0), torch.cuda.get_arch_list()
+    if built_for and not any(runs_on(architecture, capability) for architecture in built_for):
+        raise PayloadError(
+            "no-kernel-image",
+            f"torch {torch.__version__} was built for {' '.join(built_for)}, "
+            f"and {torch.cuda.get_device_name(0)} needs sm_{capability[0]}{capability[1]}",
+        )
     return torch.device("cuda", 0)
+
+
+def runs_on(architecture: str, capability: tuple[int, int]) -> bool:
+    """Machine code runs on later GPUs of its own generation, and PTX on all later ones. `sm_90a` runs on 9.0 alone."""
+    parts = re.fullmatch(r"(sm|compute)_(\d+)(\d)([a-z]?)", architecture)
+    if not parts:
+        return True  # the first kernel will tell
+    built = int(parts[2]), int(parts[3])
+    if parts[4] == "a":
+        return built == capability
+    return built <= capability and (built[0] == capability[0] or (parts[1] == "compute" and not parts[4]))
+
+
+def fitted_bytes(device: torch.device, mebibytes: int, share: float) -> int:
+    """What was asked for, or a share of a device too small for that."""
+    if device.type == "cpu":
+        return mebibytes * MEBIBYTE
+    return min(mebibytes, int(torch.cuda.mem_get_info(device)[1] * share) // MEBIBYTE) * MEBIBYTE
 
 
 def describe(result: torch.Tensor) -> Json:
     """Where a result was really computed."""
     device = result.device
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
-    return {"type": device.type, "name": name, "torch": str(torch.__version__)}
+    described = {"type": device.type, "name": "CPU", "torch": str(torch.__version__)}
+    if device.type == "cpu":
+        return described
+    properties = torch.cuda.get_device_properties(device)
+    return {**described, "name": properties.name, "multiprocessors": properties.multi_processor_count}
 
 
 def seconds_for(work: Callable[[], object], device: torch.device) -> float:

@@ -12,6 +12,7 @@ CAUSE_BY_TEXT = {
     "no kernel image is available": "no-kernel-image",
     "driver version is insufficient": "driver-too-old",
     "no CUDA-capable device": "no-cuda",
+    "system not yet initialized": "no-fabric-manager",
     "uncorrectable ECC error": "ecc-errors",
     "out of memory": "device-memory",
     "NVML_SUCCESS == r": "device-memory",  # how torch reports it on a MIG slice
@@ -27,14 +28,14 @@ def run(name: str, parameters: Json) -> int:
     except Exception as error:
         if not isinstance(error, PayloadError):
             traceback.print_exc()
-        line = json.dumps({"payload": name, "error": {"cause": _cause(error), "message": str(error) or repr(error)}})
+        line = json.dumps({"payload": name, "error": {"cause": cause_of(error), "message": str(error) or repr(error)}})
         status = 1
     # The leading newline keeps the result off any unfinished line that a library printed.
     print("\n" + RESULT_PREFIX + line, flush=True)
     return status
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     if isinstance(error, PayloadError):
         return error.cause
     if isinstance(error, ModuleNotFoundError) and error.name == "torch":

@@ -21,6 +21,25 @@ def visible_devices() -> list[Json]:
         raise PayloadError("nvml-error", f"NVML failed: {error}") from error
 
 
+def own_card() -> Any:
+    """The handle of the one card that this container has the whole or a slice of."""
+    cards = {device["card_uuid"] for device in visible_devices()}
+    if len(cards) != 1:
+        raise PayloadError("nvml-error", f"NVML shows {len(cards)} cards, where one was expected")
+    handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+    return next(handle for handle in handles if pynvml.nvmlDeviceGetUUID(handle) in cards)
+
+
+def reading(function: str, *arguments: Any) -> Any:
+    """None where this card, driver or slice does not offer it."""
+    try:
+        return getattr(pynvml, function)(*arguments)
+    except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission, pynvml.NVMLError_FunctionNotFound):
+        return None
+    except pynvml.NVMLError as error:
+        raise PayloadError("nvml-error", f"NVML failed in {function}: {error}") from error
+
+
 def _usable_parts(card: Any) -> list[Any]:
     try:
         partitioned = pynvml.nvmlDeviceGetMigMode(card)[0] == pynvml.NVML_DEVICE_MIG_ENABLE

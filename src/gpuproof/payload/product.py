@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 
 from .compute import seconds_for
@@ -11,6 +13,7 @@ DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "
 # Several times the worst row's rounding error at size 8192, relative to a typical element.
 TOLERANCES = {"fp32": 5e-5, "tf32": 5e-3, "fp16": 3e-3, "bf16": 2e-2}
 PROBES = 8
+MATRICES = 4  # two inputs, the result and its verified copy
 
 
 class Product:
@@ -27,6 +30,11 @@ class Product:
         torch.backends.cuda.matmul.allow_tf32 = self.precision == "tf32"
         for _ in range(times):
             torch.mm(self._left, self._right, out=self.result)
+
+    def count_for(self, seconds: float) -> int:
+        """How many products take about that long."""
+        self.multiply()  # the first starts the library
+        return math.ceil(seconds * 4 / seconds_for(lambda: self.multiply(4), self.device))
 
     def tflops(self, times: int) -> float:
         """Time some products, and check the last, so that an error which comes and goes is caught too."""
@@ -48,6 +56,16 @@ class Product:
                 "wrong-results", f"a {self.precision} product is off by {error:.2g}; rounding explains {tolerance:.2g}"
             )
         return error
+
+
+def fitted_size(device: torch.device) -> int:
+    """Large enough to fill the device's multiprocessors, and the same for all devices of a kind."""
+    if device.type == "cpu":
+        return 1024
+    size = 8192 if torch.cuda.get_device_properties(device).multi_processor_count >= 64 else 4096
+    while MATRICES * 4 * size**2 > torch.cuda.mem_get_info(device)[1] / 2:
+        size //= 2
+    return size
 
 
 def _times(matrix: torch.Tensor, vectors: torch.Tensor) -> torch.Tensor:

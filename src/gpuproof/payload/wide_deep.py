@@ -5,11 +5,12 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from . import census
+from . import adult, census
 from .compute import describe, figure, open_device, seconds_for
 from .protocol import Json, PayloadError
 
 LEAST_ACCURACY = 0.75
+LEAST_ADULT_ACCURACY = 0.8  # always answering "no" scores 0.76 there
 TEST_ROWS = 2048
 EMBEDDING_WIDTH = 8
 
@@ -46,13 +47,24 @@ class _Tables(nn.Module):
         return vectors
 
 
-def run(device: str = "cuda", rows: int = 262144, batch: int = 16384, epochs: int = 20, width: int = 1024) -> Json:
+def run(
+    device: str = "cuda",
+    rows: int = 262144,
+    batch: int = 16384,
+    epochs: int = 20,
+    width: int = 1024,
+    adult_folder: str | None = None,
+) -> Json:
     target = open_device(device)
     torch.manual_seed(0)
     torch.backends.cuda.matmul.allow_tf32 = False
-    data = census.generate(rows + TEST_ROWS, seed=0).to(target)
+    if adult_folder:
+        data, unseen = (part.to(target) for part in adult.load(adult_folder))
+        rows, least = len(data.labels), LEAST_ADULT_ACCURACY
+    else:
+        data = census.generate(rows + TEST_ROWS, seed=0).to(target)
+        unseen, least = data.part(rows, rows + TEST_ROWS), LEAST_ACCURACY
     batches = [data.part(start, min(start + batch, rows)) for start in range(0, rows, batch)]
-    unseen = data.part(rows, rows + TEST_ROWS)
     model = WideAndDeep(width).to(target)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
 
@@ -66,8 +78,8 @@ def run(device: str = "cuda", rows: int = 262144, batch: int = 16384, epochs: in
     train_one_epoch()  # warm-up
     seconds = [seconds_for(train_one_epoch, target) for _ in range(epochs)]
     accuracy = _accuracy(model, unseen)
-    if accuracy < LEAST_ACCURACY:
-        raise PayloadError("wrong-results", f"training reached an accuracy of {accuracy:.3f}, below {LEAST_ACCURACY}")
+    if accuracy < least:
+        raise PayloadError("wrong-results", f"training reached an accuracy of {accuracy:.3f}, below {least}")
     return {
         "computed_on": describe(next(model.parameters())),
         "figures": {"training": figure([rows / epoch for epoch in seconds], "samples/s")},

@@ -13,7 +13,7 @@ from gpuproof import payload
 
 FOLDER = Path(payload.__file__).parent
 BOOTSTRAP = (FOLDER / "bootstrap.py").read_text()
-LIBRARIES = {"probe": ("pynvml",), "jupyter": ("websocket",)}
+LIBRARIES = {"probe": ("pynvml",), "health": ("pynvml",), "staged-load": ("pynvml",), "jupyter": ("websocket",)}
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The payloads on a real device: CUDA where there is one, and always the CPU."""
+"""How a payload reaches an interpreter, and how its result is read."""
 
 import os
 import socket
@@ -6,74 +6,13 @@ import subprocess
 import sys
 
 import pytest
-import torch
 
-from gpuproof.payload import matmul, wide_deep
-from gpuproof.payload.product import TOLERANCES, Product
 from gpuproof.payload.protocol import RESULT_PREFIX, PayloadError
 from gpuproof.web import Web
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import read_result, require_device
 from selftests.harness import eventually, gpuproof
-
-DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
-SMALL_TRAINING = {"rows": 4096, "batch": 512, "epochs": 3, "width": 64}
-
-
-def shipped(payload, *flags, **options):
-    """As a pod gets it. With -S the interpreter has no installed package at all."""
-    python, *arguments = payload.from_stdin(sys.executable)
-    stdin = f"{payload.bundle}\n{payload.request}\n"
-    done = subprocess.run([python, *flags, *arguments], input=stdin, capture_output=True, text=True, **options)
-    return read_result(payload.name, done.stdout, done.stderr, done.returncode)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_matmul_reports_a_verified_figure(device):
-    result = matmul.run(device, size=256, products=2, repeats=3)
-
-    assert result["computed_on"]["type"] == device
-    assert result["figures"]["fp32"]["value"] > 0
-    assert 0 < result["relative_errors"]["fp32"] < TOLERANCES["fp32"]
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("precision", TOLERANCES)
-@pytest.mark.parametrize("damage", [100.0, float("nan"), float("inf")])
-def test_one_wrong_element_is_caught(device, precision, damage):
-    product = Product(128, torch.device(device), precision)
-    product.multiply()
-    product.verify()
-    product.result[77, 5] += damage
-
-    with pytest.raises(PayloadError, match="off by"):
-        product.verify()
-
-
-def test_an_error_that_comes_and_goes_is_caught(monkeypatch):
-    multiply, scales = Product.multiply, iter([1, 1, 1.01, 1])
-    monkeypatch.setattr(Product, "multiply", lambda self, times: (multiply(self), self.result.mul_(next(scales))))
-
-    with pytest.raises(PayloadError, match="off by"):
-        matmul.run("cpu", size=64, products=1, repeats=3)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_wide_deep_must_learn(device, monkeypatch):
-    result = wide_deep.run(device, **SMALL_TRAINING)
-    assert result["untrained_accuracy"] < 0.65 < 0.85 < result["accuracy"]
-
-    monkeypatch.setattr(torch.optim.Adam, "step", lambda self: None)
-    with pytest.raises(PayloadError, match="accuracy"):
-        wide_deep.run(device, **SMALL_TRAINING)
-
-
-@pytest.mark.parametrize("name", ["probe", "matmul", "wide-deep"])
-def test_no_payload_falls_back_to_the_cpu(name):
-    with pytest.raises(PayloadError) as failure:
-        shipped(Payload(name), env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
-
-    assert failure.value.cause == "no-cuda"
+from selftests.payloads import DEVICES, shipped
 
 
 def test_a_result_from_the_wrong_device_is_refused():

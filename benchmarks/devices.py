@@ -1,0 +1,98 @@
+"""The payloads' accuracy on this machine's GPU, or on its CPU where it has none."""
+
+import statistics
+import threading
+import time
+from contextlib import contextmanager
+
+import pynvml
+import torch
+
+from gpuproof.payload import matmul as matmul_payload
+from gpuproof.payload.nvml import own_card
+from gpuproof.payload.product import DTYPES, Product, fitted_size
+from gpuproof.payload.staged_load import hold_share
+
+ON_GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda" if ON_GPU else "cpu")
+NAME = torch.cuda.get_device_name() if ON_GPU else "CPU"
+ROUNDS = 3 if ON_GPU else 15
+STAGE_SECONDS = 12
+
+
+def finish():
+    if ON_GPU:
+        torch.cuda.synchronize()
+
+
+def bare_tflops(size, precision):
+    """What anyone would write: warm up, then time a loop by the host's clock."""
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    left, right = (torch.randn(size, size, device=DEVICE, dtype=DTYPES[precision]) for _ in range(2))
+    for seconds in (0.5, 1.25):
+        began, count = time.perf_counter(), 0
+        while time.perf_counter() - began < seconds:
+            for _ in range(20):
+                left @ right
+            finish()
+            count += 20
+    return 2 * size**3 * count / (time.perf_counter() - began) / 1e12
+
+
+def matmul():
+    torch.set_num_threads(1)
+    for precision in DTYPES if ON_GPU else ["fp32"]:
+        ours, bare = [], []
+        for _ in range(ROUNDS):
+            ours.append(matmul_payload.run(DEVICE.type, precision=precision)["figures"][precision]["value"])
+            bare.append(bare_tflops(fitted_size(DEVICE), precision))
+        ratio = statistics.median(mine / theirs for mine, theirs in zip(ours, bare, strict=True))
+        figures = f"{statistics.median(ours):.4g} against {statistics.median(bare):.4g} TFLOPS"
+        yield f"{precision} matmul's distance from a bare loop on {NAME} ({figures})", abs(ratio - 1), 0.03
+
+
+def product_taking(seconds):
+    size = 512
+    for _ in range(3):
+        size = 16 * round(size * (Product(size, DEVICE).count_for(1000 * seconds) / 1000) ** (1 / 3) / 16)
+    return Product(size, DEVICE)
+
+
+@contextmanager
+def witnessed(percents):
+    """Append the busy share as seen from outside the payload: by NVML, or by the kernel's CPU accounting."""
+    began, used = time.perf_counter(), time.thread_time()
+    if not ON_GPU:
+        yield
+        percents.append(100 * (time.thread_time() - used) / (time.perf_counter() - began))
+        return
+    card, done, looks = own_card(), threading.Event(), []
+
+    def watch():
+        while not done.wait(0.02):
+            if time.perf_counter() - began > 1:
+                looks.append(pynvml.nvmlDeviceGetUtilizationRates(card).gpu)
+
+    threading.Thread(target=watch).start()
+    yield
+    done.set()
+    percents.append(statistics.mean(looks))
+
+
+def staged_load():
+    torch.set_num_threads(1)
+    asked = (10, 30, 50, 70, 90)
+    for seconds in (0.001, 0.06):
+        product, seen = product_taking(seconds), []
+        unit = 1000 * 2 / product.count_for(2)
+        for percent in asked:
+            with witnessed(seen):
+                hold_share(
+                    lambda units, of=product: (of.multiply(units), finish()), percent, STAGE_SECONDS, lambda: None
+                )
+        worst = max(abs(percent - busy) for percent, busy in zip(asked, seen, strict=True))
+        stages = ", ".join(f"{busy:.1f}" for busy in seen)
+        yield f"worst stage's error in points with {unit:.2g} ms units on {NAME} ({stages})", worst, 3
+
+
+BENCHMARKS = {"matmul": matmul, "staged-load": staged_load}
