@@ -6,9 +6,9 @@ import pytest
 
 from gpuproof.sandbox.faults import FAULTS
 from gpuproof.sandbox.fleets import small
+from selftests.cluster import test_gpu_faults
 from selftests.harness import CLASS, eventually, run, sandbox_up, settings
 
-SLOW_DEVICE = small()[1].devices[3].uuid
 SHARED_DEVICE = small()[1].devices[0].uuid
 CLASS_NODES = {"a100-1", "a100-2"}
 
@@ -31,11 +31,9 @@ FAILURES = {
     "route-broken": (r"https://127.0.0.1:\d+/notebook/gpuproof/gp-\S+ HTTP 503", CLASS_NODES),
     "auth-open": (r"anonymous.*https://127.0.0.1:\d+/notebook/gpuproof/gp-", CLASS_NODES),
     "controller-strain": (r"redhat-ods-applications/notebook-controller-deployment", set()),
-    "slow-gpu": (rf"{SLOW_DEVICE}.* fp32 [\d.]+ TFLOPS \(baseline [\d.]+, bound [\d.]+\)", {"a100-2"}),
     "rule-not-loaded": (r"monitoring/gpu-rules.*ruleSelector release=monitoring", set()),
 }
 ARGUMENTS = {
-    "slow-gpu": ["tests/perf", "-k", "matmul"],
     "rule-not-loaded": ["tests/functional/test_idle_alert.py"],
     "node-lost": [CLASS, *settings(timeouts__cleanup="8s")],
 }
@@ -56,7 +54,7 @@ def with_fault(folder, fault, *arguments):
 
 
 def test_no_fault_goes_untested():
-    assert FAULTS.keys() == FAILURES.keys() | NUISANCES.keys() | TESTED_APART
+    assert FAULTS.keys() == FAILURES.keys() | NUISANCES.keys() | TESTED_APART | test_gpu_faults.TESTED
 
 
 @pytest.mark.parametrize("fault", FAILURES)
@@ -112,12 +110,20 @@ def test_busy_gpus_are_left_alone(tmp_path):
             return {pod["metadata"]["uid"] for pod in sandbox.items("/api/v1/namespaces/research/pods")}
 
         before = theirs()
-        outcome = sandbox.run(tmp_path / "out", CLASS, "tests/perf", "-k", "not wide").expect("incomplete")
+        outcome = sandbox.run(tmp_path / "out", CLASS, "tests/perf", "-k", "class or matmul or fill").expect("incomplete")
         assert len(before) == 6
         assert theirs() == before
 
     assert "only 8 of 10 notebooks fit now" in outcome.output
     assert "6 of 14 NVIDIA-A100-SXM4-40GB MIG 1g.5gb" in outcome.output
+    assert "matmul: 10 of 16 devices; 6 busy" in outcome.output
+    filled, timed = outcome.records("workload")
+    assert [reading["node"] for reading in filled["readings"]] == ["h100-1"]
+    assert {(each["node"], *each["neighbours"].values()) for each in timed["measurements"]} == {
+        ("a100-1", 3, 3),
+        ("a100-2", 3, 3),
+        ("h100-1", 0, 0),
+    }
 
 
 def test_a_waiting_tenant_gets_the_devices(tmp_path):

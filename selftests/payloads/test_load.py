@@ -43,10 +43,17 @@ def test_health_is_read_under_load():
     assert health["slowdowns"] is not None
 
 
+@on_each_device
+def test_a_neighbour_obeys_each_order(device):
+    result = shipped(Payload("neighbour", {"device": device, "size": 128}), more_input="time\nwork\ntime\nrest\n\n")
+
+    assert len(result["timings"]) == 2
+    assert min(result["timings"]) > 0
+
+
 @needs_cuda
-def test_a_busy_device_stops_when_told():
-    assert shipped(Payload("busy", {"seconds": 600, "until_told": True}), more_input="stop\n", timeout=120)["was_told"]
-    assert not shipped(Payload("busy", {"seconds": 0.5}))["was_told"]
+def test_the_busy_control_works_on_the_gpu():
+    assert shipped(Payload("busy", {"seconds": 0.5}))["computed_on"]["type"] == "cuda"
 
 
 @needs_cuda

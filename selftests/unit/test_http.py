@@ -15,7 +15,7 @@ from gpuproof.launch.published import refuses_anything, try_url
 from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.outcome import NotVerified
 from gpuproof.site import Site
-from gpuproof.site.measuring import Endpoint
+from gpuproof.site.monitoring import Endpoint
 from gpuproof.web import Web
 
 

@@ -91,6 +91,7 @@ def test_credentials_are_redacted():
 
 def measured_run(folder, status, values, **fields):
     alike = {"hardware": "A100", "workload": "matmul", "sizing": "size=1", "figure": "fp32", "unit": "TFLOPS"}
+    alike["tolerance"] = 0.1
     record = {"kind": "workload", "measurements": [alike | {"value": value, "device": str(value)} for value in values]}
     folder.mkdir()
     (folder / "results.json").write_text(

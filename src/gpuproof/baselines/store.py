@@ -14,9 +14,9 @@ from gpuproof.outcome import InputError
 from gpuproof.site.values import Section
 
 BASELINES_VERSION = 1
-# Training also waits for the host's CPU, so it varies more than a dense product does.
-TOLERANCES = {"matmul": 0.1, "wide-deep": 0.25}
-HEADING = "# Written by gpuproof baseline record. A figure fails below value x (1 - tolerance).\n"
+HEADING = (
+    "# Written by gpuproof baseline record. A device fails when its speed falls short by more than the tolerance.\n"
+)
 
 Key = tuple[str, str, str, str]
 
@@ -34,10 +34,6 @@ class Baseline(Section):
     @property
     def key(self) -> Key:
         return self.hardware, self.workload, self.sizing, self.figure
-
-    @property
-    def bound(self) -> float:
-        return self.value * (1 - self.tolerance)
 
 
 class Baselines(Section):
@@ -84,7 +80,7 @@ def record_baselines(path: Path, measurements: list[dict[str, Any]], *, simulate
             **dict(zip(("hardware", "workload", "sizing", "figure"), key, strict=True)),
             value=float(f"{statistics.median(each['value'] for each in alike):.4g}"),
             unit=alike[0]["unit"],
-            tolerance=baselines[key].tolerance if key in baselines else TOLERANCES[key[1]],
+            tolerance=baselines[key].tolerance if key in baselines else alike[0]["tolerance"],
             devices=len({each["device"] for each in alike}),
         )
     stored = Baselines(

@@ -33,14 +33,15 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
 
 def workload(name: Annotated[str, typer.Argument(metavar="NAME")], overrides: Overrides = None) -> None:
-    """Run matmul or wide-deep on this machine's GPU, or with --set device=cpu."""
+    """Run one of the built-in workloads on this machine's GPU, or with --set device=cpu."""
     from gpuproof.payload.main import run
     from gpuproof.site import load_site
     from gpuproof.workloads import catalog
 
-    if name not in catalog.NAMES:
-        raise InputError(f"there is no workload {name!r}; choose from {', '.join(catalog.NAMES)}")
-    payload = catalog.workload(name, load_site(Path("site.yaml"), overrides or [], text="context: any")).payload
+    if name not in catalog.BUILT_IN:
+        raise InputError(f"there is no workload {name!r}; choose from {', '.join(catalog.BUILT_IN)}")
+    site = load_site(Path("site.yaml"), overrides or [], text="context: any")
+    payload = catalog.PayloadWorkload(name, site).payload
     raise typer.Exit(run(payload.name, payload.parameters))
 
 

@@ -33,9 +33,13 @@ class DeviceKind:
         return self.sharing == "none"
 
     @property
+    def is_slice(self) -> bool:
+        return self.profile != WHOLE
+
+    @property
     def hardware(self) -> str:
         """What decides its speed."""
-        details = [f"MIG {self.profile}" if self.profile != WHOLE else "", "" if self.is_exclusive else self.sharing]
+        details = [f"MIG {self.profile}" if self.is_slice else "", "" if self.is_exclusive else self.sharing]
         return " ".join(filter(None, [self.model, *details]))
 
     def satisfies(self, claim: Claim) -> bool:
@@ -50,6 +54,9 @@ class DeviceKind:
 
     def __str__(self) -> str:
         return f"{self.hardware} as {self.resource}"
+
+
+NO_DEVICE = DeviceKind("gpuproof.io/none", "CPU")
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,10 @@ class Seat:
     node: str | None = None
     avoid: tuple[str, ...] = ()  # nodes whose product label is the same, but whose devices are not
 
+    @classmethod
+    def without_claim(cls, node: str) -> "Seat":
+        return cls((NO_DEVICE,), 0, node)
+
     @property
     def resource(self) -> str:
         return self.kinds[0].resource
@@ -112,8 +123,15 @@ class Fleet:
     pools: list[Pool] = field(default_factory=list)
     lowest_priority: dict[str, int] = field(default_factory=dict)  # among other people's pods on each node
     has_tenants: set[str] = field(default_factory=set)  # nodes that run more than their own daemons
+    dra_drivers: dict[str, str] = field(default_factory=dict)  # the version on each node that has no labels
+
+    @property
+    def intended(self) -> list[Pool]:
+        return [pool for pool in self.pools if pool.is_intended]
 
     def nodes_for(self, seat: Seat) -> set[str]:
+        if not seat.count:
+            return {str(seat.node)}
         return {
             pool.node
             for pool in self.pools

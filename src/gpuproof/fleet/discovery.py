@@ -33,7 +33,14 @@ def discover(client: Client, site: Site, run_id: str = "", placement: Object | N
         for resource, count in gpus_requested(pod["spec"]).items():
             if pool := by_resource.get((pod["spec"].get("nodeName"), resource)):
                 _count_use(pool, count, ours=labels_of(pod).get(RUN_LABEL) == run_id)
-    pools += [pool for pool in _dra_pools(client, run_id) if pool.node in nodes]
+    slices = [item["spec"] for item in client.items(RESOURCE_SLICE) if item["spec"]["driver"] == DRA_DRIVER]
+    pools += [pool for pool in _dra_pools(slices, client, run_id) if pool.node in nodes]
+    fleet.dra_drivers = {
+        spec.get("nodeName", ""): version
+        for spec in sorted(slices, key=lambda spec: spec["pool"]["generation"])
+        for device in spec.get("devices") or []
+        if (version := device.get("attributes", {}).get("driverVersion", {}).get("version"))
+    }
     for pool in pools:
         pool.obstacle = _obstacle(nodes[pool.node], site, placement or site_placement(site))
     fleet.pools = sorted(pools, key=lambda pool: (pool.node, pool.kind))
@@ -87,8 +94,7 @@ def _device_plugin_pools(node: Object) -> Iterator[Pool]:
         yield Pool(name_of(node), kind, capacity, int(parse_quantity(status.get("allocatable", {}).get(resource, "0"))))
 
 
-def _dra_pools(client: Client, run_id: str) -> list[Pool]:
-    slices = [item["spec"] for item in client.items(RESOURCE_SLICE) if item["spec"]["driver"] == DRA_DRIVER]
+def _dra_pools(slices: list[Object], client: Client, run_id: str) -> list[Pool]:
     # Slices of a pool's older generations are stale.
     newest = {
         spec["pool"]["name"]: spec["pool"]["generation"]

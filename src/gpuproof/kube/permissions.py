@@ -36,7 +36,7 @@ CLUSTER_WIDE = (
         Need(kind, ("list",))
         for kind in (
             *(kinds.RESOURCE_SLICE, kinds.RESOURCE_CLAIM, kinds.IMAGE_STREAM, kinds.QUOTA, kinds.STORAGE_CLASS),
-            *(kinds.CSI_NODE, kinds.PRIORITY_CLASS),
+            *(kinds.CSI_NODE, kinds.PRIORITY_CLASS, kinds.DAEMON_SET, kinds.CLUSTER_POLICY, kinds.GPU_CLUSTER),
             *(kinds.PROMETHEUS, kinds.PROMETHEUS_RULE, kinds.JOB, kinds.LEASE),
             *(kinds.VOLUME, kinds.HTTP_ROUTE, kinds.OAUTH_CLIENT, kinds.ROLE_BINDING_CLUSTER),
         )

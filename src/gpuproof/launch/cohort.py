@@ -28,6 +28,8 @@ from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import Result, require_device
 
 MOST_COMMANDS = 256
+DEVICE_CAUSES = ("wrong-results", "ecc-errors", "payload-hung")
+IMAGE_CAUSES = ("no-kernel-image", "driver-too-old")
 Outcome = TypeVar("Outcome")
 
 
@@ -150,18 +152,30 @@ class Cohort:
             try:
                 outcomes[member] = work(member)
             except PayloadError as error:
-                device = f" on {member.devices[0]['uuid']}" if member.devices and error.cause == "wrong-results" else ""
-                findings[member] = Finding(error.cause, f"failed while we waited for {what}{device}", str(error))
+                findings[member] = self.explain(member, error, what)
 
         in_parallel(attempt, members, min(len(members), threads), self.journal, what, self.abandon)
         self.fail_with(findings | self._unready())  # a pod that died explains its failed command
         return {member: outcomes[member] for member in members}
 
-    def fail_with(self, findings: dict[Member, Finding]) -> None:
+    def explain(self, member: Member, error: PayloadError, what: str) -> Finding:
+        """Members are grouped by the summary, so it names what is to blame."""
+        blamed = ""
+        if member.devices and error.cause in DEVICE_CAUSES:
+            blamed = f" on {', '.join(device['uuid'] for device in member.devices)}"
+        elif error.cause in IMAGE_CAUSES:
+            blamed = f" in {member.image} on {self.kind_of(member).model}"
+        return Finding(error.cause, f"failed while we waited for {what}{blamed}", str(error))
+
+    def blame(self, findings: dict[Member, Finding]) -> list[Problem]:
+        """Group the findings, and keep those members' evidence."""
         self._blamed += [member for member in findings if member not in self._blamed]
-        problems = group(
+        return group(
             with_cluster_facts(findings, self.run, self.fleet, len(self.members)), len(self.members), self.noun
         )
+
+    def fail_with(self, findings: dict[Member, Finding]) -> None:
+        problems = self.blame(findings)
         if problems and all(problem.cause in OCCUPIED for problem in problems):
             raise NotVerified("; ".join(f"{problem.summary} ({problem.words})" for problem in problems))
         fail_on(problems)

@@ -62,21 +62,24 @@ class Launcher(ABC, Generic[Launched]):
 
     def launch_one_of_each_kind(self) -> Launched:
         """One for every way in which the fleet offers a device."""
-        pools: dict[DeviceKind, list[Pool]] = {}
-        for pool in self.fleet().pools:
-            if pool.is_intended:
-                pools.setdefault(pool.kind, []).extend([pool] if pool.free and not pool.obstacle else [])
-        if not pools:
+        return self.launch_on(self.reserve_one_of_each(str))
+
+    def reserve_one_of_each(self, sort: Callable[[DeviceKind], str | None]) -> list[Seat]:
+        """One seat for each name that `sort` gives to the fleet's kinds of device."""
+        offered = self.fleet().intended
+        if not offered:
             raise CheckFailed(
                 Problem("no-gpus", "no node offers a GPU", "look at the GPU Operator and its device plugin")
             )
-        for kind in (kind for kind, free in pools.items() if not free):
-            self.journal.could_not_verify(f"no {kind} is free on a node that we may use")
-        if not any(pools.values()):
+        pools: dict[str, list[Pool]] = {}
+        for pool in offered:
+            if name := sort(pool.kind):
+                pools.setdefault(name, []).extend([pool] if pool.free and not pool.obstacle else [])
+        for name in (name for name, free in pools.items() if not free):
+            self.journal.could_not_verify(f"no {name} is free on a node that we may use")
+        if pools and not any(pools.values()):
             raise NotVerified("no device is free on a node that we may use")
-        return self.launch_on(
-            self.stage.ledger.reserve([(free, 1) for free in pools.values() if free], self.site.limits.max_gpus)
-        )
+        return self.stage.ledger.reserve([(free, 1) for free in pools.values() if free], self.site.limits.max_gpus)
 
     def reserve(self, count: int = 1, claim: Claim | None = None) -> list[Seat]:
         """Make sure of room. A check that shares the fleet gets seats on named nodes, which no other worker takes."""

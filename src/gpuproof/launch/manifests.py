@@ -24,7 +24,9 @@ def is_openshift(client: Client) -> bool:
 def pod_spec(site: Site, member: Member, launch: str, placement: Object, *, is_openshift: bool) -> Object:
     """What pods and notebooks share. The caller adds the command, the working folder and its volume."""
     seat, size = member.seat, site.notebooks if member.is_notebook else site.pods
-    amounts = {"cpu": size.cpu, "memory": size.memory} | ({} if seat.is_dra else {seat.resource: str(seat.count)})
+    amounts = {"cpu": size.cpu, "memory": size.memory}
+    if seat.count and not seat.is_dra:
+        amounts[seat.resource] = str(seat.count)
     container: Object = {
         "name": member.container,
         "image": member.image,

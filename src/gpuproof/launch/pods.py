@@ -1,7 +1,9 @@
 """Launches plain pods."""
 
+from collections.abc import Callable
+
 from gpuproof.fleet.devices import Seat
-from gpuproof.kube.kinds import CONFIG_MAP, POD
+from gpuproof.kube.kinds import CONFIG_MAP, POD, Object
 from gpuproof.kube.run import LAUNCH_LABEL
 from gpuproof.launch.cohort import Cohort
 from gpuproof.launch.launcher import Launcher
@@ -13,12 +15,19 @@ from gpuproof.workloads.bundle import Payload
 class PodLauncher(Launcher[Cohort]):
     noun = Cohort.noun
 
-    def launch_on(self, seats: list[Seat], payload: Payload | None = None) -> Cohort:
+    def launch_on(
+        self,
+        seats: list[Seat],
+        payload: Payload | None = None,
+        *,
+        image: str | None = None,
+        adjust: Callable[[Object], Object] = lambda spec: spec,
+    ) -> Cohort:
         site = self.site
 
         def members(launch: str) -> list[Member]:
             return [
-                Member(f"{launch}-{n}", site.namespace, "main", site.pods.image, seat, n)
+                Member(f"{launch}-{n}", site.namespace, "main", image or site.pods.image, seat, n)
                 for n, seat in enumerate(seats, 1)
             ]
 
@@ -33,6 +42,6 @@ class PodLauncher(Launcher[Cohort]):
         def create(member: Member) -> None:
             spec = pod_spec(site, member, launch, self.placement, is_openshift=is_openshift(self.run.client))
             metadata = self.run.metadata(member.name, member.namespace, self._labels(tag))
-            cohort.client.create(POD, POD.new(metadata, spec=as_plain_pod(spec, site, launch, payload)))
+            cohort.client.create(POD, POD.new(metadata, spec=adjust(as_plain_pod(spec, site, launch, payload))))
 
         return self._submit(cohort, create)

@@ -54,6 +54,14 @@ REMEDIES = ADVICE | {
     "route-broken": "look at the router or gateway, and at the notebook's proxy",
     "auth-open": "stop all notebooks until their authentication works",
     "student-refused": "check that the token is current, and that its user may get these Notebooks",
+    "payload-hung": "look for Xid errors in the node's kernel log, or raise timeouts.workload",
+    "no-fabric-manager": "start NVIDIA's fabric manager on the node",
+    "bad-data": "mend the files in perf.wide_deep.adult_folder",
+    "no-figure": "compare the workload's pattern with what it prints",
+    "command-failed": "run the workload's command in its image by hand",
+    "slow-node": "compare the node's CPUs, their governor and its other load with its siblings'",
+    "claimless-access": "have the container toolkit ignore NVIDIA_VISIBLE_DEVICES in unprivileged pods, or use CDI",
+    "small-shm": "look for a policy that drops or caps the memory volume at /dev/shm",
     "slow-gpu": "compare the device's clocks, temperature and power with its siblings'",
 }
 

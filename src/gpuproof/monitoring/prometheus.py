@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from gpuproof.outcome import NotVerified
-from gpuproof.site.measuring import Endpoint
+from gpuproof.site.monitoring import Endpoint
 from gpuproof.web import Web
 
 ATTEMPTS = 3

@@ -24,7 +24,7 @@ def run(device: str = "cuda", mebibytes: int = 256, sums: int = 10, repeats: int
     values = torch.randint(1, 1000, (mebibytes * MEBIBYTE // 4,), generator=torch.Generator().manual_seed(0)).float()
     inputs = [values.to(each) * (rank + 1) for rank, each in enumerate(devices)]
     outputs = [torch.zeros_like(tensor) for tensor in inputs]
-    reduce = _gloo(inputs, outputs) if on_cpu else lambda: nccl.all_reduce(inputs, outputs)  # type: ignore[no-untyped-call]
+    reduce = _gloo(inputs, outputs) if on_cpu else lambda: nccl.all_reduce(inputs, outputs)
 
     def work() -> None:
         for _ in range(sums):

@@ -30,6 +30,7 @@ def run(device: str = "cuda", seconds: float = 20, size: int | None = None, prod
     return {
         "computed_on": describe(product.result),
         "figures": {"sustained": figure(speeds[-third:], "TFLOPS")},
+        "size": product.size,
         "decay": 1 - statistics.harmonic_mean(speeds[-third:]) / statistics.harmonic_mean(speeds[:third]),
         "seconds": time.monotonic() - began,
     }

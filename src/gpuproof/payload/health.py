@@ -10,8 +10,8 @@ import torch
 
 from .compute import describe, open_device
 from .nvml import own_card, reading
-from .product import Product, fitted_size
-from .protocol import Json
+from .product import Product
+from .protocol import Json, PayloadError
 
 REASONS = {
     0x2: "application clocks",
@@ -25,9 +25,11 @@ STRETCH_SECONDS = 0.2
 LEAST_LOOKS = 3
 
 
-def run(seconds: float = 3, size: int | None = None, products: int | None = None) -> Json:
-    target, card = open_device("cuda"), own_card()
-    product = Product(size or fitted_size(target), target, "fp16")
+def run(device: str = "cuda", seconds: float = 2, size: int = 4096, products: int | None = None) -> Json:
+    if device != "cuda":
+        raise PayloadError("no-cuda", "health is read from a GPU")
+    target, card = open_device(device), own_card()
+    product = Product(size, target, "fp16")
     count = products or product.count_for(STRETCH_SECONDS)
     traffic = torch.zeros(product.size, product.size // 8)
     looks: list[Json] = []

@@ -30,5 +30,5 @@ def run(
         count = products or product.count_for(TIMING_SECONDS)
         speeds = [product.tflops(count) for _ in range(WARM_UPS + repeats)]
         figures[name] = figure(speeds[WARM_UPS:], "TFLOPS")
-        errors[name] = product.verify()
+        errors[name] = product.relative_error
     return {"computed_on": describe(product.result), "figures": figures, "size": size, "relative_errors": errors}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .nvml import visible_devices
-from .protocol import Json
+from .protocol import Json, PayloadError
 
 
 def run(device: str = "cuda") -> Json:
@@ -20,5 +20,8 @@ def run(device: str = "cuda") -> Json:
     for target in [first, *others]:
         product = Product(128, target)
         product.multiply()
-        product.verify()
+        try:
+            product.verify()
+        except PayloadError as error:
+            raise PayloadError(error.cause, f"on {', '.join(each['uuid'] for each in devices)}, {error}") from None
     return {"devices": devices, "computed_on": describe(product.result)}

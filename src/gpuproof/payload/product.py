@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import torch
@@ -19,11 +20,11 @@ MATRICES = 4  # two inputs, the result and its verified copy
 class Product:
     def __init__(self, size: int, device: torch.device, precision: str = "fp32", seed: int = 0) -> None:
         self.size, self.device, self.precision = size, device, precision
-        self._random = torch.Generator().manual_seed(seed)
-        # Random inputs, since zeros draw less power and run faster than real data.
-        self._inputs = [torch.randn(size, size, generator=self._random).to(DTYPES[precision]) for _ in range(2)]
+        self._random = torch.Generator().manual_seed(seed + 1)
+        self._inputs = [matrix.to(DTYPES[precision]) for matrix in _random_pair(size, seed)]
         self._left, self._right = (matrix.to(device) for matrix in self._inputs)
         self.result = torch.zeros_like(self._left)
+        self.relative_error = math.nan
         self._verified: torch.Tensor | None = None
 
     def multiply(self, times: int = 1) -> None:
@@ -40,7 +41,7 @@ class Product:
         """Time some products, and check the last, so that an error which comes and goes is caught too."""
         seconds = seconds_for(lambda: self.multiply(times), self.device)
         if self._verified is None or not torch.equal(self.result, self._verified):
-            self.verify()
+            self.relative_error = self.verify()
             self._verified = self.result.clone()
         return 2 * self.size**3 * times / seconds / 1e12
 
@@ -66,6 +67,13 @@ def fitted_size(device: torch.device) -> int:
     while MATRICES * 4 * size**2 > torch.cuda.mem_get_info(device)[1] / 2:
         size //= 2
     return size
+
+
+@functools.lru_cache(maxsize=1)
+def _random_pair(size: int, seed: int) -> list[torch.Tensor]:
+    """Random, since zeros draw less power and run faster than real data."""
+    random = torch.Generator().manual_seed(seed)
+    return [torch.randn(size, size, generator=random) for _ in range(2)]
 
 
 def _times(matrix: torch.Tensor, vectors: torch.Tensor) -> torch.Tensor:

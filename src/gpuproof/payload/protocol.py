@@ -6,6 +6,7 @@ from typing import Any
 
 RESULT_PREFIX = "GPUPROOF-RESULT "
 STARTED = "GPUPROOF-STARTED"
+REPLY_PREFIX = "GPUPROOF-REPLY "
 
 Json = dict[str, Any]
 

@@ -14,7 +14,7 @@ from .nvml import own_card, reading
 from .product import Product
 from .protocol import Json, announce_start
 
-BURST_SECONDS = 0.02  # long beside a kernel launch, and short beside NVML's sample period
+BURST_SECONDS = 0.005  # long beside a kernel launch, and short beside NVML's sample period
 LOOK_EVERY = 0.2
 SAMPLE_PERIOD = 1.0  # NVML's longest: until it has passed, a reading still holds the previous stage
 

@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from gpuproof.baselines.coverage import cover
 from gpuproof.baselines.store import load_baselines
+from gpuproof.fitness.labels import assert_drivers_agree, assert_labels_are_sound, assert_mig_layouts_hold
 from gpuproof.fleet.devices import DeviceKind, Fleet, Seat
 from gpuproof.fleet.discovery import discover, site_placement
 from gpuproof.fleet.inventory import assert_inventory_matches
 from gpuproof.fleet.offers import offer_for
 from gpuproof.fleet.tenants import refuse_to_preempt
+from gpuproof.journal import Journal
 from gpuproof.kube import kinds
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError, Forbidden
@@ -111,6 +115,9 @@ class Doctor:
 
     def _inventory(self) -> Iterator[Line]:
         assert_inventory_matches(self._fleet, self._site)
+        for check in (assert_labels_are_sound, assert_drivers_agree, assert_mig_layouts_hold):
+            with suppress(NotApplicable):
+                check(self._fleet, self._site)
         yield Line("ok", f"{len({pool.node for pool in self._fleet.pools})} GPU nodes match the site file")
 
     def _pods(self) -> Iterator[Line]:
@@ -197,17 +204,18 @@ class Doctor:
 
     def _workloads(self) -> Iterator[Line]:
         site = self._site
-        known = {key[:3] for key in load_baselines(site.perf.baselines, simulated=site.simulated)}
-        hardware = (
-            {"CPU"} if site.device == "cpu" else {pool.kind.hardware for pool in self._fleet.pools if pool.is_intended}
-        )
-        for workload in (catalog.workload(name, site) for name in catalog.NAMES):
-            if lacking := sorted(each for each in hardware if (each, workload.name, workload.sizing) not in known):
-                yield Line(
-                    "missing", f"{workload.name} has no baseline for {some(lacking)}; record one from a healthy run"
-                )
-            else:
-                yield Line("ok", f"{workload.name} would run on {workload.sample or 'all'} of each kind of device")
+        known = {key[1:3] for key in load_baselines(site.perf.baselines, simulated=site.simulated)}
+        for name in (*catalog.BUILT_IN, *catalog.added_names(site)):
+            workload, gaps = catalog.workload(name, site), Journal()
+            try:
+                coverage = cover(self._fleet, workload, site.limits.max_gpus, gaps)
+            except NotApplicable as reason:
+                yield Line("ok", f"{name} is not applicable: {reason}")
+                continue
+            has_judge = name in catalog.UNTIMED or (name, workload.sizing) in known
+            judges = "" if has_judge else "; with no baseline, only siblings and published floors can judge it"
+            yield Line("ok", f"{name} would take {len(coverage.seats)} of {coverage.offered} {coverage.noun}{judges}")
+            yield from (Line("missing", f"{name}: {gap}") for gap in gaps.gaps)
 
     def _alert(self) -> Iterator[Line]:
         rule = AlertRule(self._client, self._site)

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 
 import yaml
 
+from gpuproof.documents import normal_key
+from gpuproof.fitness.labels import drivers_by_node, is_allowed, usual_driver
+from gpuproof.fitness.operator import find_policy
 from gpuproof.fleet.devices import DeviceKind, Fleet
 from gpuproof.fleet.discovery import PRODUCT, discover
 from gpuproof.fleet.inventory import describe, offered_by_node
@@ -14,7 +17,7 @@ from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
 from gpuproof.kube.kinds import CONFIG_MAP, NAMESPACE, PROMETHEUS_RULE, Object, labels_of
 from gpuproof.launch.platforms import detect_platform
-from gpuproof.outcome import InputError
+from gpuproof.outcome import InputError, NotVerified
 from gpuproof.site import Site
 
 DEFAULTS_MAP = "gpuproof-site"
@@ -30,10 +33,12 @@ MAY_BE_PUBLISHED = (
     "monitoring.idle_alert",
     "monitoring.prometheus.url",
 )
+NAMES_PROGRAMS = ("perf.workloads", "perf.upstream")
 COMMENTS = {
     "namespace": "Where the checks run. It must exist.",
     "tolerations": "NVIDIA's taints on the GPU nodes. Remove any that students may not tolerate.",
     "inventory": "What each GPU node should offer: the majority among nodes of the same model and layout.",
+    "gpus": "Whether the GPU Operator must be there, and the driver that most nodes run.",
     "notebooks": "Also: images, profile, cpu, memory, storage_class, namespaces, student_token_file.",
     "scale": "The class size, and what each student claims.",
     "perf": "After a healthy first run, fill this file with: gpuproof baseline record reports/RUN",
@@ -68,6 +73,7 @@ def draft_site(client: Client, site: Site, ca_file: str) -> Draft:
         "namespace": site.namespace,
         "tolerations": _tolerations(fleet, draft),
         "inventory": _inventory(fleet, draft),
+        "gpus": _gpus(client, fleet, site, draft),
         "notebooks": notebooks,
         "scale": {"notebooks": site.scale.notebooks, "pods": site.scale.pods, "claim": _claim(fleet)},
         "perf": {"baselines": "baselines.yaml"},
@@ -115,6 +121,22 @@ def _inventory(fleet: Fleet, draft: Draft) -> list[Object]:
     return groups
 
 
+def _gpus(client: Client, fleet: Fleet, site: Site, draft: Draft) -> Object:
+    settings: Object = {}
+    with suppress(Forbidden):
+        settings["operator"] = find_policy(client) is not None
+    with suppress(NotVerified):
+        drivers = drivers_by_node(fleet, site)
+        if usual := usual_driver(drivers):
+            settings["drivers"] = [usual]
+            draft.warnings += [
+                f"{node} runs the driver {version}, but most nodes run {usual}"
+                for node, version in drivers.items()
+                if version and not is_allowed(version, [usual])
+            ]
+    return settings
+
+
 def _tolerations(fleet: Fleet, draft: Draft) -> list[Object]:
     nodes = [fleet.nodes[name] for name in offered_by_node(fleet)]
     taints = sorted({(taint["key"], taint["effect"]) for node in nodes for taint in node["spec"].get("taints") or []})
@@ -148,7 +170,7 @@ def _adopt_published_defaults(client: Client, site: Site, draft: Draft) -> None:
     """A cluster can publish its own site keys, in a ConfigMap whose keys are those of --set."""
     published = client.get(CONFIG_MAP, site.namespace, DEFAULTS_MAP) or {}
     for key, text in published.get("data", {}).items():
-        if not key.startswith(MAY_BE_PUBLISHED):
+        if not key.startswith(MAY_BE_PUBLISHED) or ".".join(map(normal_key, key.split("."))).startswith(NAMES_PROGRAMS):
             draft.warnings.append(f"ignored {key} in the ConfigMap {DEFAULTS_MAP}")
             continue
         holder, (*sections, last) = draft.settings, key.split(".")

@@ -47,8 +47,15 @@ def _rows(workload: dict[str, Any]) -> list[dict[str, Any]]:
     alike = defaultdict(list)
     for measured in workload["measurements"]:
         alike[measured["hardware"], measured["figure"]].append(measured)
-    return [
-        min(group, key=lambda each: each["value"])
-        | {"devices": len(group), "median": statistics.median(each["value"] for each in group)}
-        for _, group in sorted(alike.items())
-    ]
+    return [_row(group) for _, group in sorted(alike.items())]
+
+
+def _row(group: list[dict[str, Any]]) -> dict[str, Any]:
+    slowest = (max if group[0]["lower_is_better"] else min)(group, key=lambda each: each["value"])
+    states = [judgement["state"] for each in group for judgement in each["judgements"]]
+    return slowest | {
+        "devices": len(group),
+        "median": statistics.median(each["value"] for each in group),
+        "bounds": {judgement["judge"]: judgement["bound"] for judgement in slowest["judgements"]},
+        "state": next((state for state in ("slow", "near its bound", "within") if state in states), None),
+    }

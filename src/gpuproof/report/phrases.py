@@ -33,7 +33,8 @@ def scope_lines(results: Results) -> list[str]:
         for record in check.records
         if record["kind"] in ("launch", "hold")
     ]
-    measured = [headline(record) or "" for record in launches + results.records("workload")]
+    records = launches + results.records("workload") + results.records("isolation")
+    measured = [headline(record) or "" for record in records]
     return [line for line, applies in lines.items() if applies] + measured
 
 
@@ -51,7 +52,15 @@ def headline(record: dict[str, Any]) -> str | None:
             )
         case "workload":
             sampled = f", sampled {record['sample']} of each kind" if record["sample"] else ""
-            return f"{record['name']}: {record['claimed']} of {record['offered']} devices{sampled} ({record['sizing']})"
+            missed = "".join(f"; {record[key]} {key}" for key in ("busy", "failed") if record[key])
+            return f"{record['name']}: {record['covered']} of {record['offered']} {record['noun']}{sampled}{missed}"
+        case "isolation":
+            worst = max(1 - each["together"] / each["alone"] for each in record["timings"])
+            sampled = f", sampled {record['sample']} of each layout" if record["sample"] else ""
+            return (
+                f"isolation: {len(record['timings'])} {record['noun']} on {record['nodes']} nodes{sampled}; "
+                f"at most {max(worst, 0):.0%} slower beside busy neighbours"
+            )
         case "alert" if "firing" in record["seconds_until"]:
             return f"{record['name']} fired after {show_duration(record['seconds_until']['firing'])}"
         case "steps":

@@ -5,15 +5,18 @@ import os
 import shutil
 from pathlib import Path
 
+from kubernetes.utils import parse_quantity
+
 from gpuproof.sandbox.api import Object
 from gpuproof.sandbox.forkserver import PYTHONS, Command
 from gpuproof.sandbox.hardware import Device
+from gpuproof.sandbox.nodes import Node
 from gpuproof.sandbox.registry import Image, find_image
 from gpuproof.sandbox.runtime import KILLED, Output, Runtime
 
 
 class Container:
-    def __init__(self, spec: Object, root: Path, runtime: Runtime, jupyter_socket: Path) -> None:
+    def __init__(self, spec: Object, root: Path, runtime: Runtime, jupyter_socket: Path, node: Node) -> None:
         self.spec, self.root = spec, root
         self.name: str = spec["name"]
         self.image = find_image(spec["image"]) or Image()
@@ -26,7 +29,7 @@ class Container:
         self.ready = False
         self.restarts = 0
         self.exit: asyncio.Future[int] = asyncio.Future()
-        self._runtime, self._jupyter_socket = runtime, jupyter_socket
+        self._runtime, self._jupyter_socket, self._node = runtime, jupyter_socket, node
 
     @property
     def is_running(self) -> bool:
@@ -89,7 +92,8 @@ class Container:
             arguments,
             folder=self._inside(self.spec.get("workingDir", "/")),
             environment={"PATH": os.defpath, **self.environment, "HOME": scratch, "TMPDIR": scratch},
-            devices=self.devices,
+            devices=self._visible_devices(),
+            shared_memory_mib=self._shared_memory_mib(),
             records=self._runtime.records,
             has_torch=self.image.has_torch,
             ports={} if self.jupyter_base_url is None else {8888: str(self._jupyter_socket)},
@@ -100,6 +104,17 @@ class Container:
             return running.result() if running.done() else KILLED
         finally:
             running.cancel()
+
+    def _visible_devices(self) -> list[Device]:
+        asks_for_all = not self.devices and self.environment.get("NVIDIA_VISIBLE_DEVICES") == "all"
+        devices = self._node.devices if asks_for_all and self._node.shows_gpus_without_a_claim else self.devices
+        return [device for device in devices if device.reaches_the_container]
+
+    def _shared_memory_mib(self) -> int:
+        """A memory volume is as large as the pod's limit. Without one, the runtime gives 64 MiB."""
+        is_mounted = any(mount["mountPath"] == "/dev/shm" for mount in self.spec.get("volumeMounts", []))
+        limit = self.spec.get("resources", {}).get("limits", {}).get("memory", "500Gi")
+        return int(parse_quantity(limit)) >> 20 if is_mounted and self._node.mounts_memory_volumes else 64
 
     async def _append_to_log(self, channel: int, data: bytes) -> None:
         self.log += data

@@ -27,6 +27,7 @@ PRELOADED = (
     "http.client",
     "websocket",
     "gpuproof.sandbox.shim.cuda",
+    "gpuproof.sandbox.shim.mounts",
     "gpuproof.sandbox.shim.network",
     "gpuproof.sandbox.shim.nvml",
 )
@@ -39,6 +40,7 @@ class Command:
     folder: Path
     environment: dict[str, str]
     devices: list[Device]
+    shared_memory_mib: int
     records: Path
     has_torch: bool
     ports: dict[int, str]
@@ -113,7 +115,7 @@ def _fork(client: socket.socket) -> int:
 
 
 def _run(command: Command) -> NoReturn:
-    from gpuproof.sandbox.shim import cuda, network, nvml
+    from gpuproof.sandbox.shim import cuda, mounts, network, nvml
 
     os.chdir(command.folder)
     os.environ.clear()
@@ -123,6 +125,7 @@ def _run(command: Command) -> NoReturn:
         os.execvp(program, command.arguments)
     sys.stdin = open(0, closefd=False)  # noqa: SIM115
     sys.stdout = open(1, "w", closefd=False)  # noqa: SIM115
+    mounts.install(command.shared_memory_mib)
     network.install(command.ports)
     nvml.install(command.devices)
     if command.has_torch:

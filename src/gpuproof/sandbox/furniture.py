@@ -1,5 +1,6 @@
 """The objects that a campus cluster already has when the suite arrives."""
 
+from gpuproof.sandbox import gpu_operator
 from gpuproof.sandbox.api import Object, collection, manifest
 from gpuproof.sandbox.nodes import CSI_DRIVER, DRA_DRIVER, GPU, PRODUCT
 from gpuproof.sandbox.notebooks import GATEWAY
@@ -12,6 +13,7 @@ PROFILE = "nvidia-a100-gpu"
 
 EVERYWHERE = (
     "kubeflow.org/v1 Notebook",
+    "nvidia.com/v1 ClusterPolicy",
     "monitoring.coreos.com/v1 Prometheus",
     "monitoring.coreos.com/v1 PrometheusRule",
 )
@@ -38,7 +40,7 @@ KINDS = {
         "gateway.networking.k8s.io/v1 HTTPRoute",
     ),
 }
-CLUSTER_SCOPED = ("OAuthClient", "RangeAllocation", "DataScienceCluster")
+CLUSTER_SCOPED = ("OAuthClient", "RangeAllocation", "DataScienceCluster", "ClusterPolicy")
 
 
 def definitions(world: World) -> list[Object]:
@@ -48,7 +50,7 @@ def definitions(world: World) -> list[Object]:
 
 def namespaces(world: World) -> list[Object]:
     restricted = {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
-    others = (world.applications_namespace, "monitoring", "research", GATEWAY["namespace"])
+    others = (world.applications_namespace, "monitoring", "research", gpu_operator.NAMESPACE, GATEWAY["namespace"])
     return [
         manifest("v1", "Namespace", NAMESPACE, metadata=restricted),
         *(manifest("v1", "Namespace", name) for name in others),
@@ -61,6 +63,7 @@ def objects(world: World, router_port: int) -> list[Object]:
     return [
         manifest("storage.k8s.io/v1", "StorageClass", STORAGE_CLASS, metadata=default, provisioner=CSI_DRIVER),
         *(_device_class(kind) for kind in ("gpu", "mig")),
+        *gpu_operator.objects(world),
         waiting_pod(CONTROLLER_POD, world.applications_namespace, nodeName="cpu-1"),
         *(_openshift_ai(world, router_port) if world.is_openshift else []),
     ]

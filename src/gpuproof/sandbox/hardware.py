@@ -19,6 +19,8 @@ class Model:
     memory_mib: int
     gigabytes_per_second: float
     tflops: dict[str, float]  # dense peaks
+    pcie_generation: int
+    watts: int
     profiles: dict[str, tuple[int, int]] = field(default_factory=dict)  # multiprocessors and MiB
 
     @property
@@ -27,11 +29,13 @@ class Model:
 
 
 A100 = Model(
-    "NVIDIA A100-SXM4-40GB", "ampere", (8, 0), 108, 40960, 1555, {"fp32": 19.5, "tf32": 156, "half": 312},
+    "NVIDIA A100-SXM4-40GB", "ampere", (8, 0), 108, 40960, 1555, {"fp32": 19.5, "tf32": 156, "half": 312}, 4, 400,
     {"1g.5gb": (14, 4864), "2g.10gb": (28, 9856), "3g.20gb": (42, 19968)},
 )  # fmt: skip
-H100 = Model("NVIDIA H100 80GB HBM3", "hopper", (9, 0), 132, 81559, 3350, {"fp32": 67, "tf32": 494.5, "half": 989})
-T4 = Model("Tesla T4", "turing", (7, 5), 40, 15360, 300, {"fp32": 8.1, "tf32": 8.1, "half": 65})
+H100 = Model(
+    "NVIDIA H100 80GB HBM3", "hopper", (9, 0), 132, 81559, 3350, {"fp32": 67, "tf32": 494.5, "half": 989}, 5, 700
+)
+T4 = Model("Tesla T4", "turing", (7, 5), 40, 15360, 300, {"fp32": 8.1, "tf32": 8.1, "half": 65}, 3, 70)
 
 
 @dataclass
@@ -45,6 +49,16 @@ class Device:
     profile: str | None = None
     instance: int | None = None
     speed: float = 1.0
+    driver: str = DRIVER
+    fade: float = 0.0  # the share of its speed that it loses with each product
+    miscalculates: bool = False
+    slowed_by: str | None = None  # the UUID of a device whose work slows this one
+    memory_is_unbounded: bool = False
+    reaches_the_container: bool = True
+    nvml_fails: bool = False
+    slowdown_reasons: int = 0  # NVML's mask, under load
+    pcie_width: int = 16
+    uncorrected_errors: int = 0
 
     @property
     def name(self) -> str:

@@ -18,7 +18,7 @@ class Kubelet:
         self, node: Node, world: World, api: Api, runtime: Runtime, folder: Path, tasks: asyncio.TaskGroup
     ) -> None:
         self.node, self.world, self.api, self.folder = node, world, api, folder
-        self.container_services = (runtime, folder / "jupyter.sock")
+        self.container_services = (runtime, folder / "jupyter.sock", node)
         self.pods: dict[str, Pod] = {}
         self.images: set[str] = set()
         self._lives: dict[str, asyncio.Task[None]] = {}

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from gpuproof.sandbox.api import Object, manifest, timestamp
-from gpuproof.sandbox.hardware import DRIVER, Device
+from gpuproof.sandbox.hardware import Device
 from gpuproof.sandbox.programs import KUBERNETES
 
 GPU = "nvidia.com/gpu"
@@ -31,11 +31,14 @@ class Node:
     repeats_a_device: bool = False
     clock_offset: float = 0
     lost: bool = False
+    offers_devices: bool = True
+    shows_gpus_without_a_claim: bool = False
+    mounts_memory_volumes: bool = True
 
     def offered(self) -> dict[str, list[Device]]:
         """What the device plugin advertises. A shared device is listed once for each replica."""
         resources = defaultdict(list)
-        for device in [] if self.dra else self.devices * self.replicas:
+        for device in self.devices * self.replicas if self.offers_devices and not self.dra else []:
             mixed = device.profile and self.mig_strategy == "mixed"
             resources[f"nvidia.com/mig-{device.profile}" if mixed else GPU].append(device)
         return resources
@@ -84,14 +87,14 @@ class Node:
         mixed = bool(first.profile) and self.mig_strategy == "mixed"
         labels: dict[str, object] = {
             "gpu.product": self.product_label(),
-            "gpu.count": len({device.card_uuid if mixed else device.uuid for device in self.devices}),
+            "gpu.count": len({each.card_uuid if mixed else each.uuid for each in self.devices}) * self.offers_devices,
             "gpu.replicas": 0 if mixed else self.replicas,
             "gpu.memory": model.memory_mib if mixed else first.memory_mib,
             "gpu.family": model.family,
             "gpu.compute.major": model.capability[0],
             "gpu.compute.minor": model.capability[1],
             "gpu.sharing-strategy": self.sharing,
-            "cuda.driver-version.full": DRIVER,
+            "cuda.driver-version.full": first.driver,
             "mig.capable": str(model.capability >= (8, 0)).lower(),
             "mig.strategy": self.mig_strategy,
         }
@@ -114,7 +117,7 @@ class Node:
             text = {"type": "mig" if device.profile else "gpu", "uuid": device.uuid, "productName": device.model.name}
             text |= {"profile": device.profile, "parentUUID": device.card_uuid} if device.profile else {}
             attributes = {key: {"string": value} for key, value in text.items()}
-            attributes["driverVersion"] = {"version": DRIVER}
+            attributes["driverVersion"] = {"version": device.driver}
             return {"name": name, "attributes": attributes, "capacity": {"memory": {"value": f"{device.memory_mib}Mi"}}}
 
         spec = {

@@ -9,6 +9,7 @@ import yaml
 from gpuproof.files import write_atomically
 from gpuproof.sandbox.api import Object, manifest
 from gpuproof.sandbox.credentials import CONTEXT, Credentials
+from gpuproof.sandbox.hardware import DRIVER
 from gpuproof.sandbox.nodes import GPU, PRODUCT, Node
 from gpuproof.sandbox.prometheus import IDLE_ALERT
 from gpuproof.sandbox.world import NAMESPACE, World
@@ -28,6 +29,13 @@ def tuning(world: World, prometheus_url: str, router_port: int) -> Object:
         "scale.hold": {"duration": "3s", "matrix_size": 128, "save_size": "16Ki"},
         "perf.baselines": str(Path(__file__).with_name("baselines.yaml")),
         "perf.matmul": {"size": 256, "products": 2, "repeats": 3},
+        "perf.memory_bandwidth": {"sample": 2, "mebibytes": 2},
+        "perf.host_bandwidth": {"sample": 2, "mebibytes": 1},
+        "perf.all_reduce": {"mebibytes": 1},
+        "perf.memory_fill": {"sample": 1, "mebibytes": 8},
+        "perf.burn": {"sample": 1, "duration": "0.2s", "size": 256, "products": 2},
+        "perf.health": {"duration": "0.1s", "size": 128, "products": 1},
+        "perf.isolation": {"size": 512, "products": 1, **({"sample": 1} if world.class_size > 50 else {})},
         "perf.wide_deep": {"sample": 1, "rows": 4096, "batch": 512, "epochs": 3, "width": 64},
         "monitoring.prometheus.url": prometheus_url,
         "monitoring.idle_alert": IDLE_ALERT,
@@ -63,7 +71,8 @@ def write(path: Path, world: World, credentials: Credentials, settings: Object) 
         "context": CONTEXT,
         "namespace": NAMESPACE,
         "tolerations": [{"key": PRODUCT, "operator": "Exists", "effect": "NoSchedule"}],
-        "inventory": _inventory(world.nodes),
+        "inventory": inventory(world.nodes),
+        "gpus": {"operator": True, "drivers": [DRIVER]},
         "notebooks": {"ca_file": str(credentials.ca), "student_token_file": str(credentials.student_token_file)},
         "scale": {"claim": {"resource": GPU, "profile": "1g.5gb"}},
     }
@@ -75,7 +84,7 @@ def write(path: Path, world: World, credentials: Credentials, settings: Object) 
     write_atomically(path, HEADING + yaml.safe_dump(site, sort_keys=False))
 
 
-def _inventory(nodes: list[Node]) -> list[Object]:
+def inventory(nodes: list[Node]) -> list[Object]:
     groups: dict[tuple[str, tuple[tuple[str, int], ...]], list[str]] = defaultdict(list)
     for node in (node for node in nodes if node.devices):
         counts = {resource: len(devices) for resource, devices in node.offered().items()}

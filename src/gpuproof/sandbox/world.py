@@ -55,6 +55,7 @@ class World:
     routes_answer: bool = True
     routes_check_identity: bool = True
     holds_one_finalizer: bool = False
+    broken_operand: str | None = None
     queue_admits: int = 1000
     rule_labels: dict[str, str] = field(default_factory=lambda: {"release": "monitoring"})
 

@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from gpuproof.site.launching import Notebooks, Pods, Scale, Toleration
-from gpuproof.site.measuring import Monitoring, Perf
+from gpuproof.site.monitoring import Monitoring
+from gpuproof.site.perf import Gpus, Perf
 from gpuproof.site.values import (
     AnyCase,
     Count,
@@ -110,6 +111,8 @@ class Site(Section):
     """A Kueue LocalQueue for every pod and notebook."""
     inventory: list[NodeGroup] = Field(default_factory=list)
     """The GPU nodes that should exist."""
+    gpus: Gpus = Gpus()
+    """What the GPU nodes should be like."""
     pods: Pods = Pods()
     """Plain pods."""
     notebooks: Notebooks = Notebooks()

@@ -13,7 +13,7 @@ from gpuproof import payload
 
 FOLDER = Path(payload.__file__).parent
 BOOTSTRAP = (FOLDER / "bootstrap.py").read_text()
-LIBRARIES = {"probe": ("pynvml",), "health": ("pynvml",), "staged-load": ("pynvml",), "jupyter": ("websocket",)}
+LIBRARIES = {"jupyter": ("websocket",)} | dict.fromkeys(("probe", "devices", "health", "staged-load"), ("pynvml",))
 
 
 @dataclass(frozen=True)

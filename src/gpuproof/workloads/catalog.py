@@ -1,29 +1,70 @@
-"""The timed workloads, sized by the site file."""
+"""The workloads by name, sized by the site file."""
 
-from dataclasses import dataclass
+import math
+from typing import Any
 
+from gpuproof.outcome import InputError
 from gpuproof.site import Site
-from gpuproof.site.measuring import Sampled
+from gpuproof.site.perf import Sampled
+from gpuproof.site.values import parse_quantity
 from gpuproof.workloads.bundle import Payload
+from gpuproof.workloads.commands import CommandWorkload, upstream_workload
+from gpuproof.workloads.interface import Figure, Reading, Shell, Workload
+from gpuproof.workloads.results import require_device
 
-NAMES = ("matmul", "wide-deep")
+BUILT_IN: dict[str, dict[str, Any]] = {
+    "matmul": {},
+    "wide-deep": {},
+    "memory-bandwidth": {},
+    # A card's slices share its link, and a node's cards may share a switch.
+    "host-bandwidth": {"scope": "card", "takes_turns": True},
+    "all-reduce": {"scope": "gpus"},
+    "memory-fill": {"stresses": True},
+    "burn": {"stresses": True},
+    "health": {"scope": "card"},
+}
+UNTIMED = ("memory-fill", "health")
+FOR_THE_RUNNER = {"sample", "tolerance", "most_decay", "least_pcie_width"}
 
 
-@dataclass(frozen=True)
-class Workload:
-    payload: Payload
-    sample: int | None
-
-    @property
-    def name(self) -> str:
-        return self.payload.name
+class PayloadWorkload(Workload):
+    def __init__(self, name: str, site: Site) -> None:
+        settings: Sampled = getattr(site.perf, name.replace("-", "_"))
+        parameters = settings.model_dump(exclude=FOR_THE_RUNNER, exclude_none=True)
+        if "duration" in parameters:
+            parameters["seconds"] = parameters.pop("duration")
+        self.name, self.sample, self._device = name, settings.sample, site.device
+        self.tolerance = getattr(settings, "tolerance", self.tolerance)
+        self.timeout = site.timeouts.workload + parameters.get("seconds", 0)
+        self.payload = Payload(name, parameters | {"device": site.device})
+        vars(self).update(BUILT_IN[name])
 
     @property
     def sizing(self) -> str:
-        """Figures are comparable only when this is equal."""
         return " ".join(f"{key}={value}" for key, value in sorted(self.payload.parameters.items()))
+
+    def pod_spec(self, spec: dict[str, Any]) -> dict[str, Any]:
+        if self.scope == "gpus":  # each GPU's context and NCCL's buffers take host memory
+            resources = spec["containers"][0]["resources"]
+            doubled = str(math.ceil(2 * parse_quantity(resources["limits"]["memory"])))
+            resources["requests"]["memory"] = resources["limits"]["memory"] = doubled
+        return spec
+
+    def measure(self, shell: Shell) -> Reading:
+        result = shell.run_payload(self.payload)
+        require_device(result, self._device)
+        return Reading({name: Figure(**figure) for name, figure in result.pop("figures").items()}, result)
+
+
+def added_names(site: Site) -> list[str]:
+    return [*site.perf.upstream.names, *(settings.name for settings in site.perf.workloads)]
 
 
 def workload(name: str, site: Site) -> Workload:
-    settings: Sampled = getattr(site.perf, name.replace("-", "_"))
-    return Workload(Payload(name, settings.model_dump(exclude={"sample"}) | {"device": site.device}), settings.sample)
+    if name in BUILT_IN:
+        return PayloadWorkload(name, site)
+    if own := [settings for settings in site.perf.workloads if settings.name == name]:
+        return CommandWorkload(own[0])
+    if name in site.perf.upstream.names:
+        return upstream_workload(name, site.perf.upstream)
+    raise InputError(f"there is no workload {name!r}; choose from {', '.join([*BUILT_IN, *added_names(site)])}")

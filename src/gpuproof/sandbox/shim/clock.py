@@ -1,13 +1,18 @@
 """A simulated device's clock. Time is modelled from the work done, since a few shared cores cannot time a fleet."""
 
+import os
 import random
+from contextlib import suppress
 from pathlib import Path
 
 from gpuproof.sandbox.hardware import Device
+from gpuproof.sandbox.shim import activity
 
 LAUNCH_SECONDS = 3e-6
 SHARE_OF_PEAK = 0.85
 NOISE = 0.01
+DISTURBED_SPEED = 0.6
+GEN3_LANE_BYTES = 0.985e9  # a second; each generation doubles it
 
 
 class DeviceClock:
@@ -16,16 +21,38 @@ class DeviceClock:
         self.seconds = 0.0
         self._records = records
         self._noise = random.Random(device.uuid)
+        self._speed = device.speed
         self._unrecorded = 0.0
+        with suppress(OSError):
+            (records / f"{device.uuid}.pid").write_text(str(os.getpid()))
 
-    def advance(self, flops: float, precision: str, moved_bytes: int, real_seconds: float) -> None:
+    def advance(self, flops: float, precision: str, moved_bytes: int) -> None:
         model = self.device.model
         share = SHARE_OF_PEAK * self.device.multiprocessors / model.multiprocessors
         computing = flops / (model.tflops[precision] * 1e12 * share)
         moving = moved_bytes / (model.gigabytes_per_second * 1e9 * share)
-        self.seconds += (LAUNCH_SECONDS + max(computing, moving)) * self._noise.gauss(1, NOISE) / self.device.speed
+        self._speed *= 1 - self.device.fade if flops else 1
+        self._spend(max(computing, moving), self._speed * (DISTURBED_SPEED if self._is_disturbed() else 1))
+
+    def transfer(self, moved_bytes: int) -> None:
+        link = GEN3_LANE_BYTES * 2 ** (self.device.model.pcie_generation - 3) * self.device.pcie_width
+        self._spend(moved_bytes / (link * SHARE_OF_PEAK), 1)
+
+    def was_occupied(self, real_seconds: float) -> None:
+        """NVML and the exporter report the share of real time that a pod kept the device occupied."""
+        activity.note(self.device, real_seconds)
         self._unrecorded += real_seconds
         if self._unrecorded > 0.05:
-            # The exporter reports the share of real time that a pod kept the device occupied.
             self.device.add_busy_time(self._records, self._unrecorded)
             self._unrecorded = 0.0
+
+    def _spend(self, seconds: float, speed: float) -> None:
+        self.seconds += (LAUNCH_SECONDS + seconds) * self._noise.gauss(1, NOISE) / speed
+
+    def _is_disturbed(self) -> bool:
+        """The neighbour works while its process is runnable, however rarely this machine gets round to it."""
+        if self.device.slowed_by:
+            with suppress(OSError):
+                pid = (self._records / f"{self.device.slowed_by}.pid").read_text()
+                return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("R")
+        return False

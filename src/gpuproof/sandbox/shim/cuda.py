@@ -5,10 +5,14 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from torch.cuda import nccl
 
 from gpuproof.sandbox.hardware import Device
 from gpuproof.sandbox.shim.clock import DeviceClock
 from gpuproof.sandbox.shim.tensors import Execution, Placement
+
+ARCHITECTURES = ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"]  # those of a CUDA 12.4 build
+CONTEXT_BYTES = 300 << 20
 
 
 def install(devices: list[Device], records: Path) -> None:
@@ -43,6 +47,16 @@ def install(devices: list[Device], records: Path) -> None:
         def elapsed_time(self, end: "Event") -> float:
             return (end.seconds - self.seconds) * 1000
 
+    def memory(which: Any = None) -> tuple[int, int]:
+        total = chosen(which).memory_mib << 20
+        return total - CONTEXT_BYTES, total
+
+    def all_reduce(inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> None:
+        total = torch.stack([tensor.cpu() for tensor in inputs]).sum(0)
+        for output in outputs:
+            output.copy_(total)
+
+    vars(nccl).update(all_reduce=all_reduce)
     vars(torch.cuda).update(
         is_available=lambda: bool(usable),
         device_count=lambda: len(usable),
@@ -52,10 +66,14 @@ def install(devices: list[Device], records: Path) -> None:
         get_device_name=lambda which=None: chosen(which).name,
         get_device_capability=lambda which=None: chosen(which).model.capability,
         get_device_properties=properties,
+        get_arch_list=lambda: ARCHITECTURES,
+        mem_get_info=memory,
+        set_device=lambda which: None,
+        empty_cache=lambda: None,
         Event=Event,
         _lazy_init=lambda: None,
     )
     # Both modes stay on for the life of the process.
-    modes: list[Any] = [Placement(len(usable)), Execution(clocks)]
+    modes: list[Any] = [Placement(usable), Execution(clocks)]
     for mode in modes:
         mode.__enter__()

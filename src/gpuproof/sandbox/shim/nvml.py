@@ -1,10 +1,16 @@
 """Stands in for the NVML library behind the real `pynvml` module, whose constants and errors stay as they are."""
 
+import time
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pynvml
 
-from gpuproof.sandbox.hardware import DRIVER, Device
+from gpuproof.sandbox.hardware import Device
+from gpuproof.sandbox.shim import activity
+
+IDLE = 0x1
+SAMPLE_PERIOD = 1.0
 
 
 @dataclass
@@ -18,6 +24,10 @@ class Handle:
     def device(self) -> Device:
         return self.parts[0]
 
+    @property
+    def is_under_load(self) -> bool:
+        return activity.seconds_since(self.device, time.monotonic() - SAMPLE_PERIOD) > 0
+
 
 class Library:
     def __init__(self, devices: list[Device]) -> None:
@@ -27,12 +37,14 @@ class Library:
     def nvmlInit(self) -> None:
         if not self._cards:  # the runtime injects the library only along with a device
             raise pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+        if self._cards[0].device.nvml_fails:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_UNKNOWN)
 
     def nvmlShutdown(self) -> None:
         pass
 
     def nvmlSystemGetDriverVersion(self) -> str:
-        return DRIVER
+        return self._cards[0].device.driver
 
     def nvmlDeviceGetCount(self) -> int:
         return len(self._cards)
@@ -47,8 +59,7 @@ class Library:
         return handle.device.name if handle.is_slice else handle.device.model.name
 
     def nvmlDeviceGetMigMode(self, handle: Handle) -> list[int]:
-        if handle.device.model.capability < (8, 0):
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+        _offered_if(handle.device.model.capability >= (8, 0))
         return [int(handle.device.profile is not None)] * 2
 
     def nvmlDeviceGetMaxMigDeviceCount(self, handle: Handle) -> int:
@@ -58,6 +69,61 @@ class Library:
         if index >= len(handle.parts) or not handle.device.profile:
             raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
         return Handle([handle.parts[index]], is_slice=True)
+
+    def nvmlDeviceGetUtilizationRates(self, handle: Handle) -> SimpleNamespace:
+        _offered_if(not handle.device.profile)
+        busy = activity.seconds_since(handle.device, time.monotonic() - SAMPLE_PERIOD)
+        return SimpleNamespace(gpu=min(round(100 * busy / SAMPLE_PERIOD), 100), memory=0)
+
+    def nvmlDeviceGetCurrentClocksEventReasons(self, handle: Handle) -> int:
+        return handle.device.slowdown_reasons if handle.is_under_load else IDLE
+
+    def nvmlDeviceGetTemperature(self, handle: Handle, sensor: int) -> int:
+        return 58 if handle.is_under_load else 32
+
+    def nvmlDeviceGetTemperatureThreshold(self, handle: Handle, threshold: int) -> int:
+        return 89
+
+    def nvmlDeviceGetPowerUsage(self, handle: Handle) -> int:
+        return handle.device.model.watts * (900 if handle.is_under_load else 150)
+
+    def nvmlDeviceGetEnforcedPowerLimit(self, handle: Handle) -> int:
+        return handle.device.model.watts * 1000
+
+    def nvmlDeviceGetPowerManagementDefaultLimit(self, handle: Handle) -> int:
+        return handle.device.model.watts * 1000
+
+    def nvmlDeviceGetCurrPcieLinkGeneration(self, handle: Handle) -> int:
+        return handle.device.model.pcie_generation if handle.is_under_load else 1
+
+    def nvmlDeviceGetMaxPcieLinkGeneration(self, handle: Handle) -> int:
+        return handle.device.model.pcie_generation
+
+    def nvmlDeviceGetCurrPcieLinkWidth(self, handle: Handle) -> int:
+        return handle.device.pcie_width
+
+    def nvmlDeviceGetMaxPcieLinkWidth(self, handle: Handle) -> int:
+        return 16
+
+    def nvmlDeviceGetPcieReplayCounter(self, handle: Handle) -> int:
+        return 0
+
+    def nvmlDeviceGetTotalEccErrors(self, handle: Handle, kind: int, counter: int) -> int:
+        return handle.device.uncorrected_errors if kind == pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED else 0
+
+    def nvmlDeviceGetRemappedRows(self, handle: Handle) -> tuple[int, int, int, int]:
+        _offered_if(handle.device.model.capability >= (8, 0) and not handle.device.profile)
+        damaged = int(handle.device.uncorrected_errors > 0)
+        return 0, damaged, damaged, 0
+
+    def nvmlDeviceGetRetiredPagesPendingStatus(self, handle: Handle) -> int:
+        _offered_if(handle.device.model.capability < (8, 0))
+        return int(handle.device.uncorrected_errors > 0)
+
+
+def _offered_if(condition: bool) -> None:
+    if not condition:
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
 
 
 def install(devices: list[Device]) -> None:

@@ -8,6 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gpuproof.sandbox.hardware import Device
 from gpuproof.sandbox.shim.clock import DeviceClock
 
 aten = torch.ops.aten
@@ -39,9 +40,9 @@ def _tensors(value: Any) -> Iterator[torch.Tensor]:
 class Placement(TorchFunctionMode):
     """Answers the Python calls that name or ask for a device."""
 
-    def __init__(self, device_count: int) -> None:
+    def __init__(self, devices: list[Device]) -> None:
         super().__init__()
-        self._device_count = device_count
+        self._devices = devices
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -56,8 +57,22 @@ class Placement(TorchFunctionMode):
             raise TypeError("can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() first.")
         elif kwargs.get("device") is not None and name != "_parse_to":
             index = self._index(torch.device(kwargs["device"]))
+            if index is not None and name == "empty":
+                return _place(self._allocate(self._devices[index], args, kwargs), index)
             return _place(func(*args, **{**kwargs, "device": "cpu"}), index)
+        elif name == "pin_memory":
+            return args[0]
         return func(*args, **kwargs)
+
+    def _allocate(self, device: Device, args: Any, kwargs: Any) -> torch.Tensor:
+        wanted = torch.empty(*args, **{**kwargs, "device": "meta"})
+        if wanted.nbytes <= device.memory_mib << 20:
+            return torch.empty(*args, **{**kwargs, "device": "cpu"})
+        if device.memory_is_unbounded:  # one element stands for memory that this machine may not have
+            return torch.empty((), dtype=wanted.dtype).expand(wanted.shape)
+        if device.profile:
+            raise RuntimeError('NVML_SUCCESS == r INTERNAL ASSERT FAILED at "c10/cuda/CUDACachingAllocator.cpp"')
+        raise torch.OutOfMemoryError(f"CUDA out of memory. Tried to allocate {wanted.nbytes / 2**30:.2f} GiB")
 
     def _move(self, method: str, tensor: torch.Tensor, args: Any, kwargs: Any) -> torch.Tensor:
         copy = kwargs.pop("copy", False)
@@ -74,9 +89,9 @@ class Placement(TorchFunctionMode):
     def _index(self, device: torch.device) -> int | None:
         if device.type != "cuda":
             return None
-        if not self._device_count:
+        if not self._devices:
             raise RuntimeError("No CUDA GPUs are available")
-        if (device.index or 0) >= self._device_count:
+        if (device.index or 0) >= len(self._devices):
             raise RuntimeError("CUDA error: invalid device ordinal")
         return device.index or 0
 
@@ -109,9 +124,16 @@ class Execution(TorchDispatchMode):
         if operator is not aten.copy_:
             for tensor in outputs:
                 _place(tensor, index)
-        flops = 2 * outputs[0].numel() * args[-1].shape[-2] if operator in PRODUCTS else 0
-        moved = sum(tensor.nbytes for tensor in inputs + outputs)
-        self._clocks[index].advance(flops, _precision(inputs[0]), moved, time.monotonic() - began)
+        clock = self._clocks[index]
+        if operator in PRODUCTS and clock.device.miscalculates:
+            outputs[0].view(-1)[0] += 0.5
+        if operator is aten.copy_ and mixed:
+            clock.transfer(inputs[0].nbytes)
+        else:
+            flops = 2 * outputs[0].numel() * args[-1].shape[-2] if operator in PRODUCTS else 0
+            touched = inputs if operator is aten.copy_ else inputs + outputs
+            clock.advance(flops, _precision(inputs[0]), sum(tensor.nbytes for tensor in touched))
+        clock.was_occupied(time.monotonic() - began)
         return result
 
 

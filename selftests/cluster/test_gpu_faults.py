@@ -1,0 +1,89 @@
+"""Every fault of the sandbox's GPUs, met by the check that should find it."""
+
+import re
+
+import pytest
+
+from gpuproof.sandbox.fleets import small
+from selftests.harness import gpuproof, run, sandbox_up
+
+SLICES, GPUS = small()[1].devices, small()[2].devices
+SLICE, CARD = SLICES[3].uuid, SLICES[3].card_uuid
+A100S = {"a100-1", "a100-2"}
+
+# Fault: the check, what its failure must say, and the nodes that it must name.
+FAILURES = {
+    "missing-gpu": ("inventory", r"expected 14 nvidia.com/gpu .* found 7 nvidia.com/gpu", {"a100-2"}),
+    "mig-layout": ("mig_layouts", r"all-1g.5gb is said to have succeeded, but the node offers no slices", {"a100-2"}),
+    "operator-not-ready": ("operator", r"nvidia-dcgm-exporter is ready on 0 of 3 nodes.*ImagePull", A100S | {"h100-1"}),
+    "driver-skew": ("drivers", r"driver is 550.54.15, where the site file expects 580.126.20", {"a100-2"}),
+    "claimless-access": ("claimless", r"1 of 3 pods see GPUs without a claim", {"a100-2"}),
+    "nvml-unknown-error": ("cards_are_healthy", r"7 of 16 pods.*NVML failed: Unknown Error", {"a100-2"}),
+    "no-kernel-image": ("images_support", r"in \S*pytorch/pytorch\S+ on NVIDIA-B200.*needs sm_100", {"b200-1"}),
+    "no-cuda": ("matmul", r"7 of 16 pods.*would use the CPU", {"a100-2"}),
+    "wrong-results": ("matmul", rf"1 of 16 pods .* on {SLICE}.*off by.*matmul: 15 of 16 devices; 1 failed", {"a100-2"}),
+    "slow-gpu": ("matmul", rf"{SLICE}.* fp32 [\d.]+ TFLOPS \(baseline [\d.]+, bound [\d.]+; siblings'", {"a100-2"}),
+    "power-brake": ("cards_are_healthy", rf"{CARD} is slowed under load by power brake", {"a100-2"}),
+    "pcie-degraded": ("cards_are_healthy", rf"{CARD} has a link of Gen4 x4 under load, where Gen4 x16", {"a100-2"}),
+    "ecc-errors": ("cards_are_healthy", rf"{GPUS[1].uuid} has 2 uncorrectable ECC errors and a row remap", {"h100-1"}),
+    "overheating": ("burn", rf"{GPUS[0].uuid} lost \d+% of its speed", {"h100-1"}),
+    "small-shm": ("shared_memory", r"have 64 MiB in /dev/shm", A100S),
+    "noisy-neighbour": ("slice_ignores", rf"{SLICE} is [34]\d% slower beside {SLICES[5].uuid}", {"a100-2"}),
+}
+CAUSES = {"nvml-unknown-error": {"nvml-error"}, "overheating": {"overheating", "slow-gpu"}}
+TESTED = {*FAILURES, "noisy-gpu", "slice-size", "slice-memory", "power-cap", "unknown-model"}
+
+
+def with_faults(folder, faults, checks):
+    return run(folder, "--sandbox", "--fleet=small", *(f"--fault={fault}" for fault in faults), "-k", checks)
+
+
+@pytest.mark.parametrize("fault", FAILURES)
+def test_gpu_fault_fails_with_its_cause(fault, tmp_path):
+    check, says, nodes = FAILURES[fault]
+    outcome = with_faults(tmp_path, [fault], check).expect("failed")
+
+    problems = outcome.collected("problems")
+    assert {problem["cause"] for problem in problems} == CAUSES.get(fault, {fault}), outcome.output
+    assert re.search(says, outcome.output, re.DOTALL), outcome.output
+    named = {node for problem in problems for node in problem["nodes"]}
+    assert named < nodes if fault == "small-shm" else named == nodes
+    assert outcome.results["leftovers"] == []
+
+
+def test_the_other_isolation_checks_can_fail(tmp_path):
+    faults = ["noisy-gpu", "slice-size", "slice-memory"]
+    outcome = with_faults(tmp_path, faults, "gpu_ignores or slice_size or keeps_to_its").expect("failed")
+
+    disturbed, undersized, unbounded = outcome.collected("problems")
+    assert (disturbed["cause"], disturbed["subjects"]) == ("noisy-neighbour", [GPUS[0].uuid, GPUS[1].uuid])
+    assert (undersized["cause"], undersized["nodes"]) == ("slice-size", ["mixed-2"])
+    assert "3g.20gb" in undersized["summary"]
+    assert (unbounded["cause"], unbounded["summary"][-20:]) == ("slice-memory", "was granted 6144 MiB")
+
+
+def test_a_power_cap_passes_with_a_note(tmp_path):
+    outcome = with_faults(tmp_path, ["power-cap"], "cards_are_healthy").expect("passed")
+
+    assert "Each of 4 cards reports software power cap under load" in outcome.output
+    remaps = {each["node"]: each["health"]["remapped_rows"] for each in outcome.records("workload")[0]["readings"]}
+    assert remaps == {"a100-1": None, "a100-2": None, "h100-1": 0}
+
+
+def test_an_unknown_model_is_not_verified(tmp_path):
+    outcome = with_faults(tmp_path, ["unknown-model"], "matmul").expect("incomplete")
+
+    assert "no matmul baseline for NVIDIA-H20, and no sibling" in outcome.output
+
+
+def test_init_blesses_neither_a_missing_gpu_nor_a_stray_driver(tmp_path):
+    with sandbox_up(tmp_path / "sandbox", "missing-gpu", "driver-skew") as sandbox:
+        drafted = gpuproof("init", "--kubeconfig", sandbox.folder / "kubeconfig", cwd=tmp_path)
+        outcome = run(tmp_path / "out", "--site", tmp_path / "site.yaml", "-k", "inventory or drivers").expect("failed")
+
+    assert "CHECK: a100-2 has 7 nvidia.com/gpu" in drafted.stdout
+    assert "CHECK: a100-2 runs the driver 550.54.15" in drafted.stdout
+    assert sorted((problem["cause"], *problem["nodes"]) for problem in outcome.collected("problems")) == [
+        ("driver-skew", "a100-2"),
+        ("missing-gpu", "a100-2"),
+    ]

@@ -1,0 +1,1 @@
+"""Whether the GPU nodes are set up well, healthy, and keep their tenants apart."""

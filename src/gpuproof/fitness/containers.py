@@ -1,0 +1,68 @@
+"""What a container is given, and what it is kept from."""
+
+from contextlib import suppress
+
+from gpuproof.fleet.devices import Seat
+from gpuproof.kube.kinds import Object
+from gpuproof.launch.cohort import Cohort
+from gpuproof.launch.members import Finding
+from gpuproof.launch.platforms import find_platform
+from gpuproof.launch.pods import PodLauncher
+from gpuproof.outcome import NotApplicable, NotVerified, some
+from gpuproof.site.values import parse_quantity
+from gpuproof.workloads.bundle import Payload
+from gpuproof.workloads.results import Result
+
+
+def assert_claimless_pods_see_no_gpu(pods: PodLauncher) -> None:
+    """The pods only list what they see."""
+    if pods.site.gpus.claimless_access:
+        raise NotApplicable("gpus.claimless_access accepts it")
+    obstacles = {pool.node: pool.obstacle for pool in pods.fleet().intended}
+    if blocked := [node for node, obstacle in obstacles.items() if obstacle]:
+        pods.journal.could_not_verify(f"{some(blocked)} cannot take our pods")
+    seats = [Seat.without_claim(node) for node in obstacles if node not in blocked]
+    if not seats:
+        raise NotVerified("there is no GPU node that we may use")
+
+    def as_cuda_images_do(spec: Object) -> Object:
+        spec["containers"][0]["env"].append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"})
+        return spec
+
+    cohort = pods.launch_on(seats, adjust=as_cuda_images_do)
+    cohort.fail_with(
+        {
+            member: Finding("claimless-access", "see GPUs without a claim", some(each["uuid"] for each in seen))
+            for member, result in zip(cohort.members, _ask_each(cohort, "devices"), strict=True)
+            if (seen := result["devices"])
+        }
+    )
+
+
+def assert_shared_memory_suffices(cohort: Cohort) -> None:
+    least = int(parse_quantity(cohort.site.gpus.least_shared_memory)) >> 20
+    cohort.fail_with(
+        {
+            member: Finding("small-shm", f"have {size} MiB in /dev/shm, and data loaders need {least} MiB")
+            for member, result in zip(cohort.members, _ask_each(cohort, "shared-memory"), strict=True)
+            if (size := result["mebibytes"]) < least
+        }
+    )
+
+
+def assert_images_run_on_each_model(pods: PodLauncher) -> None:
+    """torch can find a GPU, and still have no kernels for it."""
+    images = [pods.site.pods.image]
+    with suppress(NotApplicable):
+        images += find_platform(pods.run.client, pods.site).images
+    seats = pods.reserve_one_of_each(lambda kind: kind.model)
+    for image in dict.fromkeys(images):
+        cohort = pods.launch_on(seats, image=image)
+        cohort.assert_computed()
+        cohort.remove()
+
+
+def _ask_each(cohort: Cohort, name: str) -> list[Result]:
+    cohort.assert_all_ready()
+    results = cohort.each(lambda member: cohort.commands.run(member, Payload(name)), "the answers", cohort.members)
+    return list(results.values())

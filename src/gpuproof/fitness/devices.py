@@ -1,0 +1,37 @@
+"""What a check can ask of the fleet's devices."""
+
+from gpuproof.baselines.survey import Survey
+from gpuproof.fitness.health import decay_problems, health_problems
+from gpuproof.launch.pods import PodLauncher
+from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified, Problem, fail_on
+from gpuproof.workloads import Workload, catalog
+
+
+def survey(pods: PodLauncher, chosen: str | Workload) -> Survey:
+    """Run a workload on the fleet. What its payload reports beside figures is judged here too."""
+    site = pods.site
+    if chosen == "health" and site.device == "cpu":
+        raise NotApplicable("the site file asks for the CPU")
+    done = Survey(pods, catalog.workload(chosen, site) if isinstance(chosen, str) else chosen)
+    if chosen == "health":
+        done.problems += health_problems(done, site.perf.health.least_pcie_width)
+    elif chosen == "burn":
+        done.problems += decay_problems(done, site.perf.burn.most_decay)
+    return done
+
+
+def assert_each_healthy(pods: PodLauncher, names: list[str]) -> None:
+    """One workload's failure does not keep the next from running."""
+    if not names:
+        raise NotApplicable("the site file lists none")
+    problems: list[Problem] = []
+    for name in names:
+        try:
+            survey(pods, name).assert_healthy()
+        except CheckFailed as failure:
+            problems += failure.problems
+        except NotVerified as reason:
+            pods.journal.could_not_verify(f"{name}: {reason}")
+        pods.close()
+        pods.journal.raise_if_interrupted()
+    fail_on(problems)

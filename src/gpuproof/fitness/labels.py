@@ -1,0 +1,116 @@
+"""What the GPU nodes say of themselves: their labels, drivers and MIG layouts."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+
+from gpuproof.fleet.devices import Fleet, Pool
+from gpuproof.fleet.inventory import offered_by_node
+from gpuproof.kube.kinds import labels_of
+from gpuproof.outcome import NotApplicable, NotVerified, Problem, fail_on, some
+from gpuproof.site import Site
+
+PREFIX = "nvidia.com/"
+NEEDED = ("gpu.product", "gpu.count", "gpu.memory")
+UNPARTITIONED = ("all-disabled", "all-enabled")
+
+Labels = dict[str, str]
+
+
+def assert_labels_are_sound(fleet: Fleet, site: Site) -> None:
+    def faults(labels: Labels, pools: list[Pool]) -> Iterator[str]:
+        if (state := labels.get("gpu-driver-upgrade-state", "")) == "upgrade-failed":
+            yield f"the driver's upgrade state is {state}"
+        if any(pool.kind.is_dra for pool in pools):
+            return  # GPU Feature Discovery need not run there
+        if lacking := [PREFIX + key for key in NEEDED if key not in labels]:
+            yield f"the labels {', '.join(lacking)} are missing"
+        elif labels.get("mig.strategy") != "mixed" and labels["gpu.count"].isdigit():
+            replicas = labels.get("gpu.replicas", "1")
+            labelled = int(labels["gpu.count"]) * (int(replicas) if replicas.isdigit() else 1)
+            if labelled != (offered := sum(pool.capacity for pool in pools)):
+                yield f"the labels count {labelled} devices, but {offered} are offered"
+
+    _fail_by_node(fleet, site, faults, "gpu-labels", "look at GPU Feature Discovery and the operator on the node")
+
+
+def assert_mig_layouts_hold(fleet: Fleet, site: Site) -> None:
+    def faults(labels: Labels, pools: list[Pool]) -> Iterator[str]:
+        layout, profiles = labels.get("mig.config", ""), sorted({p.kind.profile for p in pools if p.kind.is_slice})
+        named, offered = layout.removeprefix("all-"), ", ".join(profiles) or "no slices"
+        if (state := labels.get("mig.config.state", "success")) != "success":
+            yield f"the MIG layout {layout} is in the state {state}"
+        elif layout in UNPARTITIONED:
+            yield from [f"the MIG layout is {layout}, but the node offers {offered}"] if profiles else []
+        elif layout.startswith("all-") and (not profiles or (named[:1].isdigit() and profiles != [named])):
+            yield f"the MIG layout {layout} is said to have succeeded, but the node offers {offered}"
+        elif labels.get("gpu.product", "").endswith("-MIG-INVALID"):
+            yield f"the MIG layout {layout or 'of the node'} does not fit the strategy 'single'"
+
+    labelled = (labels for labels in _labels_by_node(fleet, site).values())
+    if not any("mig.config" in labels or "-MIG-" in labels.get("gpu.product", "") for labels in labelled):
+        raise NotApplicable("no node names a MIG layout")
+    _fail_by_node(fleet, site, faults, "mig-layout", "read the MIG manager's log, and apply the layout again")
+
+
+def drivers_by_node(fleet: Fleet, site: Site) -> dict[str, str | None]:
+    def version(node: str, labels: Labels) -> str | None:
+        older = [labels.get(f"cuda.driver.{part}", "") for part in ("major", "minor", "rev")]
+        return labels.get("cuda.driver-version.full") or ".".join(filter(None, older)) or fleet.dra_drivers.get(node)
+
+    return {node: version(node, labels) for node, labels in _labels_by_node(fleet, site).items()}
+
+
+def usual_driver(drivers: dict[str, str | None]) -> str | None:
+    """In a tie the newer wins: nodes fall behind, they do not run ahead."""
+    votes = Counter(_numbers(version) for version in drivers.values() if version)
+    known = [version for version in drivers.values() if version]
+    return max(known, key=lambda version: (votes[_numbers(version)], _numbers(version)), default=None)
+
+
+def is_allowed(version: str, allowed: list[str]) -> bool:
+    return any(_numbers(version)[: len(_numbers(each))] == _numbers(each) for each in allowed)
+
+
+def assert_drivers_agree(fleet: Fleet, site: Site) -> None:
+    drivers = drivers_by_node(fleet, site)
+    allowed = site.gpus.drivers or [usual_driver(drivers) or ""]
+    source = "the site file expects" if site.gpus.drivers else "most nodes run"
+    strays = defaultdict(list)
+    for node, version in drivers.items():
+        if version and not is_allowed(version, allowed):
+            strays[version].append(node)
+    fail_on(
+        Problem(
+            "driver-skew",
+            f"the driver is {version}, where {source} {' or '.join(allowed)}",
+            "finish the driver's upgrade, or list both versions in gpus.drivers",
+            nodes=nodes,
+        )
+        for version, nodes in strays.items()
+    )
+    if unknown := [node for node, version in drivers.items() if not version]:
+        raise NotVerified(f"{some(unknown)} do not publish their driver's version")
+
+
+def _labels_by_node(fleet: Fleet, site: Site) -> dict[str, Labels]:
+    nodes = [node for node in offered_by_node(fleet) if node not in site.limits.exclude_nodes]
+    if not nodes:
+        raise NotVerified("no node has a GPU")
+    return {
+        node: {key.removeprefix(PREFIX): text for key, text in labels_of(fleet.nodes[node]).items()} for node in nodes
+    }
+
+
+def _fail_by_node(
+    fleet: Fleet, site: Site, faults: Callable[[Labels, list[Pool]], Iterator[str]], cause: str, advice: str
+) -> None:
+    nodes = defaultdict(list)
+    for node, labels in _labels_by_node(fleet, site).items():
+        for summary in faults(labels, [pool for pool in fleet.pools if pool.node == node]):
+            nodes[summary].append(node)
+    fail_on(Problem(cause, summary, advice, nodes=names) for summary, names in nodes.items())
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    """DRA drops the zero from 535.104.05."""
+    return tuple(int(part) for part in version.split(".") if part.isdigit())

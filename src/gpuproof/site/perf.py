@@ -1,0 +1,207 @@
+"""Site keys for the GPUs and the workloads that measure them."""
+
+import re
+from typing import Annotated, Literal, get_args
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from gpuproof.site.values import AnyCase, Count, FilePath, Name, Quantity, Section, Timeout
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+MatrixSize = Annotated[int, Field(ge=16, le=16384)]
+Mebibytes = Annotated[int, Field(ge=1, le=1 << 20)]
+Arguments = Annotated[
+    list[str], BeforeValidator(lambda value: ["sh", "-c", value] if isinstance(value, str) else value)
+]
+UpstreamName = Literal["npb-is", "npb-ep", "pytorch-wide-deep"]
+
+
+class Gpus(Section):
+    operator: bool = False
+    """`true` says that the GPU Operator must be installed. Where it is, it is checked anyway."""
+    drivers: list[Annotated[str, Field(pattern=r"^\d+(\.\d+){0,2}$")]] = Field(default_factory=list)
+    """The versions allowed, such as `580.126.20`, or `580` for a branch. Unset: all nodes must agree."""
+    claimless_access: bool = False
+    """`true` accepts that a pod without a claim can see GPUs."""
+    least_shared_memory: Quantity = "1Gi"
+    """For a notebook's `/dev/shm`."""
+
+
+class Sampled(Section):
+    sample: Count | None = None
+    """Devices of each kind to measure. Unset: all."""
+
+
+class Timed(Sampled):
+    tolerance: Share = 0.1
+    """How much slower than its siblings a device may be. A new baseline takes it too."""
+
+
+class Multiplying(Section):
+    size: MatrixSize | None = None
+    """Rows and columns. Unset: fitted to the device."""
+    products: Count | None = None
+    """Products in one timing. Unset: about a quarter of a second's worth."""
+
+
+class Matmul(Multiplying, Timed):
+    repeats: Count = 5
+    """Timings, of which the median counts."""
+
+
+class WideDeep(Timed):
+    tolerance: Share = 0.25
+    """Wider than matmul's, since training also waits for the host's CPU."""
+    rows: Annotated[int, Field(ge=1024, le=10_000_000)] = 262144
+    """Training rows."""
+    batch: Annotated[int, Field(ge=16)] = 16384
+    """Rows in one step."""
+    epochs: Count = 20
+    """Timed passes over the rows."""
+    width: Annotated[int, Field(ge=8, le=16384)] = 1024
+    """Of the first hidden layer."""
+    adult_folder: str | None = None
+    """A folder in the image with UCI's `adult.data` and `adult.test`. Unset: seeded rows."""
+
+
+class MemoryBandwidth(Timed):
+    mebibytes: Mebibytes = 1024
+    """In one copy; at most an eighth of the device."""
+
+
+class HostBandwidth(Timed):
+    tolerance: Share = 0.3
+    """Wider than matmul's, since the pod may run on the far CPU socket."""
+    mebibytes: Mebibytes = 128
+    """In one copy."""
+
+
+class AllReduce(Timed):
+    tolerance: Share = 0.2
+    """Wider than matmul's, since the path between GPUs varies."""
+    mebibytes: Mebibytes = 256
+    """On each GPU."""
+
+
+class MemoryFill(Sampled):
+    mebibytes: Mebibytes | None = None
+    """Unset: 90% of what is free."""
+
+
+class Burn(Multiplying, Timed):
+    duration: Timeout = 20
+    """Poor cooling takes minutes to show, so lengthen this before a semester."""
+    most_decay: Share = 0.1
+    """How much slower the last third may be than the first."""
+
+
+class Health(Multiplying, Sampled):
+    size: MatrixSize = 4096
+    """Rows and columns."""
+    duration: Timeout = 2
+    """Of the load under which NVML is read."""
+    least_pcie_width: Annotated[int, Field(ge=1, le=32)] | None = None
+    """For hosts that wire fewer lanes on purpose. Unset: all that the slot reports."""
+
+
+class Isolation(Multiplying):
+    size: MatrixSize = 4096
+    """Rows and columns."""
+    sample: Count | None = None
+    """Nodes of each layout to try. Unset: all."""
+    most_slowdown: Share = 0.15
+    """Beside busy neighbours."""
+    tolerance: Share = 0.25
+    """Between slice sizes, in speed per multiprocessor."""
+
+
+class SiteWorkload(Timed):
+    name: Name
+    """For reports and baselines."""
+    image: str | None = None
+    """It needs `sleep`. Unset: `pods.image`."""
+    command: Annotated[Arguments, Field(min_length=1)]
+    """A list of arguments, or a line for `sh`."""
+    pattern: str
+    """A regular expression whose one group is the figure; `^` and `$` match at each line."""
+    unit: str
+    """Such as `images/s`."""
+    better: Annotated[Literal["higher", "lower"], AnyCase] = "higher"
+    """For the figure."""
+    proof: str | None = None
+    """A regular expression that the log must match for the answer to count as right."""
+    before: Arguments = Field(default_factory=list)
+    """A command to run first, in the same pod."""
+    after: Arguments = Field(default_factory=list)
+    """A command to run last, even after a failure."""
+    gpu: bool = True
+    """`false` runs it once on each GPU node, without a claim."""
+    cpu: Quantity | None = None
+    """Unset: `pods.cpu`."""
+    memory: Quantity | None = None
+    """Unset: `pods.memory`."""
+    timeout: Timeout | None = None
+    """Unset: `timeouts.workload`."""
+    static_cpu_manager: bool = False
+    """It wants CPUs of its own. Whether it got them is reported."""
+
+    @field_validator("pattern", "proof")
+    @classmethod
+    def _compiles(cls, pattern: str) -> str:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(f"this is no regular expression: {error}") from None
+        return pattern
+
+    @field_validator("pattern")
+    @classmethod
+    def _has_one_group(cls, pattern: str) -> str:
+        if re.compile(pattern).groups != 1:
+            raise ValueError("it needs exactly one (group), around the figure")
+        return pattern
+
+
+class Upstream(Section):
+    names: list[Annotated[UpstreamName, AnyCase]] = Field(default_factory=list)
+    """Any of `npb-is`, `npb-ep` and `pytorch-wide-deep`. Each asks for up to 16 CPUs and 48Gi."""
+    registry: str = "registry.k8s.io/e2e-test-images"
+    """Or your mirror of it."""
+    sample: Count | None = None
+    """Nodes of each kind to measure. Unset: all."""
+
+
+class Perf(Section):
+    baselines: FilePath | None = None
+    """Written by `gpuproof baseline record`."""
+    matmul: Matmul = Matmul()
+    """Dense matrix products."""
+    wide_deep: WideDeep = WideDeep()
+    """Training a wide-and-deep model."""
+    memory_bandwidth: MemoryBandwidth = MemoryBandwidth()
+    """Copies within a device."""
+    host_bandwidth: HostBandwidth = HostBandwidth()
+    """Copies between host and card."""
+    all_reduce: AllReduce = AllReduce()
+    """Sums across a node's whole GPUs; the sample counts nodes."""
+    memory_fill: MemoryFill = MemoryFill()
+    """Filling and verifying device memory."""
+    burn: Burn = Burn()
+    """A sustained load."""
+    health: Health = Health()
+    """NVML's readings."""
+    isolation: Isolation = Isolation()
+    """Devices timed alone and beside their neighbours."""
+    upstream: Upstream = Upstream()
+    """Kubernetes' CPU workloads, on the GPU nodes."""
+    workloads: list[SiteWorkload] = Field(default_factory=list)
+    """Your own."""
+
+    @field_validator("workloads")
+    @classmethod
+    def _each_name_once(cls, workloads: list[SiteWorkload]) -> list[SiteWorkload]:
+        ours = [*(name.replace("_", "-") for name in cls.model_fields), *get_args(UpstreamName)]
+        names = ours + [workload.name for workload in workloads]
+        if twice := [workload.name for workload in workloads if names.count(workload.name) > 1]:
+            raise ValueError(f"the name {twice[0]} is taken")
+        return workloads

@@ -1,0 +1,22 @@
+from gpuproof.fitness import labels
+from gpuproof.fitness.operator import assert_operator_is_ready
+
+
+def test_gpu_operator_is_ready(site, pods):
+    """The GPU Operator is ready, and so is each of its operands on every node."""
+    assert_operator_is_ready(pods.run.client, site, pods.journal)
+
+
+def test_gpu_labels_are_sound(site, fleet):
+    """Every GPU node is labelled, and its labels agree with what it offers."""
+    labels.assert_labels_are_sound(fleet, site)
+
+
+def test_drivers_are_as_expected(site, fleet):
+    """Every GPU node runs a driver that the site expects."""
+    labels.assert_drivers_agree(fleet, site)
+
+
+def test_mig_layouts_are_in_force(site, fleet):
+    """Every node offers the slices that its MIG layout names."""
+    labels.assert_mig_layouts_hold(fleet, site)
