@@ -6,6 +6,7 @@ from gpuproof.sandbox.api import manifest, path_of
 from gpuproof.sandbox.furniture import waiting_pod
 from selftests.harness import CLASS, ONE_NOTEBOOK, sandbox_up, settings
 
+MATMUL = "tests/perf/test_workloads.py::test_matmul_is_right_and_fast"
 QUICK = settings(scale__hold__duration="0.5s")
 
 
@@ -140,8 +141,8 @@ def test_a_student_who_is_turned_away_fails(healthy, tmp_path):
         (ONE_NOTEBOOK, {"notebooks__ca_file": None}, "incomplete", "is not trusted"),
         (ONE_NOTEBOOK, {"python": "python9"}, "failed", "[no-python]"),
         (ONE_NOTEBOOK, {"namespace": "absent"}, "incomplete", "namespace absent does not exist"),
-        ("tests/perf", {"perf__baselines": None, "perf__matmul__sample": 1}, "incomplete", "no matmul baseline"),
-        ("tests/perf", {"device": "cpu", "perf__matmul__sample": 1}, "incomplete", "no matmul baseline for CPU"),
+        (MATMUL, {"perf__baselines": None, "perf__matmul__sample": 1}, "incomplete", "no matmul baseline"),
+        (MATMUL, {"device": "cpu", "perf__matmul__sample": 1}, "incomplete", "no matmul baseline for CPU"),
         ("tests/functional/test_inventory.py", {"inventory": []}, "incomplete", "no 'inventory'"),
     ],
     ids=lambda value: "-".join(value) if isinstance(value, dict) else "",

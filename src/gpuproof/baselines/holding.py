@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import suppress
 
 from gpuproof.baselines.coverage import cover, node_hardware, nodes_with_gpu_tenants, wholly_held
+from gpuproof.baselines.judges import ANY_CPU
 from gpuproof.launch.members import Member
 from gpuproof.launch.pods import PodLauncher
 from gpuproof.launch.shell import PodShell
@@ -51,7 +52,7 @@ class Holding:
         if scope == "node":
             return node_hardware(self._fleet, str(member.node))
         if self._site.device == "cpu" and isinstance(self._workload, PayloadWorkload):
-            return "CPU"
+            return ANY_CPU
         return {"gpus": f"{member.seat.count} x {kind.model}", "card": kind.model}.get(scope, kind.hardware)
 
     def neighbours(self, member: Member) -> dict[str, int]:

@@ -12,6 +12,7 @@ DEVIATIONS = 4.5  # a healthy device lies beyond this in about one fleet of a th
 WIDEST = 2.0  # times the tolerance, so that many slow devices cannot pass as spread
 ENOUGH_FOR_A_SPREAD = 3
 MAD_TO_DEVIATION = 1.4826
+ANY_CPU = "CPU"  # what `device: cpu` measures; the model is unknown, so no two count as siblings
 
 State = Literal["within", "near its bound", "slow"]
 
@@ -76,7 +77,7 @@ def judge(measurements: list[Measurement], baselines: dict[Key, Baseline]) -> No
             measured.judgements = []
             if known := baselines.get(key):
                 _hold(measured, "baseline", measured.flipped(known.value), known.tolerance)
-            if len(siblings) > 1:
+            if len(siblings) > 1 and measured.hardware != ANY_CPU:
                 _hold(measured, "siblings", median, allowed)
             if measured.floor:
                 state: State = "slow" if measured.value < measured.floor[1] else "within"

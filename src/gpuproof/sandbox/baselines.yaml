@@ -1,252 +1,58 @@
-# Written by gpuproof baseline record. A figure fails below value x (1 - tolerance).
+# Written by gpuproof baseline record. A device fails when its speed falls short by more than the tolerance.
 version: 1
 simulated: true
 baselines:
-- hardware: NVIDIA-A100-SXM4-40GB
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: bf16
-  value: 9.94
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 2
-- hardware: NVIDIA-A100-SXM4-40GB
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: fp16
-  value: 9.924
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 2
-- hardware: NVIDIA-A100-SXM4-40GB
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: fp32
-  value: 6.685
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 2
-- hardware: NVIDIA-A100-SXM4-40GB
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: tf32
-  value: 8.895
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 2
-- hardware: NVIDIA-A100-SXM4-40GB
-  workload: wide-deep
-  sizing: batch=512 device=cuda epochs=3 rows=4096 width=64
-  figure: training
-  value: 4373000.0
-  unit: samples/s
-  tolerance: 0.25
-  devices: 1
-- hardware: NVIDIA-A100-SXM4-40GB MIG 1g.5gb
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: bf16
-  value: 5.554
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 18
-- hardware: NVIDIA-A100-SXM4-40GB MIG 1g.5gb
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: fp16
-  value: 5.537
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 18
-- hardware: NVIDIA-A100-SXM4-40GB MIG 1g.5gb
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: fp32
-  value: 1.804
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 18
-- hardware: NVIDIA-A100-SXM4-40GB MIG 1g.5gb
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: tf32
-  value: 3.696
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 18
-- hardware: NVIDIA-A100-SXM4-40GB MIG 1g.5gb
-  workload: wide-deep
-  sizing: batch=512 device=cuda epochs=3 rows=4096 width=64
-  figure: training
-  value: 3723000.0
-  unit: samples/s
-  tolerance: 0.25
-  devices: 3
-- hardware: NVIDIA-A100-SXM4-40GB MIG 2g.10gb
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: bf16
-  value: 7.462
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 2
-- hardware: NVIDIA-A100-SXM4-40GB MIG 2g.10gb
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: fp16
-  value: 7.393
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 2
-- hardware: NVIDIA-A100-SXM4-40GB MIG 2g.10gb
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: fp32
-  value: 3.096
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 2
-- hardware: NVIDIA-A100-SXM4-40GB MIG 2g.10gb
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: tf32
-  value: 5.519
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 2
-- hardware: NVIDIA-A100-SXM4-40GB MIG 2g.10gb
-  workload: wide-deep
-  sizing: batch=512 device=cuda epochs=3 rows=4096 width=64
-  figure: training
-  value: 4037000.0
-  unit: samples/s
-  tolerance: 0.25
-  devices: 2
-- hardware: NVIDIA-A100-SXM4-40GB MIG 3g.20gb
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: bf16
-  value: 8.365
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 2
-- hardware: NVIDIA-A100-SXM4-40GB MIG 3g.20gb
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: fp16
-  value: 8.353
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 2
-- hardware: NVIDIA-A100-SXM4-40GB MIG 3g.20gb
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: fp32
-  value: 4.101
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 2
-- hardware: NVIDIA-A100-SXM4-40GB MIG 3g.20gb
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: tf32
-  value: 6.705
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 2
-- hardware: NVIDIA-A100-SXM4-40GB MIG 3g.20gb
-  workload: wide-deep
-  sizing: batch=512 device=cuda epochs=3 rows=4096 width=64
-  figure: training
-  value: 4206000.0
-  unit: samples/s
-  tolerance: 0.25
-  devices: 2
-- hardware: NVIDIA-H100-80GB-HBM3
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: bf16
-  value: 10.59
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 2
-- hardware: NVIDIA-H100-80GB-HBM3
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: fp16
-  value: 10.56
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 2
-- hardware: NVIDIA-H100-80GB-HBM3
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: fp32
-  value: 9.453
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 2
-- hardware: NVIDIA-H100-80GB-HBM3
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: tf32
-  value: 10.01
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 2
-- hardware: NVIDIA-H100-80GB-HBM3
-  workload: wide-deep
-  sizing: batch=512 device=cuda epochs=3 rows=4096 width=64
-  figure: training
-  value: 4483000.0
-  unit: samples/s
-  tolerance: 0.25
-  devices: 1
-- hardware: Tesla-T4 mps
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: fp16
-  value: 6.655
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 1
-- hardware: Tesla-T4 mps
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: fp32
-  value: 4.302
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 1
-- hardware: Tesla-T4 mps
-  workload: wide-deep
-  sizing: batch=512 device=cuda epochs=3 rows=4096 width=64
-  figure: training
-  value: 3949000.0
-  unit: samples/s
-  tolerance: 0.25
-  devices: 1
-- hardware: Tesla-T4 time-slicing
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: fp16
-  value: 6.623
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 1
-- hardware: Tesla-T4 time-slicing
-  workload: matmul
-  sizing: device=cuda products=2 repeats=3 size=256
-  figure: fp32
-  value: 4.234
-  unit: TFLOPS
-  tolerance: 0.1
-  devices: 1
-- hardware: Tesla-T4 time-slicing
-  workload: wide-deep
-  sizing: batch=512 device=cuda epochs=3 rows=4096 width=64
-  figure: training
-  value: 3938000.0
-  unit: samples/s
-  tolerance: 0.25
-  devices: 1
+- {hardware: 2 x NVIDIA-A100-SXM4-40GB, workload: all-reduce, sizing: device=cuda mebibytes=1, figure: sum, value: 22.48, unit: GB/s, tolerance: 0.2, devices: 1}
+- {hardware: 2 x NVIDIA-H100-80GB-HBM3, workload: all-reduce, sizing: device=cuda mebibytes=1, figure: sum, value: 39.98, unit: GB/s, tolerance: 0.2, devices: 1}
+- {hardware: 4 x NVIDIA-H100-80GB-HBM3, workload: all-reduce, sizing: device=cuda mebibytes=1, figure: sum, value: 39.93, unit: GB/s, tolerance: 0.2, devices: 2}
+- {hardware: NVIDIA-A100-SXM4-40GB, workload: burn, sizing: device=cuda products=2 seconds=0.2 size=256, figure: sustained, value: 9.928, unit: TFLOPS, tolerance: 0.1, devices: 1}
+- {hardware: NVIDIA-A100-SXM4-40GB, workload: host-bandwidth, sizing: device=cuda mebibytes=1, figure: to_device, value: 24.9, unit: GB/s, tolerance: 0.3, devices: 7}
+- {hardware: NVIDIA-A100-SXM4-40GB, workload: host-bandwidth, sizing: device=cuda mebibytes=1, figure: to_host, value: 24.87, unit: GB/s, tolerance: 0.3, devices: 7}
+- {hardware: NVIDIA-A100-SXM4-40GB, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: bf16, value: 9.913, unit: TFLOPS, tolerance: 0.1, devices: 2}
+- {hardware: NVIDIA-A100-SXM4-40GB, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: fp16, value: 9.984, unit: TFLOPS, tolerance: 0.1, devices: 2}
+- {hardware: NVIDIA-A100-SXM4-40GB, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: fp32, value: 6.673, unit: TFLOPS, tolerance: 0.1, devices: 2}
+- {hardware: NVIDIA-A100-SXM4-40GB, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: tf32, value: 8.885, unit: TFLOPS, tolerance: 0.1, devices: 2}
+- {hardware: NVIDIA-A100-SXM4-40GB, workload: memory-bandwidth, sizing: device=cuda mebibytes=2, figure: copy, value: 684.9, unit: GB/s, tolerance: 0.1, devices: 2}
+- {hardware: NVIDIA-A100-SXM4-40GB, workload: wide-deep, sizing: batch=512 device=cuda epochs=3 rows=4096 width=64, figure: training, value: 4373000.0, unit: samples/s, tolerance: 0.25, devices: 1}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 1g.5gb, workload: burn, sizing: device=cuda products=2 seconds=0.2 size=256, figure: sustained, value: 5.603, unit: TFLOPS, tolerance: 0.1, devices: 3}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 1g.5gb, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: bf16, value: 5.542, unit: TFLOPS, tolerance: 0.1, devices: 230}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 1g.5gb, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: fp16, value: 5.537, unit: TFLOPS, tolerance: 0.1, devices: 230}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 1g.5gb, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: fp32, value: 1.804, unit: TFLOPS, tolerance: 0.1, devices: 230}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 1g.5gb, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: tf32, value: 3.681, unit: TFLOPS, tolerance: 0.1, devices: 230}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 1g.5gb, workload: memory-bandwidth, sizing: device=cuda mebibytes=2, figure: copy, value: 154.0, unit: GB/s, tolerance: 0.1, devices: 6}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 1g.5gb, workload: wide-deep, sizing: batch=512 device=cuda epochs=3 rows=4096 width=64, figure: training, value: 3723000.0, unit: samples/s, tolerance: 0.25, devices: 3}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 2g.10gb, workload: burn, sizing: device=cuda products=2 seconds=0.2 size=256, figure: sustained, value: 7.37, unit: TFLOPS, tolerance: 0.1, devices: 2}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 2g.10gb, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: bf16, value: 7.446, unit: TFLOPS, tolerance: 0.1, devices: 3}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 2g.10gb, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: fp16, value: 7.443, unit: TFLOPS, tolerance: 0.1, devices: 3}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 2g.10gb, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: fp32, value: 3.105, unit: TFLOPS, tolerance: 0.1, devices: 3}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 2g.10gb, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: tf32, value: 5.522, unit: TFLOPS, tolerance: 0.1, devices: 3}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 2g.10gb, workload: memory-bandwidth, sizing: device=cuda mebibytes=2, figure: copy, value: 274.6, unit: GB/s, tolerance: 0.1, devices: 3}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 2g.10gb, workload: wide-deep, sizing: batch=512 device=cuda epochs=3 rows=4096 width=64, figure: training, value: 4037000.0, unit: samples/s, tolerance: 0.25, devices: 2}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 3g.20gb, workload: burn, sizing: device=cuda products=2 seconds=0.2 size=256, figure: sustained, value: 8.391, unit: TFLOPS, tolerance: 0.1, devices: 2}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 3g.20gb, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: bf16, value: 8.376, unit: TFLOPS, tolerance: 0.1, devices: 3}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 3g.20gb, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: fp16, value: 8.398, unit: TFLOPS, tolerance: 0.1, devices: 3}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 3g.20gb, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: fp32, value: 4.083, unit: TFLOPS, tolerance: 0.1, devices: 3}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 3g.20gb, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: tf32, value: 6.676, unit: TFLOPS, tolerance: 0.1, devices: 3}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 3g.20gb, workload: memory-bandwidth, sizing: device=cuda mebibytes=2, figure: copy, value: 376.8, unit: GB/s, tolerance: 0.1, devices: 3}
+- {hardware: NVIDIA-A100-SXM4-40GB MIG 3g.20gb, workload: wide-deep, sizing: batch=512 device=cuda epochs=3 rows=4096 width=64, figure: training, value: 4206000.0, unit: samples/s, tolerance: 0.25, devices: 2}
+- {hardware: NVIDIA-H100-80GB-HBM3, workload: burn, sizing: device=cuda products=2 seconds=0.2 size=256, figure: sustained, value: 10.67, unit: TFLOPS, tolerance: 0.1, devices: 1}
+- {hardware: NVIDIA-H100-80GB-HBM3, workload: host-bandwidth, sizing: device=cuda mebibytes=1, figure: to_device, value: 46.42, unit: GB/s, tolerance: 0.3, devices: 2}
+- {hardware: NVIDIA-H100-80GB-HBM3, workload: host-bandwidth, sizing: device=cuda mebibytes=1, figure: to_host, value: 46.48, unit: GB/s, tolerance: 0.3, devices: 2}
+- {hardware: NVIDIA-H100-80GB-HBM3, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: bf16, value: 10.54, unit: TFLOPS, tolerance: 0.1, devices: 8}
+- {hardware: NVIDIA-H100-80GB-HBM3, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: fp16, value: 10.53, unit: TFLOPS, tolerance: 0.1, devices: 8}
+- {hardware: NVIDIA-H100-80GB-HBM3, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: fp32, value: 9.322, unit: TFLOPS, tolerance: 0.1, devices: 8}
+- {hardware: NVIDIA-H100-80GB-HBM3, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: tf32, value: 9.982, unit: TFLOPS, tolerance: 0.1, devices: 8}
+- {hardware: NVIDIA-H100-80GB-HBM3, workload: memory-bandwidth, sizing: device=cuda mebibytes=2, figure: copy, value: 942.4, unit: GB/s, tolerance: 0.1, devices: 2}
+- {hardware: NVIDIA-H100-80GB-HBM3, workload: wide-deep, sizing: batch=512 device=cuda epochs=3 rows=4096 width=64, figure: training, value: 4483000.0, unit: samples/s, tolerance: 0.25, devices: 1}
+- {hardware: Tesla-T4, workload: host-bandwidth, sizing: device=cuda mebibytes=1, figure: to_device, value: 12.89, unit: GB/s, tolerance: 0.3, devices: 3}
+- {hardware: Tesla-T4, workload: host-bandwidth, sizing: device=cuda mebibytes=1, figure: to_host, value: 12.93, unit: GB/s, tolerance: 0.3, devices: 3}
+- {hardware: Tesla-T4 mps, workload: burn, sizing: device=cuda products=2 seconds=0.2 size=256, figure: sustained, value: 6.653, unit: TFLOPS, tolerance: 0.1, devices: 1}
+- {hardware: Tesla-T4 mps, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: fp16, value: 6.63, unit: TFLOPS, tolerance: 0.1, devices: 1}
+- {hardware: Tesla-T4 mps, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: fp32, value: 4.244, unit: TFLOPS, tolerance: 0.1, devices: 1}
+- {hardware: Tesla-T4 mps, workload: memory-bandwidth, sizing: device=cuda mebibytes=2, figure: copy, value: 216.5, unit: GB/s, tolerance: 0.1, devices: 1}
+- {hardware: Tesla-T4 mps, workload: wide-deep, sizing: batch=512 device=cuda epochs=3 rows=4096 width=64, figure: training, value: 3949000.0, unit: samples/s, tolerance: 0.25, devices: 1}
+- {hardware: Tesla-T4 time-slicing, workload: burn, sizing: device=cuda products=2 seconds=0.2 size=256, figure: sustained, value: 6.626, unit: TFLOPS, tolerance: 0.1, devices: 1}
+- {hardware: Tesla-T4 time-slicing, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: fp16, value: 6.561, unit: TFLOPS, tolerance: 0.1, devices: 2}
+- {hardware: Tesla-T4 time-slicing, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: fp32, value: 4.229, unit: TFLOPS, tolerance: 0.1, devices: 2}
+- {hardware: Tesla-T4 time-slicing, workload: memory-bandwidth, sizing: device=cuda mebibytes=2, figure: copy, value: 214.2, unit: GB/s, tolerance: 0.1, devices: 2}
+- {hardware: Tesla-T4 time-slicing, workload: wide-deep, sizing: batch=512 device=cuda epochs=3 rows=4096 width=64, figure: training, value: 3938000.0, unit: samples/s, tolerance: 0.25, devices: 1}
