@@ -1,1 +1,7 @@
-pytest_plugins = ["gpuproof.plugin", "fixtures.cluster", "fixtures.launching", "fixtures.measuring"]
+pytest_plugins = [
+    "gpuproof.plugin",
+    "fixtures.cluster",
+    "fixtures.launching",
+    "fixtures.measuring",
+    "fixtures.monitoring",
+]

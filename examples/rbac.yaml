@@ -47,6 +47,9 @@ rules:
   - apiGroups: ["route.openshift.io"]
     resources: [routes]
     verbs: [list]
+  - apiGroups: ["monitoring.coreos.com"]
+    resources: [prometheusrules]
+    verbs: [list]  # monitoring.quick also needs create, get and delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,4 +1,4 @@
-"""Every fault of the sandbox, met by the real checks."""
+"""The sandbox's faults of launching, its nuisances and its tenants, met by the real checks."""
 
 import re
 
@@ -6,7 +6,7 @@ import pytest
 
 from gpuproof.sandbox.faults import FAULTS
 from gpuproof.sandbox.fleets import small
-from selftests.cluster import test_gpu_faults
+from selftests.cluster import test_gpu_faults, test_monitoring_faults
 from selftests.harness import CLASS, eventually, run, sandbox_up, settings
 
 SHARED_DEVICE = small()[1].devices[0].uuid
@@ -31,10 +31,8 @@ FAILURES = {
     "route-broken": (r"https://127.0.0.1:\d+/notebook/gpuproof/gp-\S+ HTTP 503", CLASS_NODES),
     "auth-open": (r"anonymous.*https://127.0.0.1:\d+/notebook/gpuproof/gp-", CLASS_NODES),
     "controller-strain": (r"redhat-ods-applications/notebook-controller-deployment", set()),
-    "rule-not-loaded": (r"monitoring/gpu-rules.*ruleSelector release=monitoring", set()),
 }
 ARGUMENTS = {
-    "rule-not-loaded": ["tests/functional/test_idle_alert.py"],
     "node-lost": [CLASS, *settings(timeouts__cleanup="8s")],
 }
 NUISANCES = {
@@ -54,7 +52,9 @@ def with_fault(folder, fault, *arguments):
 
 
 def test_no_fault_goes_untested():
-    assert FAULTS.keys() == FAILURES.keys() | NUISANCES.keys() | TESTED_APART | test_gpu_faults.TESTED
+    elsewhere = test_gpu_faults.TESTED | test_monitoring_faults.TESTED
+
+    assert FAULTS.keys() == FAILURES.keys() | NUISANCES.keys() | TESTED_APART | elsewhere
 
 
 @pytest.mark.parametrize("fault", FAILURES)
@@ -110,7 +110,9 @@ def test_busy_gpus_are_left_alone(tmp_path):
             return {pod["metadata"]["uid"] for pod in sandbox.items("/api/v1/namespaces/research/pods")}
 
         before = theirs()
-        outcome = sandbox.run(tmp_path / "out", CLASS, "tests/perf", "-k", "class or matmul or fill").expect("incomplete")
+        outcome = sandbox.run(tmp_path / "out", CLASS, "tests/perf", "-k", "class or matmul or keeps_what").expect(
+            "incomplete"
+        )
         assert len(before) == 6
         assert theirs() == before
 

@@ -7,12 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpuproof.journal import Journal
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError, Forbidden
 from gpuproof.kube.kinds import POD
 from gpuproof.kube.traffic import Traffic
 from gpuproof.launch.published import refuses_anything, try_url
 from gpuproof.monitoring.prometheus import Prometheus
+from gpuproof.monitoring.telemetry import Telemetry
 from gpuproof.outcome import NotVerified
 from gpuproof.site import Site
 from gpuproof.site.monitoring import Endpoint
@@ -25,6 +27,7 @@ def server():
         def do_GET(self):
             self.rfile.read(int(self.headers.get("Content-Length", 0)))
             scripted.requests.append(self.path)
+            scripted.authorizations.append(self.headers["Authorization"])
             status, body, *headers = scripted.replies.pop(0)
             self.send_response(status)
             for header in headers:
@@ -36,6 +39,7 @@ def server():
 
     with HTTPServer(("127.0.0.1", 0), Handler) as scripted:
         scripted.replies, scripted.requests, scripted.url = [], [], f"http://127.0.0.1:{scripted.server_port}"
+        scripted.authorizations = []
         threading.Thread(target=scripted.serve_forever, args=(0.01,), daemon=True).start()
         yield scripted
         scripted.shutdown()
@@ -92,18 +96,58 @@ def test_a_lack_of_permission_is_told_from_a_refusal(message, is_our_lack, serve
 @pytest.mark.parametrize(
     "reply",
     [
+        (401, "Unauthorized"),
         (403, "Forbidden"),
+        (200, {"error": "something else's JSON"}),
         (200, "<html>Log in</html>"),
         (302, "", ("Location", "/elsewhere")),
         (200, {"status": "success", "data": {"result": []}, "warnings": ["a store is down"]}),
     ],
 )
-def test_a_doubtful_answer_from_prometheus_is_not_an_empty_one(reply, server):
+def test_a_doubtful_answer_from_prometheus_is_not_an_empty_one(reply, server, client):
     server.replies = [reply]
 
     with pytest.raises(NotVerified):
-        Prometheus(Endpoint(url=server.url), 5).query("up")
+        Prometheus(Endpoint(url=server.url), client).query("up")
     assert len(server.requests) == 1
+
+
+def test_a_service_is_reached_through_the_api_server(server, client):
+    server.replies = [(200, {"data": {"result": [{"metric": {}}]}}), (403, {"message": 'User "a" cannot get services'})]
+    prometheus = Prometheus(Endpoint(service="monitoring/prometheus-operated:9090/under"), client)
+
+    assert prometheus.query('up{a="b&c"}') == [{"metric": {}}]
+    assert server.requests == [
+        "/api/v1/namespaces/monitoring/services/prometheus-operated:9090/proxy/under/api/v1/query"
+        "?query=up%7Ba%3D%22b%26c%22%7D&partial_response=false"
+    ]
+    with pytest.raises(NotVerified, match="does not let us in"):
+        prometheus.query("up")
+
+
+def test_the_clusters_token_goes_nowhere_unasked(server, client, monkeypatch):
+    monkeypatch.setattr(client.connection, "authorization", lambda: {"Authorization": "Bearer precious"})
+    server.replies = [(200, {"data": {"result": []}})]
+    Prometheus(Endpoint(url=server.url), client).query("up")
+
+    assert server.authorizations == [None]
+    with pytest.raises(ValueError, match="only to an https"):
+        Endpoint(url=server.url, cluster_token=True)
+
+
+def test_sentinels_and_nan_are_unknown_and_never_idle(server, client):
+    values = [[1, "NaN"], [2, "9223372036854775794"], [3, "140737488355328"], [4, "-1"], [5, "0.5"]]
+    series = [
+        {"metric": {"__name__": "DCGM_FI_PROF_GR_ENGINE_ACTIVE"}, "values": values},
+        {"metric": {"__name__": "DCGM_FI_DEV_GPU_UTIL"}, "values": [[1, "2147483632"]]},
+    ]
+    server.replies = [(200, {"data": {"result": series}})]
+    telemetry = Telemetry(Prometheus(Endpoint(url=server.url), client), client, Journal(), 1)
+
+    assert telemetry.percents("pod", "a", 10) == {
+        "DCGM_FI_PROF_GR_ENGINE_ACTIVE": [(5, 50)],
+        "DCGM_FI_DEV_GPU_UTIL": [],
+    }
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,9 @@ def test_a_real_h200_clears_its_floors_and_would_not_at_a_third_of_its_speed(nam
     ],
 )
 def test_floors_match_whole_names_and_follow_the_multiprocessors(name, multiprocessors, size, peak):
-    floor = floor_for("matmul", "fp16", {"computed_on": {"name": name, "multiprocessors": multiprocessors}, "size": size})
+    floor = floor_for(
+        "matmul", "fp16", {"computed_on": {"name": name, "multiprocessors": multiprocessors}, "size": size}
+    )
 
     assert (floor and floor[0]) == pytest.approx(peak)
 

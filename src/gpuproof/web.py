@@ -37,8 +37,9 @@ class Web:
             raise NotVerified(f"{ca_file} holds no usable certificate: {error}") from None
         self._timeout = timeout
 
-    def get(self, url: str, token_file: Path | None = None) -> Reply:
-        headers = {"Authorization": f"Bearer {_read_token(token_file)}"} if token_file else {}
+    def get(self, url: str, token_file: Path | None = None, *, authorization: str = "") -> Reply:
+        authorization = f"Bearer {_read_token(token_file)}" if token_file else authorization
+        headers = {"Authorization": authorization} if authorization else {}
         proxies = urllib.request.ProxyHandler({} if is_loopback(url) else None)
         opener = urllib.request.build_opener(proxies, urllib.request.HTTPSHandler(context=self._tls), _Stay)
         try:

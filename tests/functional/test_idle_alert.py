@@ -1,7 +1,10 @@
 def test_idle_gpu_raises_the_alert(idle_alert):
-    """The idle alert fires for a pod that holds a GPU and does nothing, and not for a busy one."""
+    """On each kind of device, the idle alert reaches a receiver for idle pods, spares busy ones, and then resolves."""
     idle_alert.assert_loaded()
     idle, busy = idle_alert.start_pods()
 
+    idle_alert.assert_measured(idle, busy)
     idle_alert.assert_fires_for(idle)
     idle_alert.assert_silent_for(busy)
+    idle_alert.assert_reaches_a_receiver(idle)
+    idle_alert.assert_resolves(idle)

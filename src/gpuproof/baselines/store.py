@@ -86,5 +86,7 @@ def record_baselines(path: Path, measurements: list[dict[str, Any]], *, simulate
     stored = Baselines(
         version=BASELINES_VERSION, simulated=simulated, baselines=[baselines[key] for key in sorted(baselines)]
     )
-    write_atomically(path, HEADING + yaml.safe_dump(stored.model_dump(), sort_keys=False, default_flow_style=None, width=1000))
+    write_atomically(
+        path, HEADING + yaml.safe_dump(stored.model_dump(), sort_keys=False, default_flow_style=None, width=1000)
+    )
     return len(figures)

@@ -25,6 +25,7 @@ MADE_BY_US = (
     kinds.CLAIM_TEMPLATE,
     kinds.CONFIG_MAP,
     kinds.NETWORK_POLICY,
+    kinds.PROMETHEUS_RULE,
     kinds.LEASE,
     kinds.JOB,
 )

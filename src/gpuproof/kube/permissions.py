@@ -27,7 +27,9 @@ IN_NAMESPACE = (
     *(Need(kind, MANAGE) for kind in (kinds.CONFIG_MAP, kinds.LEASE, kinds.CLAIM_TEMPLATE, kinds.NETWORK_POLICY)),
     Need(kinds.EVENT, ("list", "watch")),
     *(Need(kind, ("list",)) for kind in (kinds.STATEFUL_SET, kinds.SERVICE, kinds.SERVICE_ACCOUNT, kinds.ROUTE)),
+    Need(kinds.PROMETHEUS_RULE, ("list",)),
 )
+FOR_A_QUICK_ALERT = (Need(kinds.PROMETHEUS_RULE, MANAGE), Need(kinds.JOB, (*MANAGE, "patch")))
 CLUSTER_WIDE = (
     *(Need(kind, ("list", "watch")) for kind in (kinds.NODE, kinds.POD)),
     Need(kinds.NAMESPACE, ("get", "list")),

@@ -1,1 +1,1 @@
-"""Prometheus and the idle-GPU alert."""
+"""Prometheus, Alertmanager and the idle-GPU alert."""

@@ -1,109 +1,210 @@
-"""Follows the site's own idle-GPU alert in Prometheus, for an idle pod and a busy control."""
+"""Follows the idle-GPU alert link by link, from the exporter to the receiver and back to quiet."""
 
 import time
+from collections.abc import Callable, Iterable
 
-from gpuproof.fleet.devices import Seat
-from gpuproof.launch.cohort import Cohort
-from gpuproof.launch.evidence import read_log
-from gpuproof.launch.members import Finding
 from gpuproof.launch.pods import PodLauncher
-from gpuproof.monitoring.prometheus import quoted
+from gpuproof.monitoring.delivery import Delivery
+from gpuproof.monitoring.quick import QuickCopy
 from gpuproof.monitoring.rules import AlertRule
-from gpuproof.outcome import CheckFailed, NotVerified, Problem
-from gpuproof.payload.protocol import STARTED
+from gpuproof.monitoring.subjects import BUSY, Subject, problem_with, start_subjects
+from gpuproof.monitoring.telemetry import Telemetry
+from gpuproof.outcome import CheckFailed, NotVerified, Problem, fail_on, some
 from gpuproof.site.values import show_duration
 from gpuproof.waiting import wait_for
-from gpuproof.workloads.bundle import Payload
 
-POD_LABELS = ("exported_pod", "pod", "pod_name")
+LEAST_BUSY_PERCENT = 5
+LOOKS = 60  # in one wait; OpenShift asks for no more than a query each 30 s
+TRY_BY_HAND = "run the rule's expression by hand; it must cover this kind of device and keep the pod's name"
 
 
-class IdleAlert(AlertRule):
+class IdleAlert:
     def __init__(self, pods: PodLauncher) -> None:
-        super().__init__(pods.run.client, pods.site)
-        self._pods, self._journal = pods, pods.journal
+        self._pods, self._site, self._journal = pods, pods.site, pods.journal
+        self._rule = self._original = AlertRule(pods.run.client, pods.site)
+        self._telemetry = Telemetry(self._rule.prometheus, pods.run.client, pods.journal, pods.site.timeouts.telemetry)
+        self._subjects: list[Subject] = []
+        self._began = time.monotonic()
+        self._reach: dict[str, object] | None = None
 
-    def start_pods(self) -> tuple[Cohort, Cohort]:
-        """An idle pod and a busy one. The busy one starts first, so a rule that ignores load fires for it first."""
-        claim = self._site.scale.claim.model_copy(update={"count": 1, "sharing": "none"})
-        if self.deadline() > self._site.timeouts.pod_lifetime:
-            raise NotVerified(f"{self.name} needs up to {show_duration(self.deadline())}; raise timeouts.pod_lifetime")
-        if self._site.scale.claim.sharing not in (None, "none") or not any(
-            pool.kind.satisfies(claim) for pool in self._pods.fleet().pools
-        ):
-            raise NotVerified(
-                f"no exclusive {claim} exists, and a shared device's load cannot be attributed to one pod"
+    def assert_loaded(self) -> None:
+        self._original.assert_loaded()
+
+    def start_pods(self) -> tuple[list[Subject], list[Subject]]:
+        """The idle pods, and the busy controls."""
+        if self._site.monitoring.quick.enabled:
+            self._rule = QuickCopy(self._pods.run, self._original)
+        self._rule.require_leave_to_fire()
+        if isinstance(self._rule, QuickCopy):
+            self._rule.install(self._journal)
+        if (deadline := self._rule.deadline()) > self._site.timeouts.pod_lifetime:
+            raise NotVerified(f"{self._rule.name} needs up to {show_duration(deadline)}; raise timeouts.pod_lifetime")
+        self._subjects = start_subjects(self._pods)
+        self._began = time.monotonic()
+        return [each for each in self._subjects if each.form != BUSY], [
+            each for each in self._subjects if each.form == BUSY
+        ]
+
+    def assert_measured(self, idle: list[Subject], busy: list[Subject]) -> None:
+        """Each has series under its own name, and the busy ones read as busy."""
+        labels: dict[str, str] = {}
+
+        def attributed(waiting: list[Subject]) -> Iterable[Subject]:
+            labels.update(self._telemetry.attribution([each.pod for each in waiting]))
+            return (each for each in waiting if each.pod in labels)
+
+        if unnamed := self._await("attributed", idle + busy, attributed, self._site.timeouts.telemetry):
+            self._telemetry.assert_exported(self._pods.fleet(), {str(each.member.node) for each in unnamed})
+            summary = "the attribution link is broken: the node has GPU series, but none names our pod"
+            advice = "give dcgm-exporter the kubelet's socket and DCGM_EXPORTER_KUBERNETES, or KUBERNETES_ENABLE_DRA"
+            raise CheckFailed(problem_with(unnamed, "no-pod-labels", summary, advice))
+        self._journal.note(f"GPU series name a pod in the label {some(sorted(set(labels.values())))}.")
+        self._assert_read_as_busy(busy, labels)
+
+    def assert_fires_for(self, idle: list[Subject]) -> None:
+        fail_on(self._blind_spots(idle))
+
+        def firing(waiting: list[Subject]) -> Iterable[Subject]:
+            states = self._rule.states()
+            for each in (each for each in waiting if "pending" in states.get(each.pod, ())):
+                each.seconds_until.setdefault("pending", time.monotonic() - self._began)
+            return (each for each in waiting if "firing" in states.get(each.pod, ()))
+
+        deadline = self._rule.deadline()
+        if late := self._await("firing", idle, firing, deadline):
+            self._rule.assert_loaded()
+            state = "stayed pending" if all("pending" in each.seconds_until for each in late) else "did not fire"
+            summary = f"{self._rule.name} {state} for {show_duration(deadline)} on"
+            if self._rule is not self._original:
+                raise NotVerified(f"{summary} {some(map(str, late))}; not every rule can be shortened")
+            raise CheckFailed(self._about_the_rule(late, "alert-never-fires", summary, TRY_BY_HAND))
+
+    def assert_silent_for(self, busy: list[Subject]) -> None:
+        """Silence counts only from controls that are still at work and that Prometheus can see."""
+        self._assert_alive()
+        if unseen := {each.pod for each in busy} - self._telemetry.attribution([each.pod for each in busy]).keys():
+            raise NotVerified(f"the series of {some(sorted(unseen))} are gone, so the alert's silence proves nothing")
+        states = self._rule.states()
+        if alarmed := [each for each in busy if "firing" in states.get(each.pod, ())]:
+            summary = f"{self._rule.name} gives a false alarm, for a pod that keeps its GPU busy"
+            advice = "correct the rule's metric or threshold"
+            raise CheckFailed(self._about_the_rule(alarmed, "rule-fires-on-busy", summary, advice))
+        for each in busy:
+            each.seconds_until["silent"] = time.monotonic() - self._began
+
+    def assert_reaches_a_receiver(self, idle: list[Subject]) -> None:
+        try:
+            self._reach = Delivery(self._rule, self._pods, self._await).follow(idle)
+        except NotVerified as reason:
+            self._journal.raise_if_interrupted()
+            self._journal.could_not_verify(str(reason))
+
+    def assert_resolves(self, idle: list[Subject]) -> None:
+        """Remove the pods; their alerts must then end."""
+        if self._pods.stage.keep:
+            raise NotVerified("with --keep the pods stay, so the alert cannot resolve")
+        self._pods.close()
+
+        def quiet(waiting: list[Subject]) -> Iterable[Subject]:
+            self._rule.assert_loaded()  # a rule that has gone is quiet too
+            states = self._rule.states()
+            return (each for each in waiting if each.pod not in states)
+
+        deadline = self._rule.resolve_deadline()
+        if stuck := self._await("resolved", idle, quiet, deadline, needs_pods=False):
+            summary = f"{self._rule.name} still fires {show_duration(deadline)} after the pod was deleted"
+            advice = "upgrade dcgm-exporter, or have the rule ask that the pod is running, as gpuproof rules does"
+            raise CheckFailed(problem_with(stuck, "alert-never-resolves", summary, advice))
+
+    def close(self) -> None:
+        if isinstance(self._rule, QuickCopy):
+            self._rule.remove()
+        if self._subjects:
+            self._journal.record(
+                "alert",
+                name=self._original.name,
+                quick=self._rule is not self._original,
+                reach=self._reach,
+                pods=[
+                    {"pod": each.pod, "node": each.member.node, "hardware": each.kind.hardware, "form": each.form}
+                    | {"seconds_until": each.seconds_until}
+                    for each in self._subjects
+                ],
             )
-        for_idle, for_busy = self._pods.reserve(2, claim)
-        busy = self._start_busy(for_busy)
-        idle = self._pods.launch_on([for_idle])
-        idle.assert_all_ready()
-        return idle, busy
 
-    def assert_fires_for(self, idle: Cohort) -> None:
-        began, deadline = time.monotonic(), self.deadline()
-        seen: dict[str, float] = {}
+    def _await(
+        self,
+        link: str,
+        subjects: list[Subject],
+        passing: Callable[[list[Subject]], Iterable[Subject]],
+        deadline: float,
+        *,
+        needs_pods: bool = True,
+    ) -> list[Subject]:
+        """Return those that have not passed the link in time."""
+        waiting, next_look = list(subjects), 0.0
 
-        def is_firing() -> bool:
-            idle.assert_all_ready()
-            for state in self._states(idle):
-                seen.setdefault(state, time.monotonic() - began)
-            return "firing" in seen
+        def have_passed() -> bool:
+            nonlocal next_look
+            if needs_pods:
+                self._assert_alive()
+            if time.monotonic() >= next_look:
+                next_look = time.monotonic() + min(deadline / LOOKS, 30)
+                for each in list(passing(waiting)):
+                    each.seconds_until[link] = time.monotonic() - self._began
+                    waiting.remove(each)
+            return not waiting
 
         def progress() -> str:
-            return f"{'pending' if seen else 'inactive'}, due within {show_duration(deadline)}"
+            return f"{len(subjects) - len(waiting)} of {len(subjects)} {link}, due within {show_duration(deadline)}"
 
-        fired = wait_for(self.name, is_firing, deadline, self._journal, state=progress, every=min(deadline / 60, 30))
-        self._journal.record("alert", name=self.name, pod=idle.members[0].name, deadline=deadline, seconds_until=seen)
-        if not fired:
-            self._require_series(idle)
-            self.assert_loaded()
-            summary = f"{self.name} did not fire for an idle pod within {show_duration(deadline)}"
-            advice = "run the rule's expression by hand; it must cover this kind of device and keep the pod's name"
-            raise CheckFailed(self._about(idle, "alert-never-fires", summary, advice))
+        wait_for(self._rule.name, have_passed, deadline, self._journal, state=progress)
+        return waiting
 
-    def assert_silent_for(self, busy: Cohort) -> None:
-        """Silence counts only from a control that is still at work and that Prometheus can see."""
-        busy.assert_all_ready()
-        self._require_series(busy)
-        if "firing" in self._states(busy):
-            summary = f"{self.name} fires for a pod that keeps its GPU busy: a false alarm"
-            raise CheckFailed(
-                self._about(busy, "rule-fires-on-busy", summary, "correct the rule's metric or threshold")
-            )
+    def _assert_alive(self) -> None:
+        for cohort in {each.cohort for each in self._subjects}:
+            cohort.assert_all_ready()
 
-    def _start_busy(self, seat: Seat) -> Cohort:
-        busy = self._pods.launch_on([seat], Payload("busy", {"seconds": self._site.timeouts.pod_lifetime}))
+    def _assert_read_as_busy(self, busy: list[Subject], labels: dict[str, str]) -> None:
+        patience, peaks = self._site.timeouts.telemetry, dict[Subject, dict[str, float | None]]()
 
-        def is_working() -> bool:
-            busy.assert_all_ready()
-            return STARTED in read_log(busy.client, busy.members[0])
+        def active(waiting: list[Subject]) -> Iterable[Subject]:
+            for each in waiting:
+                samples = self._telemetry.percents(labels[each.pod], each.pod, patience)
+                peaks[each] = {metric: max((p for _, p in known), default=None) for metric, known in samples.items()}
+                if peaks[each] and all((peak or 0) >= LEAST_BUSY_PERCENT for peak in peaks[each].values()):
+                    yield each
 
-        if not wait_for("the busy control", is_working, self._site.timeouts.workload, self._journal, every=1):
-            busy.fail_with({busy.members[0]: Finding("no-result", "did not begin to compute")})
-        return busy
+        problems = []
+        for each in self._await("active", busy, active, patience):
+            if stuck := [name for name, peak in peaks[each].items() if peak is not None and peak < LEAST_BUSY_PERCENT]:
+                each.cohort.look_inside()
+                device = some(device["uuid"] for device in each.member.devices or [])
+                summary = f"{' and '.join(stuck)} reads idle for {device}, which is busy"
+                problems.append(problem_with([each], "profiling-stuck", summary, "restart DCGM on the node"))
+            else:
+                summary = "Prometheus has no reading of activity, or only NaN and DCGM's sentinels, for"
+                advice = "have dcgm-exporter collect DCGM_FI_PROF_GR_ENGINE_ACTIVE, and read its log"
+                problems.append(problem_with([each], "no-activity-metric", summary, advice))
+        fail_on(problems)
 
-    def _states(self, cohort: Cohort) -> set[str]:
-        alerts = (alert for rule in self._rules() for alert in rule.get("alerts") or [])
-        return {alert["state"] for alert in alerts if cohort.members[0].pod_name in alert["labels"].values()}
+    def _blind_spots(self, idle: list[Subject]) -> list[Problem]:
+        """A rule that reads no series of a pod cannot fire for it, so there is no need to wait."""
+        if not (selectors := self._original.selectors()):
+            return []
+        series = [each["metric"] for selector in selectors for each in self._rule.prometheus.query(selector)]
+        read = {value for labels in series for value in labels.values()}
+        blind = [each for each in idle if each.pod not in read]
+        name, listed = self._original.name, " or ".join(selectors)
+        sees_whole = len(blind) < len(idle) or any("GPU_I_ID" not in labels for labels in series)
+        if blind and sees_whole and all(each.kind.is_slice for each in blind):
+            advice = "slices have no GPU_UTIL; use DCGM_FI_PROF_GR_ENGINE_ACTIVE too, as gpuproof rules does"
+            return [problem_with(blind, "rule-blind-to-mig", f"{name} is blind to MIG", advice, f"it reads {listed}")]
+        advice = "correct the selector; OpenShift pins a rule in a user project to that project, so use an AlertingRule"
+        summary = f"{name} reads {listed}, which matches {'none of our series' if series else 'nothing'}"
+        return [problem_with(blind, "rule-matches-nothing", summary, advice)] if blind else []
 
-    def _require_series(self, cohort: Cohort) -> None:
-        pod = quoted(cohort.members[0].pod_name)
-        if not self._prometheus.query(
-            " or ".join(f'{{__name__=~"(?i)dcgm_.+", {label}={pod}}}' for label in POD_LABELS)
-        ):
-            summary = "no GPU series in Prometheus is attributed to our pod"
-            advice = "check that dcgm-exporter runs on the node, is scraped, and has DCGM_EXPORTER_KUBERNETES=true"
-            raise CheckFailed(self._about(cohort, "no-pod-labels", summary, advice))
-
-    def _about(self, cohort: Cohort, cause: str, summary: str, advice: str) -> Problem:
-        member = cohort.members[0]
-        expression = "; ".join(rule["query"] for rule in self._rules())
-        return Problem(
-            cause,
-            f"{summary} ({cohort.kind_of(member).hardware})",
-            advice,
-            expression,
-            [str(member.node)],
-            [member.name],
+    def _about_the_rule(self, subjects: list[Subject], cause: str, summary: str, advice: str) -> Problem:
+        return problem_with(
+            subjects, cause, summary, advice, "; ".join(rule["query"] for rule in self._original.rules())
         )

@@ -19,7 +19,7 @@ from gpuproof.kube import kinds
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError, Forbidden
 from gpuproof.kube.kinds import annotations_of, name_of
-from gpuproof.kube.permissions import CLUSTER_WIDE, IN_NAMESPACE, Need
+from gpuproof.kube.permissions import CLUSTER_WIDE, FOR_A_QUICK_ALERT, IN_NAMESPACE, Need
 from gpuproof.launch.causes import OCCUPIED, explain_refusal
 from gpuproof.launch.manifests import as_plain_pod, is_openshift, pod_spec
 from gpuproof.launch.members import Member
@@ -96,6 +96,9 @@ class Doctor:
         places: dict[str | None, tuple[Need, ...]] = dict.fromkeys(
             [self._site.namespace, *self._namespaces], IN_NAMESPACE
         )
+        if (quick := self._site.monitoring.quick).enabled:
+            home = quick.namespace or self._site.namespace
+            places[home] = places.get(home, ()) + FOR_A_QUICK_ALERT
         places[None] = CLUSTER_WIDE
         if self._site.notebooks.namespace_per_student:
             places[None] += (Need(kinds.NAMESPACE, ("create", "delete")), *IN_NAMESPACE)
@@ -218,10 +221,15 @@ class Doctor:
             yield from (Line("missing", f"{name}: {gap}") for gap in gaps.gaps)
 
     def _alert(self) -> Iterator[Line]:
-        rule = AlertRule(self._client, self._site)
+        rule, settings = AlertRule(self._client, self._site), self._site.monitoring
         rule.assert_loaded()
-        yield Line(
-            "ok",
-            f"{rule.name} would be made to fire, within {show_duration(rule.deadline())}; "
-            "its receivers would be notified",
-        )
+        tested = f"a shortened copy of {rule.name}" if settings.quick.enabled else rule.name
+        wait = "" if settings.quick.enabled else f", within {show_duration(rule.deadline())}"
+        yield Line("ok", f"{tested} would be made to fire{wait}")
+        audience = rule.audience()
+        if audience and not settings.notify_receivers:
+            yield Line("missing", f"it could notify {', '.join(audience)}; allow that with monitoring.notify_receivers")
+        elif audience or not rule.alertmanager:
+            yield Line("ok", f"it could notify {', '.join(audience) or 'nobody, since there is no Alertmanager'}")
+        else:
+            yield Line("would fail", f"{rule.name} is routed to no receiver that has an integration")

@@ -15,12 +15,14 @@ from gpuproof.fleet.discovery import PRODUCT, discover
 from gpuproof.fleet.inventory import describe, offered_by_node
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
-from gpuproof.kube.kinds import CONFIG_MAP, NAMESPACE, PROMETHEUS_RULE, Object, labels_of
+from gpuproof.kube.kinds import CONFIG_MAP, NAMESPACE, Object, labels_of
 from gpuproof.launch.platforms import detect_platform
 from gpuproof.outcome import InputError, NotVerified
+from gpuproof.preflight.stacks import find_endpoints, gpu_alerts
 from gpuproof.site import Site
 
 DEFAULTS_MAP = "gpuproof-site"
+PLAIN_ADDRESSES = ("monitoring.prometheus.url", "monitoring.alertmanager.url", "monitoring.delivery_log.url")
 # Nothing that names a credential or a program may come from the cluster.
 MAY_BE_PUBLISHED = (
     "simulated",
@@ -31,7 +33,9 @@ MAY_BE_PUBLISHED = (
     "notebooks.probe_delay",
     "notebooks.url",
     "monitoring.idle_alert",
-    "monitoring.prometheus.url",
+    "monitoring.load",
+    "monitoring.routing_expected",
+    *PLAIN_ADDRESSES,
 )
 NAMES_PROGRAMS = ("perf.workloads", "perf.upstream")
 COMMENTS = {
@@ -42,7 +46,7 @@ COMMENTS = {
     "notebooks": "Also: images, profile, cpu, memory, storage_class, namespaces, student_token_file.",
     "scale": "The class size, and what each student claims.",
     "perf": "After a healthy first run, fill this file with: gpuproof baseline record reports/RUN",
-    "monitoring": "Set prometheus.url and idle_alert. The check makes that alert fire, so its receivers are notified.",
+    "monitoring": "Name your idle_alert. The check makes it fire, so it needs notify_receivers if that reaches anyone.",
 }
 
 
@@ -77,13 +81,14 @@ def draft_site(client: Client, site: Site, ca_file: str) -> Draft:
         "notebooks": notebooks,
         "scale": {"notebooks": site.scale.notebooks, "pods": site.scale.pods, "claim": _claim(fleet)},
         "perf": {"baselines": "baselines.yaml"},
-        "monitoring": {"prometheus": None, "idle_alert": None},
+        "monitoring": {"prometheus": None, "alertmanager": None, "idle_alert": None, "notify_receivers": False}
+        | find_endpoints(client, notebooks.get("ca_file")),
     }
     with suppress(Forbidden):
         if client.get(NAMESPACE, None, site.namespace) is None:
             draft.warnings.append(f"the namespace {site.namespace} does not exist")
         _adopt_published_defaults(client, site, draft)
-        if not draft.settings["monitoring"]["idle_alert"] and (alerts := _gpu_alerts(client)):
+        if not draft.settings["monitoring"]["idle_alert"] and (alerts := gpu_alerts(client)):
             draft.warnings.append(f"monitoring.idle_alert is unset; alerts on GPU metrics are {', '.join(alerts)}")
     if notebooks["platform"] == "none":
         draft.settings["notebooks"]["platform"] = "auto"
@@ -160,12 +165,6 @@ def _claim(fleet: Fleet) -> Object:
     )
 
 
-def _gpu_alerts(client: Client) -> list[str]:
-    groups = (group for item in client.items(PROMETHEUS_RULE) for group in item["spec"].get("groups", []))
-    rules = (rule for group in groups for rule in group.get("rules", []))
-    return sorted({rule["alert"] for rule in rules if "alert" in rule and "dcgm" in str(rule["expr"]).lower()})
-
-
 def _adopt_published_defaults(client: Client, site: Site, draft: Draft) -> None:
     """A cluster can publish its own site keys, in a ConfigMap whose keys are those of --set."""
     published = client.get(CONFIG_MAP, site.namespace, DEFAULTS_MAP) or {}
@@ -176,7 +175,9 @@ def _adopt_published_defaults(client: Client, site: Site, draft: Draft) -> None:
         holder, (*sections, last) = draft.settings, key.split(".")
         try:
             for section in sections:
-                holder[section] = holder.get(section) or {}
+                # An address from there replaces the whole endpoint, so that it inherits no token.
+                is_replaced = key.startswith(PLAIN_ADDRESSES) and section == sections[-1]
+                holder[section] = {} if is_replaced else holder.get(section) or {}
                 holder = holder[section]
             holder[last] = yaml.safe_load(text)
         except (yaml.YAMLError, TypeError, AttributeError):

@@ -24,7 +24,13 @@ def report_html(results: Results) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        duration=show_duration, some=some, headline=phrases.headline, curve=_curve, rows=_rows, number=_number
+        duration=show_duration,
+        some=some,
+        headline=phrases.headline,
+        curve=_curve,
+        load_plot=_load_plot,
+        rows=_rows,
+        number=_number,
     )
     return environment.get_template("report.html").render(results=results, phrases=phrases)
 
@@ -40,6 +46,18 @@ def _curve(launch: dict[str, Any]) -> dict[str, Any]:
     points = [(0.0, 0), *((at, count + step) for count, at in enumerate(times) for step in (0, 1))]
     line = " ".join(f"{at / end * WIDTH:.1f},{HEIGHT - count / launch['size'] * HEIGHT:.1f}" for at, count in points)
     return {"points": line, "end": end}
+
+
+def _load_plot(load: dict[str, Any]) -> dict[str, Any]:
+    asked = [(stage[edge], stage["percent"]) for stage in load["stages"] for edge in ("start", "end")]
+    samples = [sample for series in load["samples"].values() for sample in series if sample[0] >= 0]
+    end = max(at for at, _ in [*asked, *samples])
+
+    def place(at: float, percent: float) -> tuple[float, float]:
+        return round(at / end * WIDTH, 1), round(HEIGHT - percent / 100 * HEIGHT, 1)
+
+    line = " ".join("{},{}".format(*place(*point)) for point in asked)
+    return {"asked": line, "samples": [place(*sample) for sample in samples], "end": end}
 
 
 def _rows(workload: dict[str, Any]) -> list[dict[str, Any]]:

@@ -33,7 +33,7 @@ def scope_lines(results: Results) -> list[str]:
         for record in check.records
         if record["kind"] in ("launch", "hold")
     ]
-    records = launches + results.records("workload") + results.records("isolation")
+    records = launches + [record for kind in ("workload", "isolation", "alert") for record in results.records(kind)]
     measured = [headline(record) or "" for record in records]
     return [line for line, applies in lines.items() if applies] + measured
 
@@ -61,8 +61,17 @@ def headline(record: dict[str, Any]) -> str | None:
                 f"isolation: {len(record['timings'])} {record['noun']} on {record['nodes']} nodes{sampled}; "
                 f"at most {max(worst, 0):.0%} slower beside busy neighbours"
             )
-        case "alert" if "firing" in record["seconds_until"]:
-            return f"{record['name']} fired after {show_duration(record['seconds_until']['firing'])}"
+        case "alert":
+            return _alert_headline(record)
+        case "load":
+            errors = [
+                abs(seen - stage["busy_percent"])
+                for stage in record["stages"]
+                for seen in stage["seen"].values()
+                if seen is not None
+            ]
+            worst = f"read within {max(errors):.1f} points" if errors else "not read"
+            return f"{len(record['stages'])} stages of load on {record['hardware']}, {worst}"
         case "steps":
             stop = f"; at {record['stopped_at']}: {record['reason'].splitlines()[0]}" if record["stopped_at"] else ""
             return f"the largest class that works is {record['largest']}{stop}"
@@ -72,3 +81,20 @@ def headline(record: dict[str, Any]) -> str | None:
                 f"{sum(record['restarts'].values())} controller restarts"
             )
     return None
+
+
+def _alert_headline(record: dict[str, Any]) -> str:
+    idle = [pod["seconds_until"] for pod in record["pods"] if pod["form"] != "busy"]
+    fired, reach = [links["firing"] for links in idle if "firing" in links], record["reach"]
+    name = f"a shortened copy of {record['name']}" if record["quick"] else record["name"]
+    parts = [f"{name} fired for {len(fired)} of {len(idle)} idle pods"]
+    if fired:
+        parts[0] += f" within {show_duration(max(fired))}"
+    if reach:
+        seen = "delivery was seen" if reach["delivered"] else "only routing was seen, not delivery"
+        parts.append(f"routed to {some(reach['receivers'])}; {seen}")
+    elif fired:
+        parts.append("neither routing nor delivery was seen")
+    if record["quick"]:
+        parts.append("this proves only the pipeline, not the site's rule")
+    return "; ".join(parts)

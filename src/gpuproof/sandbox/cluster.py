@@ -13,11 +13,11 @@ from gpuproof.sandbox.credentials import Credentials
 from gpuproof.sandbox.exporter import Exporters
 from gpuproof.sandbox.jupyter import Jupyter
 from gpuproof.sandbox.kubelet import Kubelets
+from gpuproof.sandbox.monitoring import Monitoring
 from gpuproof.sandbox.node_endpoint import NodeEndpoint
 from gpuproof.sandbox.notebooks import NotebookControllers
 from gpuproof.sandbox.pods import Pod
 from gpuproof.sandbox.processes import Supervisor
-from gpuproof.sandbox.prometheus import Prometheus
 from gpuproof.sandbox.proxy import TroubleProxy
 from gpuproof.sandbox.runtime import Runtime
 from gpuproof.sandbox.world import ApiTrouble, World
@@ -28,7 +28,7 @@ class Cluster:
         self, world: World, folder: Path, programs: Path, supervisor: Supervisor, tasks: asyncio.TaskGroup
     ) -> None:
         self.world, self._folder, self._supervisor, self._tasks = world, folder, supervisor, tasks
-        self._ports = {name: supervisor.reserve_port() for name in ("node", "webhook", "router", "exporter", "proxy")}
+        self._ports = {name: supervisor.reserve_port() for name in ("node", "webhook", "router", "proxy")}
         self.credentials = Credentials(supervisor.folder)
         self.control_plane = ControlPlane(programs, supervisor, self.credentials)
         session = aiohttp.ClientSession(
@@ -42,7 +42,7 @@ class Cluster:
         self.api = Api(session)
         self._runtime = Runtime(supervisor)
         self.kubelets = Kubelets(world, self.api, self._runtime, supervisor.folder, tasks)
-        self._prometheus = Prometheus(programs, supervisor, world, self._ports["exporter"])
+        self._monitoring = Monitoring(world, programs, supervisor, self.credentials, self.control_plane.port)
         self._webhooks = Webhooks(self.api, world)
 
     async def start(self) -> None:
@@ -54,20 +54,23 @@ class Cluster:
         await wait_until("the CRDs", self._serves_definitions)
         await self._install([item for node in self.world.nodes for item in node.objects(self._ports["node"])])
         self.control_plane.start_controllers()
-        await self._install(furniture.objects(self.world, self._ports["router"]) + self._prometheus.objects())
+        await self._install(furniture.objects(self.world, self._ports["router"]))
         await self._install(self._webhooks.configurations(self._ports["webhook"], self.credentials.ca_bundle))
         await self._install(self.world.objects)
-        await wait_until("Prometheus", self._prometheus.is_ready)
+        exporters = Exporters(self.kubelets, self._runtime.records, self.world.monitoring)
+        await self._monitoring.start(self.api, exporters, self._tasks)
         self._start_controllers()
         await wait_until("the nodes", self._nodes_are_schedulable)
         await wait_until("the quotas", self._quotas_are_counted)
-        await wait_until("the alert rules", self._prometheus.has_loaded_rules)
+        await wait_until("the alert rules", self._monitoring.prometheus.has_loaded_rules)
         await wait_until("torch to load", self._runtime.is_ready)
         for script in self.world.scripts:
             self._tasks.create_task(script(self))
-        settings = site_file.tuning(self.world, self._prometheus.url, self._ports["router"])
+        settings = site_file.tuning(self.world, self._ports["router"]) | self._monitoring.published_keys()
         await self._install(site_file.published(settings, self.credentials))
-        site_file.write(self._folder / "site.yaml", self.world, self.credentials, settings)
+        site_file.write(
+            self._folder / "site.yaml", self.world, self.credentials, settings | self._monitoring.own_keys()
+        )
 
     def write_kubeconfig(self, token: str) -> None:
         port = self.control_plane.port if self.world.api_trouble == ApiTrouble() else self._ports["proxy"]
@@ -84,14 +87,11 @@ class Cluster:
     async def _open_ports(self) -> None:
         serve, ports, tls = self._supervisor.serve, self._ports, self.credentials.server_tls
         jupyter = Jupyter(self.kubelets, self.world, self.credentials.student_token)
-        exporters = Exporters(self.kubelets, self._runtime.records)
-        self._tasks.create_task(exporters.collect())
         await serve(NodeEndpoint(self.kubelets).routes, ports["node"], tls(demand_certificate=True))
         await serve(jupyter.routes_in_pods, self._supervisor.folder / "jupyter.sock")
-        # These three change nothing and run nothing.
+        # These two change nothing and run nothing.
         await serve(self._webhooks.routes, ports["webhook"], tls(demand_certificate=False))
         await serve(jupyter.published_routes, ports["router"], tls(demand_certificate=False))
-        await serve(exporters.routes, ports["exporter"])
         if self.world.api_trouble != ApiTrouble():
             proxy = TroubleProxy(self.world.api_trouble, self.credentials, self.control_plane.port)
             self._supervisor.stack.callback((await proxy.start(ports["proxy"])).close)
@@ -99,7 +99,6 @@ class Cluster:
     def _start_controllers(self) -> None:
         start = self._tasks.create_task
         start(self.kubelets.run())
-        start(self._prometheus.load_rules(self.api))
         if self.world.controllers_run:
             start(NotebookControllers(self.api, self.world, self._ports["router"], self._tasks).run())
             start(self._webhooks.admit_from_queue())

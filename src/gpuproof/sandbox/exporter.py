@@ -10,15 +10,18 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from gpuproof.sandbox.hardware import DRIVER, Device
+from gpuproof.sandbox.hardware import Device
 from gpuproof.sandbox.kubelet import Kubelet, Kubelets
+from gpuproof.sandbox.world import MonitoringSetup
 
 COLLECT_SECONDS = 1.0
+NOISE_FLOOR = 0.000001  # real scrapes of an idle device are rarely exactly zero
 
 
 class Exporters:
-    def __init__(self, kubelets: Kubelets, records: Path) -> None:
-        self._kubelets, self._records = kubelets, records
+    def __init__(self, kubelets: Kubelets, records: Path, setup: MonitoringSetup) -> None:
+        self._kubelets, self._records, self._setup = kubelets, records, setup
+        self._holders: dict[str, dict[str, str]] = {}
         self._activity: dict[str, float] = {}
         self.routes = [web.get("/{node}/metrics", self._metrics)]
 
@@ -34,28 +37,36 @@ class Exporters:
 
     async def _metrics(self, request: web.Request) -> web.Response:
         kubelet = self._kubelets.by_node[request.match_info["node"]]
-        if kubelet.node.lost:
+        if kubelet.node.lost or not kubelet.node.is_exported:
             raise web.HTTPServiceUnavailable
+        self._note_holders(kubelet)
         registry = CollectorRegistry(auto_describe=False)
-        registry.register(_NodeCollector(kubelet, self._activity))
+        registry.register(_NodeCollector(kubelet, self._activity, self._holders, self._setup.host_label))
         return web.Response(body=generate_latest(registry), content_type="text/plain")
+
+    def _note_holders(self, kubelet: Kubelet) -> None:
+        for device in [] if self._setup.keeps_labels else kubelet.node.devices:
+            self._holders.pop(device.uuid, None)
+        # A shared card carries one of its pods only.
+        self._holders |= {
+            device.uuid: {"namespace": pod.namespace, "pod": pod.name, "container": container.name}
+            for pod in kubelet.pods.values()
+            for container in pod.containers.values()
+            for device in container.devices
+            if self._setup.names_pods
+        }
 
 
 class _NodeCollector(Collector):
-    def __init__(self, kubelet: Kubelet, activity: dict[str, float]) -> None:
-        self._kubelet, self._activity = kubelet, activity
+    def __init__(
+        self, kubelet: Kubelet, activity: dict[str, float], holders: dict[str, dict[str, str]], host_label: str
+    ) -> None:
+        self._kubelet, self._activity, self._holders, self._host_label = kubelet, activity, holders, host_label
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        # A shared card carries one of its pods only.
-        holders = {
-            device.uuid: {"namespace": pod.namespace, "pod": pod.name, "container": container.name}
-            for pod in self._kubelet.pods.values()
-            for container in pod.containers.values()
-            for device in container.devices
-        }
         families: dict[str, GaugeMetricFamily] = {}
         for device in self._kubelet.node.devices:
-            labels = self._labels(device) | holders.get(device.uuid, {})
+            labels = self._labels(device) | self._holders.get(device.uuid, {})
             for field, value in self._readings(device).items():
                 name = f"DCGM_FI_{field}"
                 families.setdefault(name, GaugeMetricFamily(name, field)).add_sample(name, labels, value)
@@ -63,16 +74,20 @@ class _NodeCollector(Collector):
 
     def _readings(self, device: Device) -> dict[str, float]:
         activity = self._activity.get(device.uuid, 0)
-        readings = {"PROF_GR_ENGINE_ACTIVE": activity, "DEV_GPU_TEMP": round(32 + 35 * activity)}
+        readings = {
+            "PROF_GR_ENGINE_ACTIVE": max(activity, NOISE_FLOOR) * device.engine_reading,
+            "DEV_GPU_TEMP": round(32 + 35 * activity),
+        }
         return readings if device.profile else readings | {"DEV_GPU_UTIL": round(100 * activity)}
 
     def _labels(self, device: Device) -> dict[str, str]:
         labels = {
             "gpu": str(device.card_index),
             "UUID": device.card_uuid,
+            "pci_bus_id": f"00000000:{0x17 + device.card_index:02X}:00.0",
             "device": f"nvidia{device.card_index}",
             "modelName": device.model.name,
-            "Hostname": self._kubelet.node.name,
-            "DCGM_FI_DRIVER_VERSION": DRIVER,
+            self._host_label: self._kubelet.node.name,
+            "DCGM_FI_DRIVER_VERSION": device.driver,
         }
         return labels | ({"GPU_I_PROFILE": device.profile, "GPU_I_ID": str(device.instance)} if device.profile else {})

@@ -59,6 +59,7 @@ class Device:
     slowdown_reasons: int = 0  # NVML's mask, under load
     pcie_width: int = 16
     uncorrected_errors: int = 0
+    engine_reading: float = 1.0  # the share of its activity that the profiling metric shows
 
     @property
     def name(self) -> str:

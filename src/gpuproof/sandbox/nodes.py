@@ -31,6 +31,7 @@ class Node:
     repeats_a_device: bool = False
     clock_offset: float = 0
     lost: bool = False
+    is_exported: bool = True
     offers_devices: bool = True
     shows_gpus_without_a_claim: bool = False
     mounts_memory_volumes: bool = True

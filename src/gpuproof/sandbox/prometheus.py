@@ -7,32 +7,53 @@ import aiohttp
 import yaml
 
 from gpuproof.sandbox.api import Api, Object, manifest
+from gpuproof.sandbox.credentials import Credentials
 from gpuproof.sandbox.processes import Supervisor
 from gpuproof.sandbox.world import World
 
 API_VERSION = "monitoring.coreos.com/v1"
 RULE_SELECTOR = {"release": "monitoring"}
 IDLE_ALERT = "GPUIdle"
-ACTIVITY = 'DCGM_FI_PROF_GR_ENGINE_ACTIVE{exported_pod!=""}'
-IDLE_RULE = f"max_over_time({ACTIVITY}[5s]) < 0.01 and {ACTIVITY} and {ACTIVITY} offset 5s"
 
 
 class Prometheus:
     """It is read-only: the lifecycle, admin and remote-write endpoints stay off."""
 
-    def __init__(self, programs: Path, supervisor: Supervisor, world: World, exporter_port: int) -> None:
-        self._world = world
+    def __init__(
+        self,
+        programs: Path,
+        supervisor: Supervisor,
+        world: World,
+        exporter_port: int,
+        alertmanager: str | None,
+        credentials: Credentials,
+    ) -> None:
+        self._world, self._setup = world, world.monitoring
         self._rules = supervisor.folder / "rules"
         self._rules.mkdir()
         address = f"127.0.0.1:{supervisor.reserve_port()}"
         self.url = f"http://{address}"
-        (supervisor.folder / "prometheus.yaml").write_text(yaml.safe_dump(self._configuration(exporter_port)))
-        flags = ["--config.file=prometheus.yaml", "--storage.tsdb.path=tsdb", f"--web.listen-address={address}"]
+        configuration = self._configuration(exporter_port)
+        if alertmanager:
+            files = {"ca_file": credentials.ca, "cert_file": credentials.certificate, "key_file": credentials.key}
+            tls = {"scheme": "https", "tls_config": {key: str(path) for key, path in files.items()}}
+            configuration["alerting"] = {"alertmanagers": [{**tls, "static_configs": [{"targets": [alertmanager]}]}]}
+        (supervisor.folder / "prometheus.yaml").write_text(yaml.safe_dump(configuration))
+        flags = [
+            "--config.file=prometheus.yaml",
+            "--rules.alert.resend-delay=2s",
+            "--storage.tsdb.path=tsdb",
+            f"--web.listen-address={address}",
+        ]
         self._program = supervisor.start("prometheus", [str(programs / "prometheus"), *flags])
 
     def objects(self) -> list[Object]:
         """The site's own monitoring, with a window of seconds where a real rule has an hour."""
-        rule = {"alert": IDLE_ALERT, "expr": IDLE_RULE, "for": "2s", "labels": {"severity": "warning"}}
+        setup = self._setup
+        held = 'pod!~"nvidia-dcgm-exporter.*"' if setup.honors_labels else 'exported_pod!=""'
+        activity = f"{setup.rule_metric}{{{', '.join([held, *setup.rule_matchers])}}}"
+        idle = f"max_over_time({activity}[5s]) < {setup.rule_threshold} and {activity} and {activity} offset 5s"
+        rule = {"alert": IDLE_ALERT, "expr": idle, "for": "2s", "labels": {"severity": "warning"}}
         selectors = {"ruleSelector": {"matchLabels": RULE_SELECTOR}, "ruleNamespaceSelector": {}}
         return [
             manifest(API_VERSION, "Prometheus", "main", "monitoring", spec=selectors),
@@ -41,7 +62,7 @@ class Prometheus:
                 "PrometheusRule",
                 "gpu-rules",
                 "monitoring",
-                metadata={"labels": self._world.rule_labels},
+                metadata={"labels": self._setup.rule_labels},
                 spec={"groups": [{"name": "gpu", "rules": [rule]}]},
             ),
         ]
@@ -50,7 +71,7 @@ class Prometheus:
         return await self._get("/-/ready") is not None
 
     async def has_loaded_rules(self) -> bool:
-        selected = RULE_SELECTOR.items() <= self._world.rule_labels.items()
+        selected = RULE_SELECTOR.items() <= self._setup.rule_labels.items()
         return not selected or '"health":"ok"' in (await self._get("/api/v1/rules") or "")
 
     async def load_rules(self, api: Api) -> None:
@@ -85,5 +106,11 @@ class Prometheus:
         return {
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": [str(self._rules / "*.yaml")],
-            "scrape_configs": [{"job_name": "nvidia-dcgm-exporter", "static_configs": targets}],
+            "scrape_configs": [
+                {
+                    "job_name": "nvidia-dcgm-exporter",
+                    "honor_labels": self._setup.honors_labels,
+                    "static_configs": targets,
+                }
+            ],
         }

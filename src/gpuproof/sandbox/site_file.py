@@ -11,13 +11,12 @@ from gpuproof.sandbox.api import Object, manifest
 from gpuproof.sandbox.credentials import CONTEXT, Credentials
 from gpuproof.sandbox.hardware import DRIVER
 from gpuproof.sandbox.nodes import GPU, PRODUCT, Node
-from gpuproof.sandbox.prometheus import IDLE_ALERT
 from gpuproof.sandbox.world import NAMESPACE, World
 
 HEADING = "# A simulated cluster. Workloads are shrunk and sampled, since one machine does all its computing.\n"
 
 
-def tuning(world: World, prometheus_url: str, router_port: int) -> Object:
+def tuning(world: World, router_port: int) -> Object:
     """The keys that no one could read off the nodes. The cluster also publishes them, for `gpuproof init`."""
     return {
         "simulated": True,
@@ -37,13 +36,14 @@ def tuning(world: World, prometheus_url: str, router_port: int) -> Object:
         "perf.health": {"duration": "0.1s", "size": 128, "products": 1},
         "perf.isolation": {"size": 512, "products": 1, **({"sample": 1} if world.class_size > 50 else {})},
         "perf.wide_deep": {"sample": 1, "rows": 4096, "batch": 512, "epochs": 3, "width": 64},
-        "monitoring.prometheus.url": prometheus_url,
-        "monitoring.idle_alert": IDLE_ALERT,
+        "monitoring.load": {"percents": [10, 50, 90], "stage": "3s", "size": 768},
         "timeouts.ready": "5m",
         "timeouts.settle": "30s" if world.class_size > 50 else "6s",
         "timeouts.api_outage": "1m",
         "timeouts.cleanup": "2m",
-        "timeouts.alert_margin": "30s",
+        "timeouts.telemetry": "8s",
+        "timeouts.delivery": "10s",
+        "timeouts.alert_margin": "15s",
         "limits.requests_per_second": 0,
     }
 

@@ -39,12 +39,29 @@ class ApiTrouble:
 
 
 @dataclass
+class MonitoringSetup:
+    host_label: str = "Hostname"
+    honors_labels: bool = False
+    names_pods: bool = True
+    keeps_labels: bool = False
+    rule_labels: dict[str, str] = field(default_factory=lambda: {"release": "monitoring"})
+    rule_metric: str = "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
+    rule_matchers: list[str] = field(default_factory=list)
+    rule_threshold: float = 0.01
+    is_forbidden: bool = False
+    is_silenced: bool = False
+    routes_alerts: bool = True
+    receiver_works: bool = True
+
+
+@dataclass
 class World:
     nodes: list[Node]
     platform: str
     class_size: int
     delays: Delays = field(default_factory=Delays)
     api_trouble: ApiTrouble = field(default_factory=ApiTrouble)
+    monitoring: MonitoringSetup = field(default_factory=MonitoringSetup)
     objects: list[Object] = field(default_factory=list)  # installed before the sandbox is ready
     scripts: list[Script] = field(default_factory=list)  # run beside the suite
     site: Object = field(default_factory=dict)  # further site keys, written as for --set
@@ -57,7 +74,6 @@ class World:
     holds_one_finalizer: bool = False
     broken_operand: str | None = None
     queue_admits: int = 1000
-    rule_labels: dict[str, str] = field(default_factory=lambda: {"release": "monitoring"})
 
     @property
     def is_openshift(self) -> bool:

@@ -39,6 +39,10 @@ class Timeouts(Section):
     """How long a state that cannot heal must last before a launch gives up early."""
     workload: Timeout = 600
     """For one command in a pod."""
+    telemetry: Timeout = 180
+    """For what a pod does to show in Prometheus. Keep it above twice the exporter's interval and the scrape's."""
+    delivery: Timeout = 420
+    """For a notification to reach `monitoring.delivery_log`. Keep it above Alertmanager's group interval."""
     alert_margin: Timeout = 300
     """Added to the time that the alert rule itself needs."""
     cleanup: Timeout = 600
@@ -122,7 +126,7 @@ class Site(Section):
     perf: Perf = Perf()
     """The timed workloads."""
     monitoring: Monitoring = Monitoring()
-    """The idle alert."""
+    """GPU metrics and the idle alert."""
     timeouts: Timeouts = Timeouts()
     """Every wait."""
     limits: Limits = Limits()

@@ -1,21 +1,83 @@
 """Site keys for monitoring."""
 
-from gpuproof.site.values import ExistingFile, Section, Url
+import re
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from gpuproof.site.values import ExistingFile, Namespace, Section, Timeout, Url
+
+SERVICE = r"^[-a-z0-9]+/(https:)?[-a-z0-9]+:[-a-z0-9]+(/[-\w]+)*$"
+Percent = Annotated[float, Field(ge=1, le=100)]
 
 
 class Endpoint(Section):
-    url: Url
-    """The address before `/api/v1`."""
+    url: Url | None = None
+    """The address before `/api`."""
+    service: Annotated[str, Field(pattern=SERVICE)] | None = None
+    """In place of `url`: `NAMESPACE/NAME:PORT`, reached through the API server. A path may follow."""
     token_file: ExistingFile | None = None
     """A bearer token, read anew for each request."""
+    cluster_token: bool = False
+    """Send the kubeconfig's token, as OpenShift's routes demand."""
     ca_file: ExistingFile | None = None
     """An authority to trust, beside the system's."""
+
+    @model_validator(mode="after")
+    def _is_unambiguous(self) -> Self:
+        if bool(self.url) == bool(self.service):
+            raise ValueError("give either 'url' or 'service'")
+        if self.service and (self.token_file or self.cluster_token or self.ca_file):
+            raise ValueError("a 'service' is reached with the kubeconfig alone")
+        if self.cluster_token and self.token_file:
+            raise ValueError("give either 'token_file' or 'cluster_token'")
+        if self.cluster_token and not re.match("https://", self.url or ""):
+            raise ValueError("the cluster's token is sent only to an https:// address")
+        return self
+
+
+class Quick(Section):
+    enabled: bool = False
+    """Test a shortened copy of the rule, limited to the run's pods. This proves only the pipeline."""
+    window: Timeout = 180
+    """How far the copy looks back. Keep it above four scrapes."""
+    namespace: Namespace | None = None
+    """Where Prometheus would load the copy from. Unset: `namespace`."""
+
+
+class Load(Section):
+    percents: Annotated[list[Annotated[float, Field(ge=1, le=100)]], Field(min_length=1, max_length=50)] = [
+        10,
+        30,
+        50,
+        70,
+        90,
+    ]
+    """The share of the time that each stage keeps the GPU busy."""
+    stage: Annotated[Timeout, Field(ge=2)] = 60
+    """Keep it at twice the exporter's interval or more."""
+    tolerance: Annotated[float, Field(gt=0, lt=100)] = 8
+    """Points by which a reading may differ from its stage."""
+    size: Annotated[int, Field(ge=16, le=16384)] = 2048
+    """Of the matrices, here and in the idle alert's pods."""
 
 
 class Monitoring(Section):
     expected: bool = True
-    """`false` says that the cluster is not meant to have an idle alert."""
+    """`false` says that the cluster is not meant to monitor its GPUs."""
     prometheus: Endpoint | None = None
     """Prometheus, or a Thanos querier."""
+    alertmanager: Endpoint | None = None
+    """Where the alert's routing is read."""
+    routing_expected: bool = True
+    """`false` says that the cluster is not meant to have an Alertmanager."""
+    delivery_log: Endpoint | None = None
+    """A page that shows the notifications which a receiver got. Without it, only routing is proved."""
     idle_alert: str | None = None
-    """The name of your idle-GPU alert. The check makes it fire, so its receivers are notified."""
+    """The name of your idle-GPU alert."""
+    notify_receivers: bool = False
+    """Allow the check to fire an alert that reaches someone. `doctor` lists who."""
+    quick: Quick = Quick()
+    """For when an hour is too long."""
+    load: Load = Load()
+    """The staged load."""

@@ -1,8 +1,85 @@
 """Faults between an idle GPU and its alert."""
 
+from gpuproof.sandbox.alertmanager import find_program
+from gpuproof.sandbox.errors import SandboxError
 from gpuproof.sandbox.world import World
+
+
+def exporter_down(world: World) -> None:
+    """exports nothing for one GPU node"""
+    world.node("a100-2").is_exported = False
+
+
+def no_pod_labels(world: World) -> None:
+    """exports GPU series without the pod"""
+    world.monitoring.names_pods = False
 
 
 def rule_not_loaded(world: World) -> None:
     """stores the rule, but Prometheus never selects it"""
-    world.rule_labels = {"app": "gpu-alerts"}
+    world.monitoring.rule_labels = {"app": "gpu-alerts"}
+
+
+def rule_matches_nothing(world: World) -> None:
+    """pins the rule to a namespace that has no GPU series"""
+    world.monitoring.rule_matchers = ['namespace="research"']
+
+
+def rule_blind_to_mig(world: World) -> None:
+    """has a rule on GPU_UTIL alone"""
+    world.monitoring.rule_metric = "DCGM_FI_DEV_GPU_UTIL"
+
+
+def rule_fires_on_busy(world: World) -> None:
+    """has a rule that takes a share for a percentage, and so alerts on the busy control too"""
+    world.monitoring.rule_threshold = 5
+
+
+def profiling_stuck(world: World) -> None:
+    """reports zero engine activity on a busy device"""
+    for device in world.node("h100-1").devices:
+        device.engine_reading = 0
+
+
+def load_misreported(world: World) -> None:
+    """reports half of the real engine activity"""
+    for device in (device for node in world.nodes for device in node.devices):
+        device.engine_reading = 0.5
+
+
+def alert_silenced(world: World) -> None:
+    """has a silence over the alert"""
+    _require_alertmanager()
+    world.monitoring.is_silenced = True
+
+
+def alert_unrouted(world: World) -> None:
+    """routes the alert to a receiver with no integration"""
+    _require_alertmanager()
+    world.monitoring.routes_alerts = False
+
+
+def alert_undelivered(world: World) -> None:
+    """has a receiver that refuses its notifications"""
+    _require_alertmanager()
+    world.monitoring.receiver_works = False
+
+
+def alert_never_resolves(world: World) -> None:
+    """keeps a deleted pod's labels"""
+    world.monitoring.keeps_labels = True
+
+
+def label_dialects(world: World) -> None:
+    """uses hostname for Hostname, and pod for exported_pod"""
+    world.monitoring.host_label, world.monitoring.honors_labels = "hostname", True
+
+
+def metrics_forbidden(world: World) -> None:
+    """answers 403 from Prometheus"""
+    world.monitoring.is_forbidden = True
+
+
+def _require_alertmanager() -> None:
+    if not find_program():
+        raise SandboxError("this fault needs Alertmanager; on Debian, install prometheus-alertmanager")

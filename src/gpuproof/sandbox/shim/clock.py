@@ -42,7 +42,7 @@ class DeviceClock:
         """NVML and the exporter report the share of real time that a pod kept the device occupied."""
         activity.note(self.device, real_seconds)
         self._unrecorded += real_seconds
-        if self._unrecorded > 0.05:
+        if self._unrecorded > 0.01:
             self.device.add_busy_time(self._records, self._unrecorded)
             self._unrecorded = 0.0
 

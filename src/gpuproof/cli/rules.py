@@ -1,0 +1,46 @@
+"""The command that prints alert rules."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from gpuproof.cli.options import Overrides, SiteFile
+from gpuproof.monitoring.advice import Form, PodLabel
+
+
+def rules(
+    site_file: SiteFile,
+    form: Annotated[
+        Form | None,
+        typer.Option("--format", case_sensitive=False, help="Default: what the cluster would load."),
+    ] = None,
+    pod_label: Annotated[
+        PodLabel | None, typer.Option(help="The label that names a GPU's pod. Default: learned from Prometheus.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Print idle-GPU and missing-telemetry alerts for this cluster. Changes nothing."""
+    from gpuproof.kube.client import Client
+    from gpuproof.kube.errors import Forbidden
+    from gpuproof.monitoring.advice import learn_pod_label, rules_text
+    from gpuproof.monitoring.prometheus import Prometheus
+    from gpuproof.outcome import InputError
+    from gpuproof.preflight.stacks import OPENSHIFT, rule_home
+    from gpuproof.site import load_site
+
+    site = load_site(site_file, overrides or [])
+    client, home = Client(site), None
+    if form in (None, "prometheusrule"):
+        client.introduce()
+        with suppress(Forbidden):
+            home = rule_home(client)
+        on_openshift = "monitoring.openshift.io/v1" in client.api_versions
+        form = form or ("alertingrule" if on_openshift else "prometheusrule" if home else "file")
+    if not pod_label:
+        if not site.monitoring.prometheus:
+            raise InputError("set monitoring.prometheus in the site file, or give --pod-label")
+        pod_label = learn_pod_label(Prometheus(site.monitoring.prometheus, client))
+    namespace, labels = (OPENSHIFT, {}) if form == "alertingrule" else home or ("monitoring", {})
+    assert form
+    print(rules_text(form, pod_label, namespace, labels), end="")

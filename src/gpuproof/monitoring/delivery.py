@@ -1,0 +1,81 @@
+"""The links after Prometheus: Alertmanager, the receiver, and where the site shows it, the notification itself."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from gpuproof.launch.pods import PodLauncher
+from gpuproof.monitoring.alertmanager import Alertmanager
+from gpuproof.monitoring.endpoints import Source
+from gpuproof.monitoring.prometheus import Json
+from gpuproof.monitoring.rules import AlertRule
+from gpuproof.monitoring.subjects import Subject, problem_with
+from gpuproof.outcome import CheckFailed, Problem, fail_on
+
+Passing = Callable[[list[Subject]], Iterable[Subject]]
+Await = Callable[[str, list[Subject], Passing, float], list[Subject]]
+ADVICE = {
+    "alert-silenced": "end the silence, or change the inhibition or muted interval",
+    "alert-unrouted": "give the receiver an integration, or route the alert to one that has",
+}
+
+
+class Delivery:
+    def __init__(self, rule: AlertRule, pods: PodLauncher, await_link: Await) -> None:
+        self._rule, self._client, self._site, self._await = rule, pods.run.client, pods.site, await_link
+
+    def follow(self, idle: list[Subject]) -> dict[str, Any] | None:
+        """Return how far the alerts were seen to get, or None for a cluster without an Alertmanager."""
+        if not (manager := self._rule.alertmanager):
+            return None
+        alerts: dict[Subject, list[Json]] = {}
+
+        def received(waiting: list[Subject]) -> Iterable[Subject]:
+            found = [alert for alert in manager.alerts(self._rule.name) if alert["status"]["state"] != "unprocessed"]
+            alerts.update({each: [a for a in found if each.pod in a["labels"].values()] for each in waiting})
+            return (each for each in waiting if alerts[each])
+
+        if lost := self._await("in Alertmanager", idle, received, self._site.timeouts.alert_margin):
+            summary = f"{self._rule.name} fires in Prometheus, but never reaches Alertmanager, for"
+            advice = "look at Prometheus' alerting configuration, and check monitoring.alertmanager"
+            raise CheckFailed(problem_with(lost, "alert-not-received", summary, advice))
+        fail_on(self._dead_ends(manager, alerts))
+        routed = {receiver["name"] for found in alerts.values() for alert in found for receiver in alert["receivers"]}
+        return {"receivers": sorted(filter(manager.integrations.get, routed)), "delivered": self._was_delivered(idle)}
+
+    def _dead_ends(self, manager: Alertmanager, alerts: dict[Subject, list[Json]]) -> Iterator[Problem]:
+        alike = defaultdict(list)
+        for subject, found in alerts.items():
+            obstacles = [self._obstacle(manager, alert) for alert in found]
+            if all(obstacles):  # a later stage of the alert may inhibit an earlier one
+                alike[obstacles[0]].append(subject)
+        for obstacle, subjects in alike.items():
+            assert obstacle
+            yield problem_with(subjects, obstacle[0], f"{self._rule.name} {obstacle[1]}, for", ADVICE[obstacle[0]])
+
+    def _obstacle(self, manager: Alertmanager, alert: Json) -> tuple[str, str] | None:
+        status, receivers = alert["status"], [receiver["name"] for receiver in alert["receivers"]]
+        if status.get("silencedBy"):
+            return "alert-silenced", f"is under the silence {manager.describe_silence(status['silencedBy'][0])}"
+        if status.get("mutedBy"):
+            return "alert-silenced", f"is muted by the interval {', '.join(status['mutedBy'])}"
+        if status["state"] == "suppressed":
+            return "alert-silenced", f"is inhibited by the alert {', '.join(status.get('inhibitedBy') or ['unknown'])}"
+        if not any(map(manager.integrations.get, receivers)):
+            return "alert-unrouted", f"is routed to {', '.join(receivers)}, which has no integration and tells nobody"
+        return None
+
+    def _was_delivered(self, idle: list[Subject]) -> bool:
+        if not (endpoint := self._site.monitoring.delivery_log):
+            return False
+        log = Source("The delivery log", endpoint, self._client)
+
+        def delivered(waiting: list[Subject]) -> Iterable[Subject]:
+            text = log.text()
+            return (each for each in waiting if re.search(rf"{re.escape(each.pod)}\b", text))
+
+        if unheard := self._await("delivered", idle, delivered, self._site.timeouts.delivery):
+            summary = f"{self._rule.name} is routed, but no notification arrived for"
+            raise CheckFailed(problem_with(unheard, "alert-undelivered", summary, "read Alertmanager's log"))
+        return True

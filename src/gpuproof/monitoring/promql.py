@@ -1,0 +1,83 @@
+"""As much PromQL as it takes to tell how far a rule looks back and what it reads, and to shorten it."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800, "y": 31536000}
+SPAN = r"(?:\d+(?:ms|[smhdwy]))+"
+STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`"""
+TOKEN = re.compile(
+    rf"""{STRING}|\#[^\n]*
+    |\[\s*(?P<range>{SPAN})\s*(?::\s*(?P<step>{SPAN})?\s*)?\]
+    |\boffset\s+(?P<offset>{SPAN})
+    |(?P<name>[A-Za-z_:][\w:]*)(?:\s*\{{(?:{STRING}|[^}}])*\}})?
+    |(?P<nameless>\{{(?:{STRING}|[^}}])*\}})
+    |(?P<bracket>[()])""",
+    re.VERBOSE,
+)
+Rule = dict[str, Any]
+
+
+def seconds_in(span: str) -> float:
+    return sum(int(count) * UNITS[unit] for count, unit in re.findall(r"(\d+)(ms|[a-z])", span))
+
+
+def look_back(query: str, rules: list[Rule]) -> float:
+    """The age of the oldest sample that can count. Windows add up where they nest, recording rules included."""
+    deepest, latest = [0.0], 0.0
+    for token in TOKEN.finditer(query):
+        if span := token["range"] or token["offset"]:
+            latest += seconds_in(span)
+        elif token["name"] or token["nameless"]:
+            used, rest = _recordings(token["name"], rules)
+            latest = max((look_back(rule["query"], rest) + float(rule["interval"]) for rule in used), default=0)
+        elif token["bracket"] == "(":
+            deepest.append(latest := 0.0)
+        elif token["bracket"] and len(deepest) > 1:
+            latest = deepest.pop()
+        deepest[-1] = max(deepest[-1], latest)
+    return max(deepest)
+
+
+def gpu_selectors(query: str, rules: list[Rule]) -> list[str] | None:
+    """Those of dcgm-exporter's series, recording rules included. None if it may read the GPUs in some other way."""
+    found: list[str] = []
+    for token in _through_recordings(query, rules):
+        name = token["name"] or ""
+        if token["nameless"] or ":" in name:
+            return None
+        if name.lower().startswith("dcgm_") and name != "DCGM_FI_DRIVER_VERSION":  # that one is a label
+            found.append(token[0])
+    return list(dict.fromkeys(found)) or None
+
+
+def reads_recordings(query: str, rules: list[Rule]) -> bool:
+    return any(_recordings(token["name"], rules)[0] for token in TOKEN.finditer(query))
+
+
+def scaled(query: str, factor: float) -> str:
+    """Every window, step and offset times the factor, and at least a second."""
+
+    def shorten(token: re.Match[str]) -> str:
+        if not (token["range"] or token["offset"]):
+            return token[0]
+        return re.sub(SPAN, lambda span: f"{math.ceil(seconds_in(span[0]) * factor)}s", token[0])
+
+    return TOKEN.sub(shorten, query)
+
+
+def _recordings(name: str | None, rules: list[Rule]) -> tuple[list[Rule], list[Rule]]:
+    """The rules that record this name, and the others; a rule may refer to itself."""
+    used = [rule for rule in rules if rule["type"] == "recording" and rule["name"] == name]
+    return used, [rule for rule in rules if rule not in used] if used else rules
+
+
+def _through_recordings(query: str, rules: list[Rule]) -> Iterator[re.Match[str]]:
+    for token in TOKEN.finditer(query):
+        used, rest = _recordings(token["name"], rules)
+        if not used:
+            yield token
+        for rule in used:
+            yield from _through_recordings(rule["query"], rest)

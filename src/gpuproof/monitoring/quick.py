@@ -1,0 +1,69 @@
+"""A shortened copy of the site's rule, which can fire for this run's pods alone."""
+
+import math
+from contextlib import suppress
+
+from gpuproof.journal import Journal
+from gpuproof.kube.errors import ApiError, Forbidden
+from gpuproof.kube.kinds import PROMETHEUS_RULE, Object, labels_of
+from gpuproof.kube.run import Run
+from gpuproof.monitoring import promql
+from gpuproof.monitoring.loading import stored_rule, why_not_loaded
+from gpuproof.monitoring.prometheus import quoted
+from gpuproof.monitoring.rules import AlertRule
+from gpuproof.monitoring.telemetry import POD_LABELS
+from gpuproof.outcome import NotVerified
+from gpuproof.waiting import wait_for
+
+MARK = "gpuproof_run"
+# These say who manages an object; on a copy they would invite that tool to prune it.
+MANAGERS = ("app.kubernetes.io/managed-by", "app.kubernetes.io/instance", "argocd.argoproj.io/instance")
+
+
+class QuickCopy(AlertRule):
+    def __init__(self, run: Run, original: AlertRule) -> None:
+        super().__init__(run.client, run.site, f"{original.name}_gpuproof_{run.id}")
+        self._run = run
+        self._stored: Object | None = None
+        everything = original.prometheus.rules()
+        if any(promql.reads_recordings(rule["query"], everything) for rule in original.rules()):
+            raise NotVerified(f"{original.name} is built on recording rules, which quick mode cannot shorten")
+        self.planned = [self._shortened(rule, everything) for rule in original.rules()]
+        self._labels: dict[str, str] = {}
+        with suppress(Forbidden):
+            self._labels = labels_of(stored_rule(run.client, original.name) or {"metadata": {}})
+
+    def rules(self) -> list[Object]:
+        """Before it is installed, what it will be: enough to tell whom it would reach."""
+        return super().rules() if self._stored else [rule | {"name": self.name} for rule in self.planned]
+
+    def install(self, journal: Journal) -> None:
+        run, site = self._run, self._run.site
+        namespace = site.monitoring.quick.namespace or site.namespace
+        run.announce([namespace])
+        labels = {key: value for key, value in self._labels.items() if key not in MANAGERS}
+        spec = {"groups": [{"name": run.prefix, "rules": self.planned}]}
+        self._stored = run.create(PROMETHEUS_RULE, f"{run.prefix}-quick", namespace, labels, spec=spec)
+        if not wait_for("the copy to load", lambda: bool(self.rules()), site.timeouts.alert_margin, journal, every=1):
+            problem = why_not_loaded(run.client, self.name)
+            raise NotVerified(f"{problem.summary}; set monitoring.quick.namespace. {problem.words}".strip())
+
+    def remove(self) -> None:
+        if self._stored:
+            with suppress(ApiError):  # the run's own clean-up reports it
+                self._run.client.delete(PROMETHEUS_RULE, self._stored)
+
+    def _shortened(self, rule: Object, everything: list[Object]) -> Object:
+        window = self._run.site.monitoring.quick.window
+        factor = min(window / max(promql.look_back(rule["query"], everything), rule["duration"], 1), 1)
+        expression = f"({promql.scaled(rule['query'], factor)}\n)"
+        run, ours = quoted(self._run.id), quoted(f"{self._run.prefix}-.*")
+        for label in POD_LABELS:
+            expression = f'label_replace({expression}, "{MARK}", {run}, "{label}", {ours})'
+        return {
+            "alert": self.name,
+            "expr": f'{expression} and on ({MARK}) label_replace(vector(1), "{MARK}", {run}, "", "")',
+            "for": f"{math.ceil(rule['duration'] * factor)}s",
+            "labels": rule.get("labels") or {},
+            "annotations": {"summary": f"A test by gpuproof of {rule['name']}. No one's work is idle."},
+        }

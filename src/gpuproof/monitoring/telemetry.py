@@ -1,0 +1,92 @@
+"""dcgm-exporter's series, in whichever spelling this cluster has them."""
+
+import re
+from collections import defaultdict
+from contextlib import suppress
+
+from gpuproof.fleet.devices import Fleet
+from gpuproof.journal import Journal
+from gpuproof.kube.client import Client
+from gpuproof.kube.errors import Forbidden
+from gpuproof.kube.kinds import POD, name_of
+from gpuproof.monitoring.prometheus import Json, Prometheus, quoted
+from gpuproof.outcome import CheckFailed, NotVerified, Problem, some
+from gpuproof.waiting import wait_for
+
+POD_LABELS = ("exported_pod", "pod", "pod_name")
+HOST_LABELS = ("Hostname", "hostname", "node", "kubernetes_node")
+# What each reads when the device is always busy. A slice has no GPU_UTIL.
+FULL_SCALE = {"DCGM_FI_DEV_GPU_UTIL": 100, "DCGM_FI_PROF_GR_ENGINE_ACTIVE": 1, "dcgm_gpu_utilization": 100}
+SIGNS_OF_LIFE = "|".join([*FULL_SCALE, "DCGM_FI_DEV_GPU_TEMP", "DCGM_FI_DEV_FB_USED"])
+HEADROOM = 1.05
+
+
+def as_percent(metric: str, text: str) -> float | None:
+    """None for NaN and for DCGM's sentinels, which are huge numbers that mean "unknown"."""
+    share = float(text) / FULL_SCALE[metric]
+    return 100 * share if 0 <= share <= HEADROOM else None
+
+
+def selector(metrics: str, label: str, pod: str) -> str:
+    return f"{{__name__=~{quoted(metrics)}, {label}={quoted(pod)}}}"
+
+
+class Telemetry:
+    def __init__(self, prometheus: Prometheus, client: Client, journal: Journal, patience: float) -> None:
+        self._prometheus, self._client, self._journal, self._patience = prometheus, client, journal, patience
+
+    def assert_exported(self, fleet: Fleet, nodes: set[str] | None = None) -> None:
+        wanted = nodes or {pool.node for pool in fleet.intended}
+        if not wanted:
+            raise NotVerified("no node offers a GPU")
+        seen, strangers = set[str](), list[Json]()
+
+        def are_all_there() -> bool:
+            names = ", ".join([*HOST_LABELS, "pod", "instance"])
+            series = self._prometheus.query(f"count by ({names}) ({{__name__=~{quoted(SIGNS_OF_LIFE)}}})")
+            aliases = self._aliases(fleet)
+            homes = [_node_of(each["metric"], aliases) for each in series]
+            seen.update(filter(None, homes))
+            strangers[:] = [each["metric"] for each, home in zip(series, homes, strict=True) if not home]
+            return wanted <= seen
+
+        if wait_for("the exporters", are_all_there, self._patience, self._journal, every=self._patience / 5):
+            return
+        silent = sorted(wanted - seen)
+        if strangers:
+            raise NotVerified(f"no GPU series names {some(silent)}, but some name no node that we know: {strangers[0]}")
+        advice = "check that dcgm-exporter runs there, and that Prometheus selects its ServiceMonitor"
+        summary = f"the exporter link is broken: Prometheus has no GPU series from {len(silent)} of {len(wanted)} nodes"
+        raise CheckFailed(Problem("exporter-down", summary, advice, nodes=silent))
+
+    def attribution(self, pods: list[str]) -> dict[str, str]:
+        """For each of these pods that has series, the label that holds its name."""
+        names = quoted("|".join(map(re.escape, pods)))
+        asked = (
+            f"count by ({label}) ({{__name__=~{quoted(SIGNS_OF_LIFE)}, {label}=~{names}}})" for label in POD_LABELS
+        )
+        series = self._prometheus.query(" or ".join(asked))
+        return {pod: label for each in series for label, pod in each["metric"].items() if pod in pods}
+
+    def percents(self, label: str, pod: str, seconds: float) -> dict[str, list[tuple[float, float]]]:
+        """Each activity metric's recent samples for a pod, as times and percents. Unknown ones are left out."""
+        samples: dict[str, list[tuple[float, float]]] = defaultdict(list)
+        for series in self._prometheus.query(f"{selector('|'.join(FULL_SCALE), label, pod)}[{round(seconds) + 1}s]"):
+            metric = series["metric"]["__name__"]
+            known = ((float(at), as_percent(metric, text)) for at, text in series.get("values", []))
+            samples[metric] += [(at, percent) for at, percent in known if percent is not None]
+        return {metric: sorted(known) for metric, known in samples.items()}
+
+    def _aliases(self, fleet: Fleet) -> dict[str, str]:
+        """Old exporters give their pod's name as the host, and some give none."""
+        aliases = {}
+        with suppress(Forbidden):
+            for pod in self._client.items(POD, labels="app in (nvidia-dcgm-exporter, dcgm-exporter)"):
+                for alias in (name_of(pod), pod.get("status", {}).get("podIP")):
+                    aliases[alias] = pod["spec"].get("nodeName", "")
+        return aliases | {node: node for node in fleet.nodes}
+
+
+def _node_of(labels: dict[str, str], aliases: dict[str, str]) -> str | None:
+    names = [*(labels.get(label) for label in (*HOST_LABELS, "pod")), labels.get("instance", "").rpartition(":")[0]]
+    return next((aliases[name] for name in names if name and aliases.get(name)), None)

@@ -1,0 +1,97 @@
+"""The cluster's monitoring stack, published as OpenShift publishes it: read-only, behind the cluster's tokens."""
+
+import asyncio
+import ssl
+from pathlib import Path
+
+import aiohttp
+from aiohttp import web
+
+from gpuproof.sandbox.alertmanager import Alertmanager, find_program
+from gpuproof.sandbox.api import Api, Object, manifest
+from gpuproof.sandbox.credentials import Credentials
+from gpuproof.sandbox.exporter import Exporters
+from gpuproof.sandbox.processes import Supervisor
+from gpuproof.sandbox.prometheus import IDLE_ALERT, Prometheus
+from gpuproof.sandbox.world import World
+
+NAMESPACE = "openshift-monitoring"
+ROUTES = {"prometheus": "thanos-querier", "alertmanager": "alertmanager-main"}
+
+
+class Monitoring:
+    def __init__(
+        self, world: World, programs: Path, supervisor: Supervisor, credentials: Credentials, api_port: int
+    ) -> None:
+        self._world, self._supervisor, self._credentials, self._api_port = world, supervisor, credentials, api_port
+        self._exporter_port, program = supervisor.reserve_port(), find_program()
+        self.alertmanager = Alertmanager(program, supervisor, world, credentials) if program else None
+        self.prometheus = Prometheus(
+            programs,
+            supervisor,
+            world,
+            self._exporter_port,
+            self.alertmanager.address if self.alertmanager else None,
+            credentials,
+        )
+        self._ports = {key: supervisor.reserve_port() for key in ROUTES if key == "prometheus" or self.alertmanager}
+        self._known_tokens: set[str] = set()
+
+    async def start(self, api: Api, exporters: Exporters, tasks: asyncio.TaskGroup) -> None:
+        serve = self._supervisor.serve
+        tls = self._credentials.server_tls(demand_certificate=False) if self._world.is_openshift else None
+        tasks.create_task(exporters.collect())
+        await serve(exporters.routes, self._exporter_port)
+        await serve(self._front(self.prometheus.url, True), self._ports["prometheus"], tls)
+        for item in self.prometheus.objects() + self._routes():
+            await api.install(item)
+        await self._supervisor.wait_until("Prometheus", self.prometheus.is_ready)
+        tasks.create_task(self.prometheus.load_rules(api))
+        if manager := self.alertmanager:
+            await serve(self._front(manager.url, manager.tls), self._ports["alertmanager"], tls)
+            await serve(manager.routes, manager.webhook_port)
+            await self._supervisor.wait_until("Alertmanager", manager.is_ready)
+            if self._world.monitoring.is_silenced:
+                await manager.silence(IDLE_ALERT)
+
+    def published_keys(self) -> Object:
+        """Site keys that `gpuproof init` could not find by itself."""
+        keys: Object = {"monitoring.idle_alert": IDLE_ALERT}
+        if not self._world.is_openshift:
+            keys |= {f"monitoring.{key}.url": f"http://127.0.0.1:{port}" for key, port in self._ports.items()}
+        if self.alertmanager:
+            return keys | {"monitoring.delivery_log.url": f"http://127.0.0.1:{self.alertmanager.webhook_port}/"}
+        return keys | {"monitoring.routing_expected": False}
+
+    def own_keys(self) -> Object:
+        """Those that only an administrator may decide."""
+        trust = {"cluster_token": True, "ca_file": str(self._credentials.ca)}
+        routes = {
+            f"monitoring.{key}": {"url": f"https://127.0.0.1:{port}", **trust} for key, port in self._ports.items()
+        }
+        return {"monitoring.notify_receivers": True, **(routes if self._world.is_openshift else {})}
+
+    def _routes(self) -> list[Object]:
+        routes = (
+            manifest("route.openshift.io/v1", "Route", ROUTES[key], NAMESPACE, spec={"host": f"127.0.0.1:{port}"})
+            for key, port in self._ports.items()
+        )
+        return [manifest("v1", "Namespace", NAMESPACE), *routes] if self._world.is_openshift else []
+
+    def _front(self, backend: str, tls: ssl.SSLContext | bool) -> list[web.RouteDef]:
+        async def forward(request: web.Request) -> web.Response:
+            if self._world.is_openshift and not await self._is_known(request.headers.get("Authorization", "")):
+                raise web.HTTPUnauthorized(text="Unauthorized")
+            if self._world.monitoring.is_forbidden:
+                raise web.HTTPForbidden(text="Forbidden (verb=get, resource=prometheuses, subresource=api)")
+            async with aiohttp.request("GET", backend + request.path, params=request.query, ssl=tls) as reply:
+                return web.Response(status=reply.status, body=await reply.read(), content_type=reply.content_type)
+
+        return [web.get("/api/{rest:.*}", forward)]
+
+    async def _is_known(self, authorization: str) -> bool:
+        if authorization and authorization not in self._known_tokens:
+            url, headers = f"https://127.0.0.1:{self._api_port}/api", {"Authorization": authorization}
+            async with aiohttp.request("GET", url, headers=headers, ssl=self._credentials.client_tls()) as reply:
+                self._known_tokens |= {authorization} if reply.ok else set()
+        return authorization in self._known_tokens
