@@ -17,6 +17,7 @@ TOKEN = re.compile(
     |(?P<bracket>[()])""",
     re.VERBOSE,
 )
+OPERATORS = ("and", "or", "unless")  # before braces, these look like a metric's name
 Rule = dict[str, Any]
 
 
@@ -46,7 +47,7 @@ def gpu_selectors(query: str, rules: list[Rule]) -> list[str] | None:
     found: list[str] = []
     for token in _through_recordings(query, rules):
         name = token["name"] or ""
-        if token["nameless"] or ":" in name:
+        if token["nameless"] or ":" in name or (name in OPERATORS and token[0] != name):
             return None
         if name.lower().startswith("dcgm_") and name != "DCGM_FI_DRIVER_VERSION":  # that one is a label
             found.append(token[0])

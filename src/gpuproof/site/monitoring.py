@@ -46,13 +46,7 @@ class Quick(Section):
 
 
 class Load(Section):
-    percents: Annotated[list[Annotated[float, Field(ge=1, le=100)]], Field(min_length=1, max_length=50)] = [
-        10,
-        30,
-        50,
-        70,
-        90,
-    ]
+    percents: Annotated[tuple[Percent, ...], Field(min_length=1, max_length=50)] = (10, 30, 50, 70, 90)
     """The share of the time that each stage keeps the GPU busy."""
     stage: Annotated[Timeout, Field(ge=2)] = 60
     """Keep it at twice the exporter's interval or more."""
