@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from gpuproof.site import Site
+from gpuproof.site.monitoring import Endpoint
 from gpuproof.site.values import parse_duration, show_duration
 
 PAGE = Path(__file__).with_name("site-file.md")
@@ -14,6 +15,8 @@ HEADER = "| Key | Default | Meaning |\n|---|---|---|\n"
 
 
 def rows(model, prefix=""):
+    if model is Endpoint and prefix != "monitoring.prometheus.":
+        return
     for name, field in model.model_fields.items():
         kinds = (field.annotation, *typing.get_args(field.annotation))
         nested = next((kind for kind in kinds if isinstance(kind, type(BaseModel))), None)

@@ -15,6 +15,10 @@ inventory:
     resources:
       nvidia.com/gpu: 28
 
+gpus:
+  operator: true
+  drivers: ["580"]
+
 notebooks:
   images: [pytorch]
   memory: 8Gi
@@ -35,7 +39,12 @@ perf:
 monitoring:
   prometheus:
     url: https://thanos-querier.apps.campus.example
+    cluster_token: true
+  alertmanager:
+    url: https://alertmanager-main.apps.campus.example
+    cluster_token: true
   idle_alert: GPUIdle
+  notify_receivers: true
 
 timeouts:
   ready: 20m

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import statistics
 import time
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from .product import Product
 from .protocol import Json, announce_start
 
 BURST_SECONDS = 0.005  # long beside a kernel launch, and short beside NVML's sample period
-LOOK_EVERY = 0.2
+LOOK_GAPS = (0.05, 0.25)  # uneven, since a fixed gap can fall in step with the bursts and miss them all
 SAMPLE_PERIOD = 1.0  # NVML's longest: until it has passed, a reading still holds the previous stage
 
 
@@ -48,12 +49,12 @@ def run(
 def hold_share(work: Callable[[int], None], percent: float, seconds: float, look: Callable[[], int | None]) -> Json:
     """Work whenever the time measured busy falls behind its share of the time gone by."""
     began, busy, units, next_look = time.monotonic(), 0.0, 1, SAMPLE_PERIOD
-    looks = []
+    looks, gaps = [], random.Random(0)
     while (elapsed := time.monotonic() - began) < seconds:
         due = busy * 100 / percent
         if elapsed >= next_look:
             looks.append(look())
-            next_look = elapsed + LOOK_EVERY
+            next_look = elapsed + gaps.uniform(*LOOK_GAPS)
         elif elapsed < due:
             time.sleep(min(due, next_look, seconds) - elapsed)
         else:

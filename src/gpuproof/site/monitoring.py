@@ -62,11 +62,11 @@ class Monitoring(Section):
     prometheus: Endpoint | None = None
     """Prometheus, or a Thanos querier."""
     alertmanager: Endpoint | None = None
-    """Where the alert's routing is read."""
+    """With the same keys as `prometheus`."""
     routing_expected: bool = True
     """`false` says that the cluster is not meant to have an Alertmanager."""
     delivery_log: Endpoint | None = None
-    """A page that shows the notifications which a receiver got. Without it, only routing is proved."""
+    """A page that shows the notifications which a receiver got, with the same keys again."""
     idle_alert: str | None = None
     """The name of your idle-GPU alert."""
     notify_receivers: bool = False
