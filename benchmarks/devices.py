@@ -1,14 +1,13 @@
 """The payloads' accuracy on this machine's GPU, or on its CPU where it has none."""
 
 import statistics
-import threading
 import time
-from contextlib import contextmanager
 
 import pynvml
 import torch
 
 from gpuproof.payload import matmul as matmul_payload
+from gpuproof.payload.compute import seconds_for
 from gpuproof.payload.nvml import own_card
 from gpuproof.payload.product import DTYPES, Product, fitted_size
 from gpuproof.payload.staged_load import hold_share
@@ -17,7 +16,7 @@ ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 NAME = torch.cuda.get_device_name() if ON_GPU else "CPU"
 ROUNDS = 3 if ON_GPU else 15
-STAGE_SECONDS = 12
+STAGE_SECONDS = 6
 
 
 def finish():
@@ -58,40 +57,31 @@ def product_taking(seconds):
     return Product(size, DEVICE)
 
 
-@contextmanager
-def witnessed(percents):
-    """Append the busy share as seen from outside the payload: by NVML, or by the kernel's CPU accounting."""
-    began, used = time.perf_counter(), time.thread_time()
-    if not ON_GPU:
-        yield
-        percents.append(100 * (time.thread_time() - used) / (time.perf_counter() - began))
-        return
-    card, done, looks = own_card(), threading.Event(), []
+def busy_percents(product, percent):
+    """By a clock that the steering does not use: the GPU's own, or the kernel's CPU accounting. Then by NVML."""
+    busy, card = [], own_card() if ON_GPU else None
 
-    def watch():
-        while not done.wait(0.02):
-            if time.perf_counter() - began > 1:
-                looks.append(pynvml.nvmlDeviceGetUtilizationRates(card).gpu)
+    def work(units):
+        used = time.thread_time()
+        on_device = seconds_for(lambda: product.multiply(units), DEVICE)
+        busy.append(on_device if ON_GPU else time.thread_time() - used)
 
-    threading.Thread(target=watch).start()
-    yield
-    done.set()
-    percents.append(statistics.mean(looks))
+    began = time.perf_counter()
+    stage = hold_share(
+        work, percent, STAGE_SECONDS, lambda: pynvml.nvmlDeviceGetUtilizationRates(card).gpu if ON_GPU else None
+    )
+    return 100 * sum(busy) / (time.perf_counter() - began), stage["nvml_percent"]
 
 
 def staged_load():
     torch.set_num_threads(1)
     asked = (10, 30, 50, 70, 90)
     for seconds in (0.001, 0.06):
-        product, seen = product_taking(seconds), []
+        product = product_taking(seconds)
         unit = 1000 * 2 / product.count_for(2)
-        for percent in asked:
-            with witnessed(seen):
-                hold_share(
-                    lambda units, of=product: (of.multiply(units), finish()), percent, STAGE_SECONDS, lambda: None
-                )
-        worst = max(abs(percent - busy) for percent, busy in zip(asked, seen, strict=True))
-        stages = ", ".join(f"{busy:.1f}" for busy in seen)
+        seen = [busy_percents(product, percent) for percent in asked]
+        worst = max(abs(percent - busy) for percent, (busy, _) in zip(asked, seen, strict=True))
+        stages = ", ".join(f"{busy:.1f}" + (f" [NVML {nvml:.1f}]" if ON_GPU else "") for busy, nvml in seen)
         yield f"worst stage's error in points with {unit:.2g} ms units on {NAME} ({stages})", worst, 3
 
 

@@ -15,7 +15,8 @@ from .nvml import own_card, reading
 from .product import Product
 from .protocol import Json, announce_start
 
-BURST_SECONDS = 0.005  # long beside a kernel launch, and short beside NVML's sample period
+# Of one burst and its pause. An H200 samples 100 ms in every 200, so a slower cycle can be missed or seen double.
+CYCLE_SECONDS = 0.05
 LOOK_GAPS = (0.05, 0.25)  # uneven, since a fixed gap can fall in step with the bursts and miss them all
 SAMPLE_PERIOD = 1.0  # NVML's longest: until it has passed, a reading still holds the previous stage
 
@@ -61,7 +62,7 @@ def hold_share(work: Callable[[int], None], percent: float, seconds: float, look
             work(units)
             took = time.monotonic() - began - elapsed
             busy += took
-            units = max(round(units * BURST_SECONDS / took), 1)
+            units = max(round(units * CYCLE_SECONDS * percent / 100 / took), 1)
     known = [each for each in looks if each is not None]
     return {"busy_percent": 100 * busy / elapsed, "nvml_percent": statistics.mean(known) if known else None}
 
