@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from gpuproof.sandbox.hardware import Device
+from gpuproof.sandbox.shim import memory
 from gpuproof.sandbox.shim.clock import DeviceClock
 from gpuproof.sandbox.shim.tensors import Execution, Placement
 
@@ -15,6 +16,7 @@ def install(devices: list[Device], records: Path) -> None:
     # A CUDA process can use only one MIG slice.
     usable = devices[:1] if any(device.profile for device in devices) else devices
     clocks = [DeviceClock(device, records) for device in usable]
+    memory.install(usable)
 
     def chosen(which: Any = None) -> Device:
         return usable[which if isinstance(which, int) else torch.device(which or "cuda").index or 0]

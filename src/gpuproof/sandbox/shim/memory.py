@@ -1,0 +1,29 @@
+"""Stands in for the memory statistics of `torch.cuda`. It counts the tensors that live now, so it misses brief peaks."""
+
+import gc
+from typing import Any
+
+import torch
+
+from gpuproof.sandbox.hardware import Device
+from gpuproof.sandbox.shim.tensors import device_index
+
+BLOCK = 2 << 20  # torch's allocator reserves no less at a time
+
+
+def install(devices: list[Device]) -> None:
+    def reserved(which: Any = None) -> int:
+        with torch._C.DisableTorchFunction():
+            tensors = [each for each in gc.get_objects() if issubclass(type(each), torch.Tensor)]
+            storages = [tensor.untyped_storage() for tensor in tensors if device_index(tensor) is not None]
+        return -(-sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values()) // BLOCK) * BLOCK
+
+    def free_and_total(which: Any = None) -> tuple[int, int]:
+        return (devices[0].memory_mib << 20) - reserved(), devices[0].memory_mib << 20
+
+    vars(torch.cuda).update(
+        empty_cache=lambda: None,
+        reset_peak_memory_stats=lambda which=None: None,
+        max_memory_reserved=reserved,
+        mem_get_info=free_and_total,
+    )
