@@ -1,1 +1,1 @@
-pytest_plugins = ["gpuproof.plugin", "fixtures.cluster", "fixtures.launching", "fixtures.measuring"]
+pytest_plugins = ["gpuproof.plugin", "fixtures.cluster", "fixtures.launching", "fixtures.measuring", "fixtures.packing"]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpuproof import __version__
-from gpuproof.cli import cluster, local, run
+from gpuproof.cli import cluster, local, plan, run
 from gpuproof.kube.errors import KubeError
 from gpuproof.outcome import InputError, NotVerified
 from gpuproof.redaction import redact
@@ -23,6 +23,7 @@ app.command(
 )(run.run)
 for command in (cluster.init, cluster.doctor, cluster.cleanup, local.report, local.workload):
     app.command()(command)
+app.command()(plan.plan)
 app.add_typer(local.baseline, name="baseline")
 app.add_typer(local.sandbox, name="sandbox")
 

@@ -6,6 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from gpuproof.site.launching import Notebooks, Pods, Scale, Toleration
 from gpuproof.site.measuring import Monitoring, Perf
+from gpuproof.site.packing import Packing
 from gpuproof.site.values import (
     AnyCase,
     Count,
@@ -120,6 +121,8 @@ class Site(Section):
     """The timed workloads."""
     monitoring: Monitoring = Monitoring()
     """The idle alert."""
+    packing: Packing = Packing()
+    """Profiling workloads, and proving a plan."""
     timeouts: Timeouts = Timeouts()
     """Every wait."""
     limits: Limits = Limits()

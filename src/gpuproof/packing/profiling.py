@@ -1,0 +1,89 @@
+"""Measures the built-in models on one device of each kind, and writes the profile file that `gpuproof plan` reads."""
+
+import math
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gpuproof.files import write_atomically
+from gpuproof.fleet.devices import Pool, Seat
+from gpuproof.launch.members import Member
+from gpuproof.launch.pods import PodLauncher
+from gpuproof.outcome import NotVerified
+from gpuproof.packing.demand import FORMAT_VERSION, device_name
+from gpuproof.packing.offered import is_plannable
+from gpuproof.workloads.bundle import Payload
+from gpuproof.workloads.results import Result, require_device
+
+PROFILE_FILE = "profiles.yaml"
+
+
+class Profiler:
+    def __init__(self, pods: PodLauncher, folder: Path) -> None:
+        self._pods, self._site, self._journal, self._file = pods, pods.site, pods.journal, folder / PROFILE_FILE
+
+    def assert_answers_right_at_each_batch_size(self) -> None:
+        settings = self._site.packing
+        cohort = self._pods.launch_on(self._seats())
+        cohort.assert_distinct_devices()
+
+        def measure(member: Member) -> list[dict[str, Any]]:
+            kind, profiles = cohort.kind_of(member), []
+            for model in dict.fromkeys(settings.profile):
+                sizing = {"model": model, "width": settings.width}
+                payload = Payload(
+                    "inference-profile", sizing | {"device": self._site.device, "seconds": settings.each_batch}
+                )
+                result = cohort.commands.run(member, payload)
+                require_device(result, self._site.device)
+                where = {"gpu": kind.model, "slice": kind.profile, "source": self._source(member, result)}
+                profiles.append(sizing | where | {"points": points_of(result)})
+            return profiles
+
+        profiles = [each for found in cohort.each(measure, "the profiles", cohort.members).values() for each in found]
+        document = {"version": FORMAT_VERSION, "profiles": profiles}
+        write_atomically(self._file, yaml.safe_dump(document, sort_keys=False, default_flow_style=None, width=120))
+        self._journal.record("profiles", profiles=profiles)
+        self._journal.note(f"Wrote {len(profiles)} profiles to {self._file}.")
+
+    def _seats(self) -> list[Seat]:
+        kinds: dict[str, list[Pool]] = defaultdict(list)
+        for pool in filter(is_plannable, self._pods.fleet().pools):
+            kinds[device_name(pool.kind.model, pool.kind.profile)].append(pool)
+        seats, cap = [], self._site.limits.max_gpus
+        for name, pools in kinds.items():
+            # A device that others share can be neither timed nor spared.
+            usable = [
+                pool
+                for pool in pools
+                if pool.free and not pool.obstacle and (pool.kind.is_exclusive or not pool.used_by_others)
+            ]
+            if not usable:
+                self._journal.could_not_verify(f"no {name} is free on a node that we may use, so it has no profile")
+            elif len(seats) == cap:
+                self._journal.could_not_verify(f"limits.max_gpus left {name} without a profile")
+            else:
+                pool = max(usable, key=lambda pool: (pool.kind.is_exclusive, -pool.used_by_others))
+                seats.append(Seat((pool.kind,), node=pool.node))
+        if not seats:
+            raise NotVerified("no device is free on a node that we may use")
+        return seats
+
+    def _source(self, member: Member, result: Result) -> str:
+        how = "simulated" if self._site.simulated else "measured"
+        computed = result["computed_on"]
+        return f"{how} in run {self._pods.run.id} on {member.node}: {computed['name']}, torch {computed['torch']}"[:300]
+
+
+def points_of(result: Result) -> list[dict[str, Any]]:
+    return [
+        {
+            "batch": point["batch"],
+            "throughput": round(point["throughput"], 3),
+            "p99": f"{math.ceil(point['p99'] * 1e6) / 1000:.3f}ms",
+            "memory": f"{math.ceil(point['memory'] / 2**20)}Mi",
+        }
+        for point in result["points"]
+    ]

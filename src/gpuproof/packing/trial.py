@@ -1,0 +1,146 @@
+"""The trial of a plan: all its replicas serve their planned rates at once, on the devices that it names."""
+
+import threading
+from dataclasses import asdict, dataclass
+from typing import get_args
+
+from gpuproof.launch.cohort import Cohort
+from gpuproof.launch.members import Member
+from gpuproof.launch.pods import PodLauncher
+from gpuproof.outcome import Problem, fail_on, some
+from gpuproof.packing.plan import Plan, Prediction, Tenant
+from gpuproof.packing.seating import Seating, uuid_of
+from gpuproof.payload.protocol import STARTED
+from gpuproof.site.packing import BuiltInModel
+from gpuproof.workloads.bundle import Payload
+from gpuproof.workloads.results import Result, require_device
+
+SECONDS_ALONE = 5
+
+
+@dataclass
+class Replica:
+    workload: str
+    hardware: str
+    node: str
+    device: str
+    batch: int
+    rate: float
+    goodput: float
+    p99: float
+    slowdown: float  # of a batch, against a like replica that ran alone
+
+
+class Trial:
+    def __init__(self, pods: PodLauncher, plan: Plan) -> None:
+        self._site, self._journal, self._plan = pods.site, pods.journal, plan
+        self._workloads = {workload.name: workload for workload in self._plan.workloads}
+        self._seating = Seating(self._plan, pods.fleet(), self._site.limits.max_gpus)
+        self._cohort: Cohort = pods.launch_on(self._seating.seats)
+
+    def assert_placed(self) -> None:
+        """Every replica and notebook holds a device of the planned kind, shared only as planned."""
+        self._cohort.assert_distinct_devices()
+        roles = self._seating.cast(self._cohort.members)
+        self._journal.note(f"{len(roles)} tenants hold {len(set(map(uuid_of, roles)))} devices, as planned.")
+
+    def assert_goodput_as_predicted(self) -> None:
+        """A replica that runs out of memory or answers wrongly fails this too."""
+        self._cohort.assert_distinct_devices()
+        roles = self._seating.cast(self._cohort.members)
+        servers = {member: tenant for member, (_, tenant) in roles.items() if tenant.name in self._workloads}
+        if foreign := sorted({tenant.name for tenant in servers.values() if not self._can_run(tenant)}):
+            self._journal.could_not_verify(
+                f"{some(foreign)} held devices but served nothing: only built-in models with a width can be run"
+            )
+        servers = {member: tenant for member, tenant in servers.items() if tenant.name not in foreign}
+        likeness = {member: (tenant.name, tenant.batch, roles[member][0].name) for member, tenant in servers.items()}
+        seconds = self._site.packing.duration
+        alone = {
+            key: self._serve({member: servers[member]}, min(seconds, SECONDS_ALONE))[member]["batch_seconds"]
+            for key, member in {key: member for member, key in likeness.items()}.items()
+        }
+        replicas = [
+            Replica(
+                workload=servers[member].name,
+                hardware=roles[member][0].name,
+                node=str(member.node),
+                device=uuid_of(member),
+                batch=servers[member].batch or 0,
+                rate=servers[member].rate or 0,
+                goodput=result["goodput"],
+                p99=result["p99"],
+                slowdown=result["batch_seconds"] / alone[likeness[member]],
+            )
+            for member, result in self._serve(servers, seconds).items()
+        ]
+        self._journal.record("trial", seconds=seconds, replicas=[asdict(replica) for replica in replicas])
+        problems = []
+        for workload in (each for each in self._plan.workloads if each.name not in foreign):
+            own = [replica for replica in replicas if replica.workload == workload.name]
+            self._journal.note(_describe(workload, own))
+            problems += shortfall(workload, own, self._site.packing.tolerance)
+        fail_on(problems)
+
+    def _can_run(self, tenant: Tenant) -> bool:
+        return self._workloads[tenant.name].model in get_args(BuiltInModel) and tenant.width is not None
+
+    def _serve(self, servers: dict[Member, Tenant], seconds: float) -> dict[Member, Result]:
+        cohort, site = self._cohort, self._site
+        cold, all_warm = set(servers), threading.Event()
+
+        def arrive(member: Member) -> None:
+            cold.discard(member)
+            if not cold:
+                all_warm.set()
+
+        def serve(member: Member) -> Result:
+            tenant, workload = servers[member], self._workloads[servers[member].name]
+            model = {"model": workload.model, "width": tenant.width, "batch": tenant.batch, "device": site.device}
+            load = {"rate": tenant.rate, "latency": workload.latency, "longest_wait": tenant.wait, "seconds": seconds}
+            payload = Payload("serving", model | load)
+            try:
+                with cohort.commands.started(member, payload) as command:
+                    command.wait(site.timeouts.workload, until=lambda: STARTED in command.stdout)
+                    arrive(member)
+                    while not all_warm.wait(1) and not cohort.abandon.is_set():
+                        command.keep_alive()
+                    command.write_line("go")
+                    result = cohort.commands.finish(command, payload, seconds)
+            finally:
+                arrive(member)  # one that fails must not hold up the rest
+            require_device(result, site.device)
+            return result
+
+        what = f"{some(sorted({tenant.name for tenant in servers.values()}), 3)} to serve"
+        return cohort.each(serve, what, list(servers), threads=len(servers))
+
+
+def shortfall(workload: Prediction, replicas: list[Replica], tolerance: float) -> list[Problem]:
+    goodput, bound = sum(replica.goodput for replica in replicas), workload.goodput * (1 - tolerance)
+    if goodput >= bound:
+        return []
+    behind = [replica for replica in replicas if replica.goodput < replica.rate * (1 - tolerance)] or replicas
+    worst = min(behind, key=lambda replica: replica.goodput / replica.rate)
+    return [
+        Problem(
+            "goodput-short",
+            f"{workload.name} answered {goodput:,.1f} requests a second in time "
+            f"(predicted {workload.goodput:,.1f}, bound {bound:,.1f}); its worst replica, on {worst.hardware}, "
+            f"had a p99 of {worst.p99 * 1000:.4g}ms against a limit of {workload.latency * 1000:.4g}ms "
+            f"and a slowdown of {worst.slowdown:.2f}",
+            "with a slowdown near 1 the profile is overstated or the device is slow, so profile again; "
+            "with a high one, plan with a lower utilization or share",
+            nodes=sorted({replica.node for replica in behind}),
+            subjects=[replica.device for replica in behind],
+        )
+    ]
+
+
+def _describe(workload: Prediction, replicas: list[Replica]) -> str:
+    cut = f" (of {workload.rate:,.1f} asked for)" if workload.goodput < workload.rate * 0.9999 else ""
+    return (
+        f"{workload.name}: goodput {sum(replica.goodput for replica in replicas):,.1f} a second, "
+        f"predicted {workload.goodput:,.1f}{cut}; slowdown against running alone "
+        f"{max(replica.slowdown for replica in replicas):.2f}"
+    )
