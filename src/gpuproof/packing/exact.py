@@ -133,7 +133,7 @@ class _Program:
 
     def cards(self) -> list[Card]:
         """Replicas that have a device to themselves are given at their full capacity."""
-        waiting = defaultdict(list)
+        waiting: dict[tuple[Gpu, str], list[Load]] = defaultdict(list)
         for option, index in self._replicas.items():
             waiting[option.gpu, option.place] += [Load(option, option.capacity)] * round(self.values[index])
         cards = [

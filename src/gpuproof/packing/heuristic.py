@@ -2,9 +2,10 @@
 
 import random
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 
-from gpuproof.packing.cards import TINY, Card, Load, best_fit, card_of, count_types, in_stock
+from gpuproof.packing.cards import TINY, Card, Load, best_fit, card_of, cost_of, count_types, in_stock
 from gpuproof.packing.options import SHARED, Infeasible, Need, Option
 from gpuproof.packing.usher import first_plan
 
@@ -13,14 +14,21 @@ FEWEST_ATTEMPTS = 600
 
 
 def plan_heuristically(needs: list[Need]) -> list[Card]:
-    attempts = max(ATTEMPTS_FOR_EACH_NEED * len(needs), FEWEST_ATTEMPTS)
     if any(need.least < need.amount for need in needs):
         with suppress(Infeasible):
-            return _repack(first_plan({need: need.amount for need in needs}), attempts)
-    return _top_up(_repack(first_plan({need: need.least for need in needs}), attempts), needs)
+            return _cheapest({need: need.amount for need in needs})
+    return _top_up(_cheapest({need: need.least for need in needs}), needs)
 
 
-def _repack(cards: list[Card], attempts: int) -> list[Card]:
+def _cheapest(amounts: dict[Need, float]) -> list[Card]:
+    attempts = max(ATTEMPTS_FOR_EACH_NEED * len(amounts), FEWEST_ATTEMPTS)
+    return _repack(_repack(first_plan(amounts), attempts, _scattered_room), attempts // 2, _replicas)
+
+
+def _repack(cards: list[Card], attempts: int, tie_break: Callable[[Card], float]) -> list[Card]:
+    def rank(some: list[Card]) -> tuple[float, float]:
+        return round(cost_of(some), 9), round(sum(map(tie_break, some)), 9)
+
     chance, used = random.Random(0), count_types(cards)
     for _ in range(attempts):
         picked = sorted(chance.sample(range(len(cards)), min(chance.randint(1, 4), len(cards))), reverse=True)
@@ -29,11 +37,11 @@ def _repack(cards: list[Card], attempts: int) -> list[Card]:
         for option, amount in (load for card in old for load in card.loads):
             amounts[option.need] += amount
         new: list[Card] = []
-        then_used, budget = used - count_types(old), sum(card.gpu.price for card in old) * (1 + TINY)
+        then_used, budget = used - count_types(old), cost_of(old) * (1 + TINY)
         if all(
             _spread(new, need, amounts[need], then_used, chance, budget) == 0
             for need in chance.sample(list(amounts), len(amounts))
-        ) and _worth(new) < _worth(old):
+        ) and rank(new) < rank(old):
             for index in picked:
                 cards[index] = cards[-1]
                 cards.pop()
@@ -42,10 +50,13 @@ def _repack(cards: list[Card], attempts: int) -> list[Card]:
     return cards
 
 
-def _worth(cards: list[Card]) -> tuple[float, float]:
-    """At the same cost, room that is gathered on few cards is better: the next attempt may free one."""
-    rooms = (card.gpu.price * ((1 - card.compute) ** 2 + (1 - card.memory) ** 2) for card in cards)
-    return round(sum(card.gpu.price for card in cards), 9), -round(sum(rooms), 9)
+def _scattered_room(card: Card) -> float:
+    """Room that is gathered on few cards is better: the next attempt may free one."""
+    return -card.gpu.price * ((1 - card.compute) ** 2 + (1 - card.memory) ** 2)
+
+
+def _replicas(card: Card) -> float:
+    return len(card.loads)
 
 
 def _spread(
@@ -57,7 +68,7 @@ def _spread(
         if found := best_fit(cards, range(len(cards)), need.options, amount):
             cards[found[0]] = cards[found[0]].plus(found[1], amount)
             break
-        spare = budget - sum(card.gpu.price for card in cards)
+        spare = budget - cost_of(cards)
         fresh = [option for option in need.options if option.gpu.price <= spare and in_stock(option.gpu, used)]
         gap = _best_gap(cards, need) if fills_gaps or not fresh else None
         if gap:

@@ -52,7 +52,7 @@ class Profiler:
         kinds: dict[str, list[Pool]] = defaultdict(list)
         for pool in filter(is_plannable, self._pods.fleet().pools):
             kinds[device_name(pool.kind.model, pool.kind.profile)].append(pool)
-        seats, cap = [], self._site.limits.max_gpus
+        seats: list[Seat] = []
         for name, pools in kinds.items():
             # A device that others share can be neither timed nor spared.
             usable = [
@@ -62,7 +62,7 @@ class Profiler:
             ]
             if not usable:
                 self._journal.could_not_verify(f"no {name} is free on a node that we may use, so it has no profile")
-            elif len(seats) == cap:
+            elif len(seats) == self._site.limits.max_gpus:
                 self._journal.could_not_verify(f"limits.max_gpus left {name} without a profile")
             else:
                 pool = max(usable, key=lambda pool: (pool.kind.is_exclusive, -pool.used_by_others))

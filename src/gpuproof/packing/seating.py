@@ -60,7 +60,7 @@ class Seating:
         by_device: dict[tuple[Seat, str | None], dict[str, list[Member]]] = defaultdict(lambda: defaultdict(list))
         for member in members:
             by_device[member.seat, member.node][uuid_of(member)].append(member)
-        roles = {}
+        roles: dict[Member, tuple[Device, Tenant]] = {}
         for pool, chosen in self._chosen:
             groups = sorted(by_device[_seat(pool), pool.node].values(), key=len, reverse=True)
             pairs = list(zip(chosen, groups, strict=False))

@@ -1,4 +1,4 @@
-"""Stands in for the memory statistics of `torch.cuda`. It counts the tensors that live now, so it misses brief peaks."""
+"""Stands in for the memory statistics of `torch.cuda`. It counts only live tensors, so it misses brief peaks."""
 
 import gc
 from typing import Any
