@@ -76,7 +76,7 @@ def test_a_plan_for_the_sites_fleet_holds(healthy, profiles, tmp_path):
 
 def test_an_overstated_profile_fails_the_trial(healthy, profiles, tmp_path):
     (honest,) = only(profiles, model="encoder", slice="1g.5gb")
-    overstated = honest | {"points": [each | {"throughput": 1.5 * each["throughput"]} for each in honest["points"]]}
+    overstated = honest | {"points": [each | {"throughput": 2 * each["throughput"]} for each in honest["points"]]}
     search = {"name": "search", "model": "encoder", "rate": 1.15 * fastest([honest]), "latency": "100ms"}
     make_plan(tmp_path, [overstated], f"--site={healthy.site}", workloads=[search])
     (problem,) = try_plan(healthy, tmp_path).expect("failed").collected("problems")

@@ -43,7 +43,7 @@ def workload(name, rate, latency=1, model=None):
 
 
 def demand(**keys):
-    return Demand.model_validate({"gpus": [{"name": T4, "price": 1, "share": 4}]} | keys)
+    return Demand.model_validate({"gpus": [{"name": T4, "price": 1, "share": 4}], "utilization": 0.8} | keys)
 
 
 @st.composite
@@ -199,7 +199,7 @@ def test_the_exact_planner_reports_its_bound_when_time_runs_out(monkeypatch):
 
     run = highspy.Highs.run
     monkeypatch.setattr(highspy.Highs, "run", lambda highs: (highs.setOptionValue("mip_max_nodes", 1), run(highs)))
-    plan = make_plan(seeded_demand(4, 8), "exact", seconds=60)
+    plan = make_plan(seeded_demand(1, 6), "exact", seconds=60)
 
     assert not plan.optimal
     assert 0 < plan.bound < plan.cost

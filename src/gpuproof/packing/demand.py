@@ -163,7 +163,7 @@ class ProfileFile(Section):
 
 class Demand(ProfileFile):
     goal: Annotated[Literal["cost", "goodput"], AnyCase] = "cost"
-    utilization: Share = 0.8
+    utilization: Share = 0.7  # at 0.8, a model that the host holds back left no margin on a real GPU
     memory_utilization: Share = 0.9
     least_share: Share = 0.25
     gpus: Annotated[list[Gpu], Field(max_length=64)] = Field(default_factory=list)
