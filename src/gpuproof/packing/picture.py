@@ -8,7 +8,7 @@ from gpuproof.packing.plan import Plan, PlannedGpu, Tenant
 from gpuproof.packing.table import alike_gpus, headline, number
 
 LEFT, BAR, ROW, TOP = 340, 770, 54, 44
-LETTER = 6.4  # a generous width, for cutting labels to their boxes
+LETTER = 7  # a generous width, for cutting labels to their boxes
 COLOURS = ("#9ecae9", "#ffbf79", "#a1d99b", "#f2a5a5", "#cdb4e0", "#f2dc7d", "#8fd3cd", "#d8b5a5", "#f7b6d2", "#c7c7c7")
 
 
