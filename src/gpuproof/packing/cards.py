@@ -24,12 +24,7 @@ class Card(NamedTuple):
     loads: tuple[Load, ...] = ()
     compute: float = 0.0
     memory: float = 0.0
-
-    @property
-    def is_full(self) -> bool:
-        if self.loads and self.loads[0].option.place == SHARED and len(self.loads) >= self.gpu.share:
-            return True
-        return max(self.compute, self.memory) > 1 - TINY
+    is_full: bool = False
 
     def room(self, option: Option) -> float:
         """How much a new replica could carry here."""
@@ -50,7 +45,9 @@ class Card(NamedTuple):
 
     def plus(self, option: Option, amount: float) -> "Card":
         compute, memory = taken(option, amount)
-        return Card(self.gpu, (*self.loads, Load(option, amount)), self.compute + compute, self.memory + memory)
+        loads, compute, memory = (*self.loads, Load(option, amount)), self.compute + compute, self.memory + memory
+        is_full = max(compute, memory) > 1 - TINY or (option.place == SHARED and len(loads) == self.gpu.share)
+        return Card(self.gpu, loads, compute, memory, is_full)
 
 
 def taken(option: Option, amount: float) -> tuple[float, float]:

@@ -10,6 +10,7 @@ from gpuproof.packing.layouts import Layout
 from gpuproof.packing.plan import Plan
 
 HEADING = "# Recommended by gpuproof plan, and not applied. Changing a node's layout evicts the work on its GPUs.\n"
+HEADING += "# A node with more than one kind of device needs the MIG strategy 'mixed'.\n"
 
 
 def as_mig_parted(plan: Plan, types: list[Gpu]) -> str:
