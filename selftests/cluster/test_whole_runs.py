@@ -19,12 +19,12 @@ def test_four_workers_give_one_run_and_one_report(healthy, tmp_path):
     outcome = healthy.run(tmp_path, "-n", "4").expect("passed")
 
     results = outcome.results
-    assert sorted(check["status"] for check in results["checks"]) == ["not applicable"] + ["passed"] * 9
+    assert sorted(check["status"] for check in results["checks"]) == ["not applicable"] * 3 + ["passed"] * 9
     assert (results["simulated"], results["scope"]["left_out"], results["leftovers"]) == (True, [], [])
     launched = [member for launch in outcome.records("launch") for member in launch["members"]]
     assert {member["name"].split("-")[1] for member in launched} == {results["run_id"]}
-    assert len(list(tmp_path.glob("allure-results/*-result.json"))) == 10
-    assert ElementTree.parse(tmp_path / "junit.xml").find("testsuite").get("tests") == "10"
+    assert len(list(tmp_path.glob("allure-results/*-result.json"))) == 12
+    assert ElementTree.parse(tmp_path / "junit.xml").find("testsuite").get("tests") == "12"
     token = yaml.safe_load((healthy.folder / "kubeconfig").read_text())["users"][0]["user"]["token"]
     assert not any(token in file.read_text() for file in tmp_path.rglob("*") if file.is_file())
 
