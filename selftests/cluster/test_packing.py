@@ -91,3 +91,27 @@ def test_a_model_that_we_cannot_run_leaves_the_plan_unverified(healthy, profiles
     make_plan(tmp_path, [ours | {"model": "llm"}], f"--site={healthy.site}", workloads=[chat])
 
     assert "chat held devices but served nothing" in try_plan(healthy, tmp_path).expect("incomplete").output
+
+
+CRAMPED = """
+from gpuproof.workloads.bundle import Payload
+
+def test_cramped(launch_plan, monkeypatch):
+    trial = launch_plan()
+    trial.assert_placed()
+    cramp = "import torch; torch.bmm = lambda *_: exec('raise RuntimeError(words)', {'words': 'CUDA out of memory'})"
+    command = ["python3", "-c", f"{cramp}; exec({Payload('serving').from_stdin('python3')[2]!r})"]
+    monkeypatch.setattr(Payload, "from_stdin", lambda *_: command)
+    trial.assert_goodput_as_predicted()
+"""
+
+
+def test_a_replica_that_runs_out_of_memory_fails_the_trial(healthy, profiles, tmp_path):
+    """The sandbox's memory never runs out, so torch is made to say that it has."""
+    search = {"name": "search", "model": "encoder", "rate": 5, "latency": "1s"}
+    make_plan(tmp_path, only(profiles, slice="1g.5gb"), f"--site={healthy.site}", workloads=[search])
+    (tmp_path / "test_cramped.py").write_text(CRAMPED)
+    outcome = try_plan(healthy, tmp_path, tmp_path / "test_cramped.py", "-k", "test_cramped").expect("failed")
+    (problem,) = outcome.collected("problems")
+
+    assert (problem["cause"], "profile again" in problem["advice"]) == ("device-memory", True)

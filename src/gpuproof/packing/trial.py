@@ -1,13 +1,13 @@
 """The trial of a plan: all its replicas serve their planned rates at once, on the devices that it names."""
 
 import threading
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import get_args
 
 from gpuproof.launch.cohort import Cohort
 from gpuproof.launch.members import Member
 from gpuproof.launch.pods import PodLauncher
-from gpuproof.outcome import Problem, fail_on, some
+from gpuproof.outcome import CheckFailed, Problem, fail_on, some
 from gpuproof.packing.plan import Plan, Prediction, Tenant
 from gpuproof.packing.seating import Seating, uuid_of
 from gpuproof.payload.protocol import STARTED
@@ -16,6 +16,7 @@ from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import Result, require_device
 
 SECONDS_ALONE = 5
+ADVICE = {"device-memory": "the profile understates its memory; profile again, or lower memory_utilization"}
 
 
 @dataclass
@@ -113,7 +114,12 @@ class Trial:
             return result
 
         what = f"{some(sorted({tenant.name for tenant in servers.values()}), 3)} to serve"
-        return cohort.each(serve, what, list(servers), threads=len(servers))
+        try:
+            return cohort.each(serve, what, list(servers), threads=len(servers))
+        except CheckFailed as failure:
+            raise CheckFailed(
+                *(replace(each, advice=ADVICE.get(each.cause, each.advice)) for each in failure.problems)
+            ) from None
 
 
 def shortfall(workload: Prediction, replicas: list[Replica], tolerance: float) -> list[Problem]:
