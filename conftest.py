@@ -4,4 +4,5 @@ pytest_plugins = [
     "fixtures.launching",
     "fixtures.measuring",
     "fixtures.monitoring",
+    "fixtures.packing",
 ]

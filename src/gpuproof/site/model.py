@@ -6,6 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from gpuproof.site.launching import Notebooks, Pods, Scale, Toleration
 from gpuproof.site.monitoring import Monitoring
+from gpuproof.site.packing import Packing
 from gpuproof.site.perf import Gpus, Perf
 from gpuproof.site.values import (
     AnyCase,
@@ -127,6 +128,8 @@ class Site(Section):
     """The timed workloads."""
     monitoring: Monitoring = Monitoring()
     """GPU metrics and the idle alert."""
+    packing: Packing = Packing()
+    """Profiling workloads, and proving a plan."""
     timeouts: Timeouts = Timeouts()
     """Every wait."""
     limits: Limits = Limits()
