@@ -50,11 +50,10 @@ def test_init_doctor_and_run_in_turn(healthy, tmp_path):
     assert (drafted.returncode, "CHECK" in drafted.stdout) == (0, False), drafted.stdout + drafted.stderr
     assert gpuproof("init", *kubeconfig, cwd=tmp_path).returncode == 4
 
-    consent = settings(monitoring__notify_receivers=True)
-    examined = gpuproof("doctor", "--site", "site.yaml", *consent, cwd=tmp_path)
+    examined = gpuproof("doctor", "--site", "site.yaml", cwd=tmp_path)
     assert examined.returncode == 0, examined.stdout + examined.stderr
     assert healthy.names() == []
-    checks = ["-k", "gpu_nodes or inventory or exported or whole_class or matmul"]
+    checks = ["-k", "gpu_nodes or inventory or idle_gpu or whole_class or matmul"]
     run(tmp_path / "out", "--site", "site.yaml", *checks, cwd=tmp_path).expect("passed")
 
 

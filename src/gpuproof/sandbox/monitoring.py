@@ -56,7 +56,7 @@ class Monitoring:
 
     def published_keys(self) -> Object:
         """Site keys that `gpuproof init` could not find by itself."""
-        keys: Object = {"monitoring.idle_alert": IDLE_ALERT}
+        keys: Object = {"monitoring.idle_alert": IDLE_ALERT, "monitoring.notify_receivers": True}
         if not self._world.is_openshift:
             keys |= {f"monitoring.{key}.url": f"http://127.0.0.1:{port}" for key, port in self._ports.items()}
         if self.alertmanager:
@@ -64,12 +64,12 @@ class Monitoring:
         return keys | {"monitoring.routing_expected": False}
 
     def own_keys(self) -> Object:
-        """Those that only an administrator may decide."""
+        """Those that `gpuproof init` finds."""
         trust = {"cluster_token": True, "ca_file": str(self._credentials.ca)}
         routes = {
             f"monitoring.{key}": {"url": f"https://127.0.0.1:{port}", **trust} for key, port in self._ports.items()
         }
-        return {"monitoring.notify_receivers": True, **(routes if self._world.is_openshift else {})}
+        return routes if self._world.is_openshift else {}
 
     def _routes(self) -> list[Object]:
         routes = (
