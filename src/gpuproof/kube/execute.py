@@ -90,7 +90,7 @@ class Command:
             client.traffic.wait_turn()
             attempt += 1
             try:
-                return websocket.create_connection(
+                connected: websocket.WebSocket = websocket.create_connection(
                     "ws" + client.connection.server.removeprefix("http") + path,
                     client.timeout,
                     header=client.headers(),
@@ -99,6 +99,7 @@ class Command:
                     redirect_limit=0,
                     **_transport(client.connection),
                 )
+                return connected
             except websocket.WebSocketBadStatusException as refusal:
                 status, reason = refusal.status_code, _message(refusal.resp_body) or f"HTTP {refusal.status_code}"
                 if status == 403 and LACKS_PERMISSION.search(reason):
