@@ -1,5 +1,7 @@
 """Causes and timelines for states that the sandbox does not produce."""
 
+import threading
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -11,13 +13,16 @@ from gpuproof.fleet.devices import DeviceKind, Fleet, Seat
 from gpuproof.journal import Journal
 from gpuproof.kube.run import Run
 from gpuproof.kube.traffic import Traffic
-from gpuproof.launch import classwork
+from gpuproof.launch import classwork, commands, tracker
 from gpuproof.launch.causes import diagnose, explain_refusal, mishap_of, wrong_devices
-from gpuproof.launch.members import Member
+from gpuproof.launch.evidence import read_log
+from gpuproof.launch.members import Finding, Member
 from gpuproof.launch.strain import Strain
 from gpuproof.launch.timeline import Percentiles, phases_of
 from gpuproof.monitoring.rules import seconds_to_fire
+from gpuproof.payload.protocol import PayloadError
 from gpuproof.site import Site
+from gpuproof.workloads.bundle import Payload
 
 SLICE = DeviceKind("nvidia.com/gpu", "NVIDIA-A100-SXM4-40GB", "1g.5gb", product="any")
 
@@ -72,6 +77,65 @@ def test_a_restart_counts_even_after_recovery():
     }
 
     assert mishap_of(member({"containerStatuses": [container]}, "gpu-1")).cause == "out-of-memory"
+
+
+def ended(status):
+    return {"containerStatuses": [{"name": "a", "restartCount": 1, "state": {"terminated": {"exitCode": status}}}]}
+
+
+@pytest.mark.parametrize("event_comes_first", [True, False])
+@pytest.mark.parametrize(
+    ("reason", "message", "exit_status", "cause"),
+    [
+        ("Killing", "Container a failed liveness probe, will be restarted", 0, "probe-failing"),
+        ("Killing", "Container a failed startup probe, will be restarted", 137, "probe-failing"),
+        ("DeadlineExceeded", "Pod was active on the node longer than the specified deadline", 137, "deadline-exceeded"),
+        ("Killing", "Stopping container a", 1, "crash-loop"),
+    ],
+)
+def test_a_node_that_ends_a_container_is_not_a_crash(
+    reason, message, exit_status, cause, event_comes_first, monkeypatch
+):
+    listeners = {}
+    monkeypatch.setattr(
+        tracker, "Watch", lambda _, kind, namespace, tell, selector: listeners.update({kind.name: tell})
+    )
+    notebook = member(is_notebook=True)
+    tracker.Tracker(None, [notebook], "")
+    pod = member(ended(exit_status), "gpu-1").pod | {"metadata": {"name": "a", "uid": "1"}}
+    notebook.pod = pod
+    event = {"involvedObject": {"kind": "Pod", "name": "a-0"}, "type": "Normal", "reason": reason, "message": message}
+
+    for kind, item in [("Event", event), ("Pod", pod)][:: 1 if event_comes_first else -1]:
+        listeners[kind](item, False, 0)
+
+    assert diagnose(notebook, 1, None).cause == cause
+
+
+def test_a_pod_that_its_node_is_ending_has_no_failing_probe():
+    unready = {"conditions": [{"type": "Ready", "status": "False", "reason": "PodFailed"}]}
+
+    assert diagnose(member(unready, "gpu-1", marks={"running": 0}), 1, None).cause == "pod-failed"
+
+
+def test_a_kubelets_apology_is_not_taken_for_the_log():
+    def log(*_, previous):
+        return "unable to retrieve container logs for containerd://f856" if previous else "last words"
+
+    client = SimpleNamespace(variant=lambda **_: SimpleNamespace(log=log))
+
+    assert read_log(client, member(ended(1), "gpu-1")) == "last words"
+
+
+def test_a_killed_command_waits_for_its_pods_status(monkeypatch):
+    killed = SimpleNamespace(write_line=len, wait=lambda _: None, exit_status=137, stdout="", stderr="")
+    monkeypatch.setattr(commands, "Command", lambda *_: nullcontext(killed))
+    pod, reason = member(), Finding("out-of-memory", "ran out of memory")
+    threading.Timer(0.5, setattr, (pod, "mishap", reason)).start()
+
+    with pytest.raises(PayloadError, match="killed"):
+        commands.Commands(SimpleNamespace(abandon=threading.Event()), Site(context="any")).run(pod, Payload("probe"))
+    assert pod.mishap is reason
 
 
 @pytest.mark.parametrize(

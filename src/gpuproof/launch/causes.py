@@ -1,6 +1,7 @@
 """Names the cause of a member that is not ready, from its pod, StatefulSet, volume and events."""
 
 import re
+from dataclasses import replace
 
 from gpuproof.fleet.devices import WHOLE, DeviceKind, as_label
 from gpuproof.kube.kinds import Object, condition_of
@@ -43,10 +44,22 @@ def mishap_of(member: Member) -> Finding | None:
     return None
 
 
+def ending_in(event: Object) -> Finding | None:
+    """Why a node is ending a pod or a container. The status says so late, or shows only how the process took it."""
+    reason, message = event.get("reason"), event.get("message", "")
+    if reason == "DeadlineExceeded":
+        return Finding("deadline-exceeded", "ran past their deadline", message, "final")
+    if reason == "Killing" and (probe := re.search(r"failed (liveness|startup) probe", message)):
+        return Finding("probe-failing", f"were restarted by their {probe[1]} probe", message, "final")
+    return None
+
+
 def diagnose(member: Member, class_size: int, node: Object | None) -> Finding:
     ready = condition_of(node or {}, "Ready")
     if node and ready.get("status") != "True":
         return Finding("node-lost", "are on a node that was lost", ready.get("message", ""))
+    if member.mishap and member.mishap.cause == "probe-failing":
+        return replace(member.mishap, words=member.warnings.get("Pod/Unhealthy", member.mishap.words))
     if member.mishap:
         return member.mishap
     if member.refusal:
@@ -118,6 +131,8 @@ def _unstarted(member: Member) -> Finding:
             return Finding("image-pull", f"cannot pull {container['image']}", words, outlook)
         if waiting.get("reason", "").endswith("Error"):
             return Finding("container-error", f"cannot start: {waiting['reason']}", waiting.get("message", ""))
+    if condition_of(member.pod or {}, "Ready").get("reason") == "PodFailed":
+        return Finding("pod-failed", "are being ended by their node", outlook="moving")
     if "running" in member.marks:
         return Finding("probe-failing", "run but are not ready", member.warnings.get("Pod/Unhealthy", ""), "moving")
     for reason in ("FailedAttachVolume", "FailedMount", "FailedCreatePodSandBox", "FailedPrepareDynamicResources"):

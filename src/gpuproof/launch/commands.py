@@ -1,5 +1,6 @@
 """Runs payloads inside members, by exec or in a Jupyter kernel."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,9 +12,10 @@ from gpuproof.launch.platforms import base_url
 from gpuproof.payload.protocol import PayloadError
 from gpuproof.site import Site
 from gpuproof.workloads.bundle import Payload
-from gpuproof.workloads.results import Result, read_result
+from gpuproof.workloads.results import KILLED, Result, read_result
 
 NOT_FOUND = ("executable file not found", "not found in $PATH")
+STATUS_LAG_SECONDS = 15
 
 
 class Commands:
@@ -27,7 +29,12 @@ class Commands:
             with Command(self._client, member.namespace, member.pod_name, member.container, arguments) as command:
                 command.write_line(payload.bundle)
                 command.write_line(payload.request)
-                yield command
+                try:
+                    yield command
+                except PayloadError:
+                    if command.exit_status == KILLED:
+                        self._wait_for_the_reason(member)
+                    raise
         except ExecError as error:
             raise PayloadError("no-python" if _lacks_python(str(error)) else "exec-failed", str(error)) from None
 
@@ -49,6 +56,12 @@ class Commands:
     def run_in_kernel(self, member: Member, payload: Payload) -> Result:
         parameters = {"base_url": base_url(member), "code": payload.as_cell(), "timeout": self._site.timeouts.workload}
         return read_result(payload.name, self.run(member, Payload("jupyter", parameters))["output"])
+
+    def _wait_for_the_reason(self, member: Member) -> None:
+        """A command dies with its container, some time before the node reports what became of that."""
+        deadline = time.monotonic() + min(self._site.timeouts.settle, STATUS_LAG_SECONDS)
+        while not member.mishap and time.monotonic() < deadline and not self._client.abandon.wait(0.1):
+            pass
 
     def _run_once(self, member: Member, payload: Payload) -> Result:
         with self.started(member, payload) as command:

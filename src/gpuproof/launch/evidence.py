@@ -1,5 +1,7 @@
 """What the cluster showed about members that failed, saved before they are deleted."""
 
+from contextlib import suppress
+
 import yaml
 
 from gpuproof.journal import Journal
@@ -8,6 +10,7 @@ from gpuproof.kube.errors import KubeError
 from gpuproof.launch.members import Member
 
 MOST_EXAMPLES = 12
+LOG_IS_GONE = "unable to retrieve container logs for "  # a kubelet sends this as if it were the log
 
 
 def gather_evidence(client: Client, members: list[Member], journal: Journal) -> None:
@@ -28,10 +31,8 @@ def read_log(client: Client, member: Member) -> str:
         status["restartCount"] for status in member.container_statuses if status["name"] == member.container
     )
     for previous in [True] * restarted + [False] * bool(member.node):
-        try:
-            return client.variant(patience=2).log(
-                member.namespace, member.pod_name, member.container, previous=previous
-            )
-        except KubeError:
-            continue
+        with suppress(KubeError):
+            log = client.variant(patience=2).log(member.namespace, member.pod_name, member.container, previous=previous)
+            if not log.startswith(LOG_IS_GONE):
+                return log
     return ""

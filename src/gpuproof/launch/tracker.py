@@ -17,7 +17,7 @@ from gpuproof.kube.kinds import (
     name_of,
 )
 from gpuproof.kube.watch import Listener, Watch
-from gpuproof.launch.causes import mishap_of
+from gpuproof.launch.causes import ending_in, mishap_of
 from gpuproof.launch.members import Finding, Member
 from gpuproof.launch.platforms import LOCK, STOPPED
 
@@ -111,7 +111,11 @@ class Tracker:
             return
         if message in ("Error: ErrImagePull", "Error: ImagePullBackOff"):  # these would hide the registry's words
             return
-        if event.get("type") == "Warning":
+        if about.get("kind") == POD.name and (ending := ending_in(event)):
+            # This explains more than the exit that it leads to, which may have been seen first.
+            if member.mishap is None or member.mishap.cause in ("crash-loop", "exited"):
+                member.mishap = ending
+        elif event.get("type") == "Warning":
             member.warnings[f"{about.get('kind')}/{event.get('reason')}"] = message
         elif event.get("reason") == "Pulled" and _is_about_main_container(member, about, message):
             member.marks.setdefault("image_pulled", at)
