@@ -69,9 +69,12 @@ class Api:
     async def delete(self, path: str, options: Object | None = None) -> None:
         await self._request("DELETE", path, options, harmless=(404, 409))
 
-    async def record_event(self, about: Object, reason: str, message: str, *, warning: bool = False) -> None:
+    async def record_event(
+        self, about: Object, reason: str, message: str, *, warning: bool = False, container: str = ""
+    ) -> None:
         metadata = about["metadata"]
         subject = {key: metadata[key] for key in ("name", "namespace", "uid")}
+        subject |= {"fieldPath": f"spec.containers{{{container}}}"} if container else {}
         event = manifest("v1", "Event", f"{metadata['name']}.{uuid.uuid4().hex[:16]}", metadata["namespace"])
         event |= {
             "involvedObject": {"apiVersion": about["apiVersion"], "kind": about["kind"], **subject},

@@ -44,7 +44,7 @@ class Jupyter:
 
     async def _published(self, request: web.Request) -> web.Response:
         pod = self._pod(request)
-        if pod is None or not self._world.routes_answer or not all(c.ready for c in pod.containers.values()):
+        if pod is None or not self._world.routes_answer or {c.ready for c in pod.containers.values()} != {True}:
             raise web.HTTPServiceUnavailable(text="Application is not available")
         guarded = self._world.routes_check_identity and (
             not self._world.is_openshift or SIDECARS[self._world.platform] in pod.containers

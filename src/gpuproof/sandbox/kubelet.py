@@ -22,6 +22,7 @@ class Kubelet:
         self.pods: dict[str, Pod] = {}
         self.images: set[str] = set()
         self._lives: dict[str, asyncio.Task[None]] = {}
+        self._leaving: set[str] = set()
         self._downloads: dict[str, asyncio.Task[None]] = {}
         self._tasks = tasks
 
@@ -33,9 +34,12 @@ class Kubelet:
             pod, life = self.pods.pop(uid, None), self._lives.pop(uid, None)
             if pod and life:
                 life.cancel()
-            if pod or not gone:
+            if pod or not (gone or uid in self._leaving):
                 self._tasks.create_task((pod or Pod(item, self)).remove())
-        elif uid not in self.pods:
+            self._leaving = self._leaving - {uid} if gone else self._leaving | {uid}
+        elif uid in self.pods:
+            self.pods[uid].update(item)
+        else:
             self.pods[uid] = Pod(item, self)
             self._lives[uid] = self._tasks.create_task(self.pods[uid].live())
 
