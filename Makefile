@@ -2,13 +2,16 @@ PYTHON ?= $(shell for p in python3 python3.11 python3.12 python3.13 python3.14; 
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test test-node lint benchmarks
 
 demo: .venv/.sandbox
 	$(BIN)/gpuproof run --sandbox $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest -c selftests/pytest.ini -n 2 selftests $(ARGS)
+
+test-node: .venv/.node
+	$(BIN)/python -m selftests.node $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -17,7 +20,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports --no-cache
 
 benchmarks: .venv/.dev
-	$(BIN)/python -m benchmarks.launch $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 # Debian ships Python without ensurepip; the system's pip can then supply one.
 $(BIN)/pip:
@@ -33,3 +36,7 @@ $(BIN)/pip:
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable '.[sandbox,dev]'
 	@touch $@ .venv/.sandbox
+
+.venv/.node: selftests/node/requirements.txt .venv/.dev
+	$(BIN)/pip install --quiet --requirement $<
+	@touch $@

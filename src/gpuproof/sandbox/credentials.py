@@ -25,6 +25,7 @@ class Credentials:
             secrets.token_urlsafe(32) for _ in range(4)
         )
         authority_key, peer_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+        self._keys = peer_key, authority_key
         self.ca.write_bytes(_certificate(authority_key, authority_key))
         self.certificate.write_bytes(_certificate(peer_key, authority_key))
         self.key.write_bytes(
@@ -42,6 +43,10 @@ class Credentials:
     @property
     def ca_bundle(self) -> str:
         return base64.b64encode(self.ca.read_bytes()).decode()
+
+    def certify(self, address: str, path: Path) -> None:
+        """Write a certificate with the same key, for a part that cannot serve on loopback."""
+        path.write_bytes(_certificate(*self._keys, address))
 
     def server_tls(self, *, demand_certificate: bool) -> ssl.SSLContext:
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=self.ca)
@@ -68,7 +73,9 @@ class Credentials:
         draft.replace(path)
 
 
-def _certificate(key: ec.EllipticCurvePrivateKey, authority_key: ec.EllipticCurvePrivateKey) -> bytes:
+def _certificate(
+    key: ec.EllipticCurvePrivateKey, authority_key: ec.EllipticCurvePrivateKey, address: str = "127.0.0.1"
+) -> bytes:
     is_authority = key is authority_key
     authority, peer = (x509.Name.from_rfc4514_string(f"CN=sandbox-{name}") for name in ("authority", "peer"))
     now = datetime.datetime.now(datetime.UTC)
@@ -85,6 +92,6 @@ def _certificate(key: ec.EllipticCurvePrivateKey, authority_key: ec.EllipticCurv
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key()), critical=False)
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), critical=False)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]), critical=False)
     )
     return builder.sign(authority_key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)

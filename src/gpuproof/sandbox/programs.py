@@ -17,11 +17,15 @@ KUBERNETES = "1.34.3"
 SERVERS = (f"kubernetes-server =={KUBERNETES}", "etcd ==3.4.16", "prometheus ==2.34.0")
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("GPUPROOF_CACHE") or platformdirs.user_cache_dir("gpuproof"))
+
+
 async def fetch(packages: tuple[str, ...] = SERVERS) -> Path:
     """Return the folder that holds the packages' programs."""
     if sys.platform != "linux":
         raise SandboxError("the sandbox runs on Linux only")
-    cache = Path(os.environ.get("GPUPROOF_CACHE") or platformdirs.user_cache_dir("gpuproof"))
+    cache = cache_folder()
     prefix = cache / f"programs-{hashlib.sha256(repr((packages, platform.machine())).encode()).hexdigest()[:12]}"
     complete = prefix / ".complete"
     try:
