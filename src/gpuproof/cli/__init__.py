@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpuproof import __version__
-from gpuproof.cli import cluster, local, rules, run
+from gpuproof.cli import audit, cluster, local, rules, run
 from gpuproof.kube.errors import KubeError
 from gpuproof.outcome import InputError, NotVerified
 from gpuproof.redaction import redact
@@ -21,7 +21,7 @@ app.command(
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
     options_metavar="[OPTIONS] [PYTEST ARGS]",
 )(run.run)
-for command in (cluster.init, cluster.doctor, cluster.cleanup, rules.rules, local.report, local.workload):
+for command in (cluster.init, cluster.doctor, cluster.cleanup, rules.rules, audit.audit, local.report, local.workload):
     app.command()(command)
 app.add_typer(local.baseline, name="baseline")
 app.add_typer(local.sandbox, name="sandbox")

@@ -25,7 +25,7 @@ def rules(
     from gpuproof.kube.errors import Forbidden
     from gpuproof.monitoring.advice import learn_pod_label, rules_text
     from gpuproof.monitoring.prometheus import Prometheus
-    from gpuproof.outcome import InputError
+    from gpuproof.outcome import InputError, NotVerified
     from gpuproof.preflight.stacks import OPENSHIFT, rule_home
     from gpuproof.site import load_site
 
@@ -41,6 +41,8 @@ def rules(
         if not site.monitoring.prometheus:
             raise InputError("set monitoring.prometheus in the site file, or give --pod-label")
         pod_label = learn_pod_label(Prometheus(site.monitoring.prometheus, client))
+    if not pod_label:
+        raise NotVerified("no GPU series of the last day names a workload's pod; start a GPU pod, or give --pod-label")
     namespace, labels = (OPENSHIFT, {}) if form == "alertingrule" else home or ("monitoring", {})
     assert form
     print(rules_text(form, pod_label, namespace, labels), end="")

@@ -5,7 +5,6 @@ from typing import Any, Literal
 import yaml
 
 from gpuproof.monitoring.prometheus import Prometheus
-from gpuproof.outcome import NotVerified
 
 Form = Literal["file", "prometheusrule", "alertingrule"]
 PodLabel = Literal["exported_pod", "pod"]
@@ -17,13 +16,13 @@ LADDER = {"GPUIdle": 60, "GPUIdleSecondWarning": 105, "GPUIdleFinalWarning": 120
 RUNNING = 'kube_pod_status_phase{phase="Running"}'
 
 
-def learn_pod_label(prometheus: Prometheus) -> PodLabel:
-    """From any pod that held a GPU in the last day. An unallocated GPU looks the same in both dialects."""
+def learn_pod_label(prometheus: Prometheus, seconds: float = 86400) -> PodLabel | None:
+    """From any pod that held a GPU in that time. An unallocated GPU looks the same in both dialects."""
     labels: tuple[PodLabel, ...] = ("exported_pod", "pod")
     for label in labels:
-        if prometheus.query(f"count(last_over_time({TEMPERATURE}{_allocated(label)}[1d]))"):
+        if prometheus.query(f"count(last_over_time({TEMPERATURE}{allocated(label)}[{round(seconds)}s]))"):
             return label
-    raise NotVerified("no GPU series of the last day names a workload's pod; start a GPU pod, or give --pod-label")
+    return None
 
 
 def rules_text(form: Form, pod_label: PodLabel, namespace: str, labels: dict[str, str]) -> str:
@@ -40,7 +39,7 @@ def rules_text(form: Form, pod_label: PodLabel, namespace: str, labels: dict[str
 
 
 def _rules(pod: PodLabel) -> list[dict[str, Any]]:
-    namespace, held = pod.replace("pod", "namespace"), _allocated(pod)
+    namespace, held = pod.replace("pod", "namespace"), allocated(pod)
     device, window = f"{namespace}, {pod}, UUID, GPU_I_ID, {HOST}", f"{WINDOW_MINUTES}m"
     present = f"{UTILIZATION}{held} or {ENGINE}{held}"
     running = f"{RUNNING} == 1"
@@ -90,7 +89,7 @@ def _alert(name: str, expression: str, minutes: int, summary: str) -> dict[str, 
     }
 
 
-def _allocated(pod: PodLabel) -> str:
+def allocated(pod: PodLabel) -> str:
     """With honorLabels, an unallocated GPU takes the exporter's own pod from the scrape target."""
     return '{pod!="", pod!~".*dcgm-exporter.*"}' if pod == "pod" else '{exported_pod!=""}'
 

@@ -24,8 +24,8 @@ class Prometheus:
             raise NotVerified("set monitoring.prometheus, or monitoring.expected to false")
         return cls(site.monitoring.prometheus, client)
 
-    def query(self, expression: str) -> list[Json]:
-        return self._get("query", "result", query=expression)
+    def query(self, expression: str, at: float | None = None) -> list[Json]:
+        return self._get("query", "result", query=expression, **({"time": str(at)} if at else {}))
 
     def now(self) -> float:
         """By its own clock, which stamps its samples."""

@@ -61,7 +61,7 @@ def start_subjects(pods: PodLauncher) -> list[Subject]:
     for form, cohort in cohorts.items():
         cohort.assert_all_ready()
         if payloads[form]:
-            _await_start(cohort)
+            await_start(cohort)
     return [Subject(form, cohort, member) for form, cohort in cohorts.items() for member in cohort.members]
 
 
@@ -93,7 +93,7 @@ def _plan(pods: PodLauncher) -> list[tuple[str, list[Pool]]]:
     return plan
 
 
-def _await_start(cohort: Cohort) -> None:
+def await_start(cohort: Cohort) -> None:
     waiting, site = list(cohort.members), cohort.site
 
     def have_started() -> bool:

@@ -16,6 +16,10 @@ WIDTH, HEIGHT = 600, 140
 
 
 def report_html(results: Results) -> str:
+    return templates().get_template("report.html").render(results=results, phrases=phrases)
+
+
+def templates() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -32,7 +36,7 @@ def report_html(results: Results) -> str:
         rows=_rows,
         number=_number,
     )
-    return environment.get_template("report.html").render(results=results, phrases=phrases)
+    return environment
 
 
 def _number(value: float) -> str:

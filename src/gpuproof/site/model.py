@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from gpuproof.site.audit import Audit
 from gpuproof.site.launching import Notebooks, Pods, Scale, Toleration
 from gpuproof.site.monitoring import Monitoring
 from gpuproof.site.perf import Gpus, Perf
@@ -127,6 +128,8 @@ class Site(Section):
     """The timed workloads."""
     monitoring: Monitoring = Monitoring()
     """GPU metrics and the idle alert."""
+    audit: Audit = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
+    """Waste in users' workloads."""
     timeouts: Timeouts = Timeouts()
     """Every wait."""
     limits: Limits = Limits()

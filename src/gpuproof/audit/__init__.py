@@ -1,0 +1,1 @@
+"""Waste in users' real workloads."""

@@ -1,0 +1,68 @@
+"""GPUs that do nothing, or far less than they could."""
+
+import re
+from collections.abc import Iterator
+
+from gpuproof.audit.scene import Finding, Scene, by_job, coverage_of, detection
+from gpuproof.audit.usage import PHASE, REQUESTS, share_of_a_card
+from gpuproof.monitoring.advice import IDLE_BELOW
+from gpuproof.site.audit import FitsMig, IdleGpu
+
+ACTIVITY = "GPU activity with pod labels"
+USABLE_SHARE = 0.88  # of the memory in a profile's name; an H200's 1g.18gb has 16 GiB
+
+
+@detection("Stop it, or use its GPU.", PHASE, ACTIVITY)
+def idle_gpu(scene: Scene, settings: IdleGpu) -> Iterator[Finding]:
+    """Running work with an idle GPU."""
+    assert scene.gpus
+    idle = scene.gpus.idleness(settings.window, scene.now)
+    since = scene.gpus.idle_since(scene.seconds, min(scene.usage.step, settings.window), scene.now)
+    running = [pod for pod in scene.pods if pod.devices and pod.ended >= scene.now - scene.usage.step]
+    scene.measured("gpu", [pod for pod in running if pod.key not in idle and "gpu" not in pod.coverage])
+    sure = [pod for pod in running if pod.key in idle and scene.is_covered(pod, "gpu", idle[pod.key].coverage)]
+    for job, pods in by_job(sure).items():
+        hours = {pod: max(scene.now - since.get(pod.key, scene.now), settings.window) / 3600 for pod in pods}
+        count, devices = sum(idle[pod.key].idle for pod in pods), sum(idle[pod.key].devices for pod in pods)
+        yield Finding(
+            pods[0].user,
+            job,
+            f"{count} of {devices} {pods[0].profile or 'GPU'} on {pods[0].node} idle for {max(hours.values()):.1f} h",
+            sum(idle[pod.key].idle * share_of_a_card(pod.profile) * hours[pod] for pod in pods),
+            "GPU-hours",
+            min(idle[pod.key].coverage for pod in pods),
+        )
+
+
+@detection("", PHASE, REQUESTS, ACTIVITY, "DCGM_FI_DEV_FB_USED")
+def fits_mig(scene: Scene, settings: FitsMig) -> Iterator[Finding]:
+    """Whole GPUs where a MIG slice would do."""
+    offered = {pool.kind.profile for pool in scene.fleet.pools if pool.kind.is_slice and pool.kind.is_exclusive}
+    for job, pods in by_job(scene.measured("gpu", (pod for pod in scene.pods if pod.devices == 1 and not pod.profile))).items():
+        if any("peak_mebibytes" not in pod.used for pod in pods):
+            scene.cannot_tell[job] = "its GPU memory was not recorded"
+            continue
+        hours = sum(pod.hours for pod in pods)
+        activity = sum(pod.used["activity"] * pod.hours for pod in pods) / hours
+        peak = max(pod.used["peak_mebibytes"] for pod in pods) / 1024
+        fitting = [
+            profile
+            for profile in offered
+            if _gibibytes(profile) >= peak * (1 + settings.headroom) and activity <= share_of_a_card(profile) < 1
+        ]
+        if fitting and IDLE_BELOW <= activity <= settings.most_activity:
+            smallest = min(fitting, key=lambda profile: (share_of_a_card(profile), _gibibytes(profile), profile))
+            yield Finding(
+                pods[0].user,
+                job,
+                f"{activity:.0%} active, with at most {peak:.1f} GiB: it would fit a {smallest} slice",
+                hours * (1 - share_of_a_card(smallest)),
+                "GPU-hours",
+                coverage_of(pods, "gpu"),
+                f"Try it on a {smallest} slice.",
+            )
+
+
+def _gibibytes(profile: str) -> float:
+    named = re.search(r"(\d+)gb", profile)
+    return int(named[1]) * USABLE_SHARE if named else 0

@@ -1,0 +1,133 @@
+"""Runs the detections over a period."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from gpuproof.audit.activity import GpuActivity
+from gpuproof.audit.detections import DETECTIONS
+from gpuproof.audit.detections.gpus import ACTIVITY
+from gpuproof.audit.live import Live, is_in_scope, matches
+from gpuproof.audit.scene import Detection, Finding, Scene
+from gpuproof.audit.usage import PodUse, Usage
+from gpuproof.fleet.devices import Fleet
+from gpuproof.fleet.discovery import discover
+from gpuproof.kube.client import Client
+from gpuproof.monitoring.advice import learn_pod_label
+from gpuproof.monitoring.prometheus import Prometheus
+from gpuproof.outcome import InputError
+from gpuproof.site import Site
+
+AUDIT_VERSION = 1
+QUERY_SECONDS = 130  # Prometheus itself gives up after 120
+OUR_PODS = re.compile(r"gp-[a-z0-9]{8}-[a-z0-9]{4}-\d+(-0)?")
+
+
+@dataclass
+class Section:
+    name: str
+    title: str
+    is_listing: bool
+    findings: list[Finding] = field(default_factory=list)
+    more: int = 0  # beyond the top
+    cannot_tell: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Review:
+    cluster: str
+    simulated: bool
+    start: float
+    end: float
+    pods: int = 0
+    sections: list[Section] = field(default_factory=list)
+    missing: dict[str, list[str]] = field(default_factory=dict)  # each metric, with the detections that it disables
+    notes: list[str] = field(default_factory=list)
+    actions: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    version: int = AUDIT_VERSION
+
+
+def cluster_name(site: Site) -> str:
+    return site.name or site.context or "the cluster"
+
+
+def _patient_prometheus(site: Site, client: Client) -> Prometheus:
+    if not site.monitoring.prometheus:
+        raise InputError("the audit needs monitoring.prometheus in the site file")
+    patient = client.variant()
+    patient.timeout = max(client.timeout, QUERY_SECONDS)
+    return Prometheus(site.monitoring.prometheus, patient)
+
+
+class Reviewer:
+    def __init__(self, site: Site, client: Client, seconds: float) -> None:
+        self._site, self._client, self._seconds = site, client, seconds
+        self.prometheus = _patient_prometheus(site, client)
+        self.now = self.prometheus.now()
+        self._live = Live(client, site.audit)
+        label = learn_pod_label(self.prometheus, seconds)
+        self.gpus = GpuActivity(self.prometheus, label) if label else None
+        self._usage = Usage(self.prometheus, self.gpus, seconds, self.now)
+        self._present = {ACTIVITY: self.gpus is not None}
+
+    def review(self, names: list[str], choose: Callable[[PodUse], bool] | None = None) -> Review:
+        """`choose` replaces the site's own idea of which pods are audited."""
+        site = self._site
+        review = Review(cluster_name(site), site.simulated, self.now - self._seconds, self.now)
+        pods = [pod for pod in self._pods if (choose or self._is_audited)(pod)] if names else []
+        review.pods = len(pods)
+        for detection in (DETECTIONS[name] for name in names):
+            lacking = [metric for metric in detection.needs if not self._has(metric)]
+            for metric in lacking:
+                review.missing.setdefault(metric, []).append(detection.name)
+            if not lacking:
+                review.sections.append(self._run(detection, pods))
+        oldest = self.now - min((pod.began for pod in self._pods), default=0) if names else self._seconds
+        if oldest < 0.9 * self._seconds:
+            review.notes.append(f"Prometheus' data goes back only {oldest / 86400:.1f} days.")
+        return review
+
+    def _run(self, detection: Detection, pods: list[PodUse]) -> Section:
+        settings = getattr(self._site.audit, detection.name.replace("-", "_"))
+        in_scope = [pod for pod in pods if is_in_scope(settings, pod.namespace, pod.node, pod.user)]
+        scene = Scene(
+            in_scope, self._fleet, self._live, self._usage, self.gpus, self.now, self._seconds, self._site.audit.least_coverage
+        )
+        section = Section(detection.name, detection.title, detection.is_listing, cannot_tell=scene.cannot_tell)
+        found = [finding for finding in detection.find(scene, settings) if finding.hours >= settings.least_hours]
+        for unit in dict.fromkeys(finding.unit for finding in found):
+            alike = [finding for finding in found if finding.unit == unit]
+            ranked = alike if detection.is_listing else sorted(alike, key=lambda finding: -finding.hours)
+            section.findings += ranked[: settings.top]
+        for finding in section.findings:
+            finding.advice = finding.advice or detection.advice
+        section.more = len(found) - len(section.findings)
+        return section
+
+    @cached_property
+    def _fleet(self) -> Fleet:
+        return discover(self._client, self._site)
+
+    @cached_property
+    def _pods(self) -> list[PodUse]:
+        pods = self._usage.pods(self._site.audit.user_label)
+        kinds = {pool.node: pool.kind for pool in self._fleet.pools if pool.kind.resource == "nvidia.com/gpu"}
+        for pod in (pod for pod in pods if pod.devices and pod.node in kinds):
+            pod.is_shared |= not kinds[pod.node].is_exclusive
+            pod.profile = pod.profile or (kinds[pod.node].profile if kinds[pod.node].is_slice else "")
+        return pods
+
+    def _has(self, metric: str) -> bool:
+        if metric not in self._present:
+            self._present[metric] = self._usage.has(metric)
+        return self._present[metric]
+
+    def _is_audited(self, pod: PodUse) -> bool:
+        settings = self._site.audit
+        return not (
+            pod.hours * 3600 < settings.least_run_time
+            or matches(pod.namespace, settings.excluded_namespaces)
+            or OUR_PODS.fullmatch(pod.name)
+        )

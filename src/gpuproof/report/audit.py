@@ -1,0 +1,83 @@
+"""An audit as terminal tables, JSON, CSV or HTML."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from gpuproof.audit.review import Review, Section
+from gpuproof.audit.warnings import Entry
+from gpuproof.outcome import some
+from gpuproof.report.html import templates
+
+COLUMNS = ("detection", "user", "subject", "evidence", "hours", "unit", "coverage", "advice")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def as_json(review: Review) -> str:
+    return json.dumps(asdict(review), indent=1) + "\n"
+
+
+def as_csv(review: Review) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
+    writer.writeheader()
+    for section in review.sections:
+        rows = [asdict(finding) | {"hours": round(finding.hours, 2), "coverage": round(finding.coverage, 2)} for finding in section.findings]
+        rows += [{"subject": job, "evidence": f"cannot tell: {why}"} for job, why in section.cannot_tell.items()]
+        writer.writerows({"detection": section.name} | {key: _inert(value) for key, value in row.items()} for row in rows)
+    return text.getvalue()
+
+
+def as_html(review: Review) -> str:
+    return templates().get_template("audit.html").render(review=review, heading=_heading(review), remarks=remarks(review))
+
+
+def as_tables(review: Review) -> str:
+    parts = [_heading(review), *map(_section, review.sections), "\n".join(remarks(review))]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def history_table(entries: list[Entry]) -> str:
+    rows = [(each.user, f"{each.at:%Y-%m-%d %H:%M}", each.kind, each.subject) for each in sorted(entries, key=lambda e: (e.user, e.at))]
+    return _table(("User", "When, UTC", "About", "Work"), rows) + "\n" if rows else "Nobody was warned.\n"
+
+
+def remarks(review: Review) -> list[str]:
+    return [
+        *(f"Prometheus has no {metric}, which disables {', '.join(names)}." for metric, names in review.missing.items()),
+        *review.notes,
+        *review.actions,
+        *(f"Failed: {failure}" for failure in dict.fromkeys(review.failures)),
+    ]
+
+
+def _heading(review: Review) -> str:
+    start, end = (f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M}" for at in (review.start, review.end))
+    period = f": {review.pods} pods from {start} to {end} UTC" if review.sections else ""
+    return f"Audit of {review.cluster}{', a simulated cluster' * review.simulated}{period}"
+
+
+def _section(section: Section) -> str:
+    lines = [f"{section.title} [{section.name}]{'' if section.findings else ': none'}"]
+    if section.findings:
+        rows = [(each.user, each.subject, f"{each.hours:,.1f} {each.unit}", f"{each.coverage:.0%}", each.evidence) for each in section.findings]
+        lines.append(_table(("User", "Work", "Amount" if section.is_listing else "Wasted", "Data", "Evidence"), rows, "  "))
+        lines += [f"  and {section.more} more"] * bool(section.more)
+        lines.append(f"  next: {' '.join(dict.fromkeys(each.advice for each in section.findings))}")
+    if section.cannot_tell:
+        lines.append(f"  cannot tell: {some((f'{job} ({why})' for job, why in section.cannot_tell.items()), 3)}")
+    return "\n".join(lines)
+
+
+def _table(heading: Sequence[str], rows: Iterable[Sequence[str]], indent: str = "") -> str:
+    cells = [[" ".join(cell.split()) for cell in row] for row in (heading, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS) else value

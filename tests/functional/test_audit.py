@@ -1,0 +1,6 @@
+from gpuproof.audit.rehearsal import assert_audit_finds_the_wasteful
+
+
+def test_audit_finds_exactly_the_wasteful_pods(pods):
+    """The audit finds an idle pod and a barely busy one, and passes over a busy one."""
+    assert_audit_finds_the_wasteful(pods)
