@@ -54,7 +54,9 @@ class Ladder:
                 review.actions.append(f"Due, and not done: the {step} of {work.owner}.")
                 continue
             try:
-                review.actions.append(self._stop(work, mailer, review) if step == STOP else self._warn(work, step, mailer, review))
+                review.actions.append(
+                    self._stop(work, mailer, review) if step == STOP else self._warn(work, step, mailer, review)
+                )
             except (NotSent, ApiError) as reason:
                 review.failures.append(f"the {step} of {work.owner}: {reason}")
 
@@ -80,7 +82,11 @@ class Ladder:
             return FIRST
         second = warned.get(SECOND)
         if not second or second.seconds < warned[FIRST].seconds or (self._may_stop(work) and not second.announces_stop):
-            return SECOND if self._now - warned[FIRST].seconds >= settings.second_warning - settings.first_warning else None
+            return (
+                SECOND
+                if self._now - warned[FIRST].seconds >= settings.second_warning - settings.first_warning
+                else None
+            )
         is_due = self._now - second.seconds >= settings.stop_after - settings.second_warning
         return STOP if is_due and self._may_stop(work) else None
 
@@ -126,7 +132,13 @@ class Ladder:
 
     def _mail(self, work: Work, step: str, to: list[str], mailer: Mailer, review: Review, **values: str) -> None:
         idle_for = show_duration(self._idle_needed(work, step))
-        about = {"user": work.user, "cluster": review.cluster, "job": str(work.owner), "step": step, "idle_for": idle_for}
+        about = {
+            "user": work.user,
+            "cluster": review.cluster,
+            "job": str(work.owner),
+            "step": step,
+            "idle_for": idle_for,
+        }
         mailer.send("ladder.txt", to, **about, **values)
 
     def _record(self, work: Work, step: str, **details: object) -> None:

@@ -67,5 +67,7 @@ class Live:
 
     def _is_audited(self, item: Object) -> bool:
         return not (
-            RUN_LABEL in labels_of(item) or is_deleting(item) or matches(key_of(item)[0], self._settings.excluded_namespaces)
+            RUN_LABEL in labels_of(item)
+            or is_deleting(item)
+            or matches(key_of(item)[0], self._settings.excluded_namespaces)
         )

@@ -41,9 +41,13 @@ class Mailer:
             self._tls = ssl.create_default_context()
             if settings.ca_file:
                 self._tls.load_verify_locations(settings.ca_file)
-            self._password = keep_secret(settings.password_file.read_text("utf-8-sig").strip()) if settings.password_file else ""
+            self._password = (
+                keep_secret(settings.password_file.read_text("utf-8-sig").strip()) if settings.password_file else ""
+            )
         except (OSError, UnicodeError, TemplateError) as error:
-            raise InputError(f"audit.mail: {getattr(error, 'filename', None) or 'a file'} is unusable: {error}") from None
+            raise InputError(
+                f"audit.mail: {getattr(error, 'filename', None) or 'a file'} is unusable: {error}"
+            ) from None
 
     def address_of(self, user: str) -> str:
         address = self.settings.addresses.get(user) or f"{user}@{self.settings.domain or ''}"
@@ -79,7 +83,9 @@ class Mailer:
             raise NotSent(self._unreachable)
         try:
             if settings.security == "tls":
-                server: smtplib.SMTP = smtplib.SMTP_SSL(settings.host, settings.port, timeout=TIMEOUT_SECONDS, context=self._tls)
+                server: smtplib.SMTP = smtplib.SMTP_SSL(
+                    settings.host, settings.port, timeout=TIMEOUT_SECONDS, context=self._tls
+                )
             else:
                 server = smtplib.SMTP(settings.host, settings.port, timeout=TIMEOUT_SECONDS)
                 server.starttls(context=self._tls)

@@ -37,7 +37,9 @@ def assert_audit_finds_the_wasteful(pods: PodLauncher) -> None:
             cohort.assert_all_ready()
         return time.monotonic() >= over
 
-    wait_for("the pods' history", is_over, float("inf"), pods.journal, state=lambda: f"it takes {show_duration(seconds)}")
+    wait_for(
+        "the pods' history", is_over, float("inf"), pods.journal, state=lambda: f"it takes {show_duration(seconds)}"
+    )
     planted = dict(zip(EXPECTED, (cohort.members[0] for cohort in cohorts), strict=True))
     found = _audit(pods, seconds, list(planted.values()))
     fail_on(
@@ -68,7 +70,11 @@ def _audit(pods: PodLauncher, seconds: float, members: list[Member]) -> dict[Mem
     if doubts or review.pods < len(members):
         raise NotVerified(f"the audit cannot tell: {next(iter(doubts), 'kube-state-metrics does not show our pods')}")
     return {
-        member: {section.name for section in review.sections if any(each.user == member.pod_name for each in section.findings)}
+        member: {
+            section.name
+            for section in review.sections
+            if any(each.user == member.pod_name for each in section.findings)
+        }
         for member in members
     }
 

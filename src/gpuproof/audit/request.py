@@ -56,7 +56,9 @@ def carry_out(request: Request, site: Site) -> Review:
             send_notices(review, mailer, log)
         if settings.ladder.enabled and LADDER in (request.only or [LADDER]):
             if reviewer.gpus:
-                Ladder(site, client, reviewer.prometheus, reviewer.gpus, log).climb(review, mailer, enforce=request.enforce)
+                Ladder(site, client, reviewer.prometheus, reviewer.gpus, log).climb(
+                    review, mailer, enforce=request.enforce
+                )
             else:
                 review.missing.setdefault(ACTIVITY, []).append(LADDER)
     return review

@@ -93,7 +93,14 @@ class Reviewer:
         settings = getattr(self._site.audit, detection.name.replace("-", "_"))
         in_scope = [pod for pod in pods if is_in_scope(settings, pod.namespace, pod.node, pod.user)]
         scene = Scene(
-            in_scope, self._fleet, self._live, self._usage, self.gpus, self.now, self._seconds, self._site.audit.least_coverage
+            in_scope,
+            self._fleet,
+            self._live,
+            self._usage,
+            self.gpus,
+            self.now,
+            self._seconds,
+            self._site.audit.least_coverage,
         )
         section = Section(detection.name, detection.title, detection.is_listing, cannot_tell=scene.cannot_tell)
         found = [finding for finding in detection.find(scene, settings) if finding.hours >= settings.least_hours]

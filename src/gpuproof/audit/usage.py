@@ -33,7 +33,9 @@ class PodUse:
     profile: str = ""  # of its slices
     is_shared: bool = False
     ran_out_of_memory: bool = False
-    used: dict[str, float] = field(default_factory=dict)  # mean_cores, peak_cores, peak_gibibytes, activity, peak_mebibytes
+    used: dict[str, float] = field(
+        default_factory=dict
+    )  # mean_cores, peak_cores, peak_gibibytes, activity, peak_mebibytes
     coverage: dict[str, float] = field(default_factory=dict)  # cpu, memory, gpu
 
     @property
@@ -87,8 +89,12 @@ class Usage:
             latest = f"max by (namespace, job_name) (last_over_time({metric}[{self._window}]))"
             return self._by_pod(latest, "job_name")
 
-        deadlines, starts, ends = map(by_job, (DEADLINE, "kube_job_status_start_time", "kube_job_status_completion_time"))
-        return {job: (end - starts[job], deadlines[job]) for job, end in ends.items() if job in deadlines and job in starts}
+        deadlines, starts, ends = map(
+            by_job, (DEADLINE, "kube_job_status_start_time", "kube_job_status_completion_time")
+        )
+        return {
+            job: (end - starts[job], deadlines[job]) for job, end in ends.items() if job in deadlines and job in starts
+        }
 
     def _add_requests(self, pods: dict[PodKey, PodUse]) -> None:
         each = f"max by (namespace, pod, container, resource) (max_over_time({REQUESTS}[{self._window}]))"
@@ -104,14 +110,28 @@ class Usage:
 
     def _add_owners(self, pods: dict[PodKey, PodUse], user_label: str | None) -> None:
         parents = {}
-        for kind, metric, label in (("ReplicaSet", "kube_replicaset_owner", "replicaset"), ("Job", "kube_job_owner", "job_name")):
+        for kind, metric, label in (
+            ("ReplicaSet", "kube_replicaset_owner", "replicaset"),
+            ("Job", "kube_job_owner", "job_name"),
+        ):
             owned = f'last_over_time({metric}{{owner_kind!~"|<none>|CronJob"}}[{self._window}])'
-            for series in self._prometheus.query(f"group by (namespace, {label}, owner_kind, owner_name) ({owned})", self._at):
+            for series in self._prometheus.query(
+                f"group by (namespace, {label}, owner_kind, owner_name) ({owned})", self._at
+            ):
                 found = series["metric"]
-                parents[found.get("namespace"), kind, found.get(label)] = found["owner_kind"], found.get("owner_name", "")
+                parents[found.get("namespace"), kind, found.get(label)] = (
+                    found["owner_kind"],
+                    found.get("owner_name", ""),
+                )
         placed = f'last_over_time({INFO}{{node!=""}}[{self._window}])'
-        for pod, labels, _ in self._rows(pods, f"group by (namespace, pod, node, created_by_kind, created_by_name) ({placed})"):
-            pod.node, kind, name = labels["node"], labels.get("created_by_kind", "<none>"), labels.get("created_by_name", "")
+        for pod, labels, _ in self._rows(
+            pods, f"group by (namespace, pod, node, created_by_kind, created_by_name) ({placed})"
+        ):
+            pod.node, kind, name = (
+                labels["node"],
+                labels.get("created_by_kind", "<none>"),
+                labels.get("created_by_name", ""),
+            )
             pod.owner = pod.owner if kind == "<none>" else parents.get((pod.namespace, kind, name), (kind, name))
         if user_label:
             label = "label_" + re.sub(r"\W", "_", user_label, flags=re.ASCII)
@@ -130,7 +150,10 @@ class Usage:
         }.items():
             for pod, _, value in self._rows(pods, expression):
                 pod.used[name] = value
-        for name, steps in {"cpu": cores, "memory": f"(group by (namespace, pod) ({MEMORY}{CONTAINERS})){self._steps}"}.items():
+        for name, steps in {
+            "cpu": cores,
+            "memory": f"(group by (namespace, pod) ({MEMORY}{CONTAINERS})){self._steps}",
+        }.items():
             for pod, _, count in self._rows(pods, f"count_over_time({steps})"):
                 pod.coverage[name] = self._covered(pod, count)
         killed = f'last_over_time({{__name__=~"kube_pod_container_status_(last_)?terminated_reason", reason="OOMKilled"}}[{self._window}])'
@@ -139,7 +162,10 @@ class Usage:
 
     def _add_gpu_use(self, pods: dict[PodKey, PodUse], gpus: GpuActivity) -> None:
         activity = f"(avg by ({gpus.by_pod}) ({gpus.known})){self._steps}"
-        for name, expression in {"activity": f"avg_over_time({activity})", "peak_mebibytes": gpus.peak_mebibytes(self._window)}.items():
+        for name, expression in {
+            "activity": f"avg_over_time({activity})",
+            "peak_mebibytes": gpus.peak_mebibytes(self._window),
+        }.items():
             for key, value in gpus.by_key(expression, self._at).items():
                 if key in pods:
                     pods[key].used[name] = value
@@ -157,7 +183,10 @@ class Usage:
 
     def _by_pod(self, expression: str, label: str = "pod") -> dict[PodKey, float]:
         series = self._prometheus.query(expression, self._at)
-        return {(each["metric"].get("namespace", ""), each["metric"].get(label, "")): float(each["value"][1]) for each in series}
+        return {
+            (each["metric"].get("namespace", ""), each["metric"].get(label, "")): float(each["value"][1])
+            for each in series
+        }
 
     def _rows(self, pods: dict[PodKey, PodUse], expression: str) -> Iterator[tuple[PodUse, dict[str, str], float]]:
         for series in self._prometheus.query(expression, self._at):

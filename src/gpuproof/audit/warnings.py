@@ -65,7 +65,9 @@ class WarningLog:
             except ValidationError as error:
                 if not _is_torn(line):
                     first = error.errors()[0]
-                    raise InputError(f"{self._path}:{number}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+                    raise InputError(
+                        f"{self._path}:{number}: {'.'.join(map(str, first['loc']))}: {first['msg']}"
+                    ) from None
         return [entry for entry in entries if entry.cluster == self._cluster]
 
     def record(self, at: float, user: str, kind: str, **details: object) -> None:

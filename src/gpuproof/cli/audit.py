@@ -19,7 +19,9 @@ def audit(
     site_file: Annotated[Path | None, typer.Option("--site", metavar="FILE", help="The cluster's site file.")] = None,
     sandbox: Annotated[bool, typer.Option("--sandbox", help="Audit a made-up week on a simulated cluster.")] = False,
     days: Annotated[float, typer.Option(metavar="N", help="How far to look back; at most 90.")] = 7,
-    only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A detection, or idle-ladder; repeatable.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A detection, or idle-ladder; repeatable.")
+    ] = None,
     form: Annotated[Form, typer.Option("--format", case_sensitive=False, help="Of the standard output.")] = "table",
     email: Annotated[bool, typer.Option("--email", help="Mail users and administrators.")] = False,
     enforce: Annotated[bool, typer.Option("--enforce", help="Stop idle work that was warned twice.")] = False,

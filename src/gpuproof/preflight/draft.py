@@ -33,6 +33,7 @@ MAY_BE_PUBLISHED = (
     "notebooks.probe_delay",
     "notebooks.url",
     "monitoring.idle_alert",
+    "audit.rehearsal",
     "monitoring.load",
     "monitoring.routing_expected",
     *PLAIN_ADDRESSES,

@@ -25,14 +25,21 @@ def as_csv(review: Review) -> str:
     writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
     writer.writeheader()
     for section in review.sections:
-        rows = [asdict(finding) | {"hours": round(finding.hours, 2), "coverage": round(finding.coverage, 2)} for finding in section.findings]
+        rows = [
+            asdict(finding) | {"hours": round(finding.hours, 2), "coverage": round(finding.coverage, 2)}
+            for finding in section.findings
+        ]
         rows += [{"subject": job, "evidence": f"cannot tell: {why}"} for job, why in section.cannot_tell.items()]
-        writer.writerows({"detection": section.name} | {key: _inert(value) for key, value in row.items()} for row in rows)
+        writer.writerows(
+            {"detection": section.name} | {key: _inert(value) for key, value in row.items()} for row in rows
+        )
     return text.getvalue()
 
 
 def as_html(review: Review) -> str:
-    return templates().get_template("audit.html").render(review=review, heading=_heading(review), remarks=remarks(review))
+    return (
+        templates().get_template("audit.html").render(review=review, heading=_heading(review), remarks=remarks(review))
+    )
 
 
 def as_tables(review: Review) -> str:
@@ -41,13 +48,19 @@ def as_tables(review: Review) -> str:
 
 
 def history_table(entries: list[Entry]) -> str:
-    rows = [(each.user, f"{each.at:%Y-%m-%d %H:%M}", each.kind, each.subject) for each in sorted(entries, key=lambda e: (e.user, e.at))]
+    rows = [
+        (each.user, f"{each.at:%Y-%m-%d %H:%M}", each.kind, each.subject)
+        for each in sorted(entries, key=lambda e: (e.user, e.at))
+    ]
     return _table(("User", "When, UTC", "About", "Work"), rows) + "\n" if rows else "Nobody was warned.\n"
 
 
 def remarks(review: Review) -> list[str]:
     return [
-        *(f"Prometheus has no {metric}, which disables {', '.join(names)}." for metric, names in review.missing.items()),
+        *(
+            f"Prometheus has no {metric}, which disables {', '.join(names)}."
+            for metric, names in review.missing.items()
+        ),
         *review.notes,
         *review.actions,
         *(f"Failed: {failure}" for failure in dict.fromkeys(review.failures)),
@@ -63,8 +76,13 @@ def _heading(review: Review) -> str:
 def _section(section: Section) -> str:
     lines = [f"{section.title} [{section.name}]{'' if section.findings else ': none'}"]
     if section.findings:
-        rows = [(each.user, each.subject, f"{each.hours:,.1f} {each.unit}", f"{each.coverage:.0%}", each.evidence) for each in section.findings]
-        lines.append(_table(("User", "Work", "Amount" if section.is_listing else "Wasted", "Data", "Evidence"), rows, "  "))
+        rows = [
+            (each.user, each.subject, f"{each.hours:,.1f} {each.unit}", f"{each.coverage:.0%}", each.evidence)
+            for each in section.findings
+        ]
+        lines.append(
+            _table(("User", "Work", "Amount" if section.is_listing else "Wasted", "Data", "Evidence"), rows, "  ")
+        )
         lines += [f"  and {section.more} more"] * bool(section.more)
         lines.append(f"  next: {' '.join(dict.fromkeys(each.advice for each in section.findings))}")
     if section.cannot_tell:

@@ -10,7 +10,6 @@ from gpuproof.sandbox.admission import Webhooks
 from gpuproof.sandbox.api import Api, Object, collection
 from gpuproof.sandbox.control_plane import ControlPlane
 from gpuproof.sandbox.credentials import Credentials
-from gpuproof.sandbox.exporter import Exporters
 from gpuproof.sandbox.jupyter import Jupyter
 from gpuproof.sandbox.kubelet import Kubelets
 from gpuproof.sandbox.monitoring import Monitoring
@@ -57,13 +56,15 @@ class Cluster:
         await self._install(furniture.objects(self.world, self._ports["router"]))
         await self._install(self._webhooks.configurations(self._ports["webhook"], self.credentials.ca_bundle))
         await self._install(self.world.objects)
-        exporters = Exporters(self.kubelets, self._runtime.records, self.world.monitoring)
-        await self._monitoring.start(self.api, exporters, self._tasks)
+        await self._monitoring.start(self.api, self.kubelets, self._runtime.records, self._tasks)
         self._start_controllers()
         await wait_until("the nodes", self._nodes_are_schedulable)
         await wait_until("the quotas", self._quotas_are_counted)
         await wait_until("the alert rules", self._monitoring.prometheus.has_loaded_rules)
         await wait_until("torch to load", self._runtime.is_ready)
+        for prepare in self.world.preparations:
+            await prepare(self)
+        await self._monitoring.prometheus.until_history_is_loaded()
         for script in self.world.scripts:
             self._tasks.create_task(script(self))
         settings = site_file.tuning(self.world, self._ports["router"]) | self._monitoring.published_keys()

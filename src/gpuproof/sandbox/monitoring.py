@@ -7,10 +7,13 @@ from pathlib import Path
 import aiohttp
 from aiohttp import web
 
+from gpuproof.sandbox import state_metrics
 from gpuproof.sandbox.alertmanager import Alertmanager, find_program
 from gpuproof.sandbox.api import Api, Object, manifest
 from gpuproof.sandbox.credentials import Credentials
 from gpuproof.sandbox.exporter import Exporters
+from gpuproof.sandbox.history import History
+from gpuproof.sandbox.kubelet import Kubelets
 from gpuproof.sandbox.processes import Supervisor
 from gpuproof.sandbox.prometheus import IDLE_ALERT, Prometheus
 from gpuproof.sandbox.world import World
@@ -37,11 +40,12 @@ class Monitoring:
         self._ports = {key: supervisor.reserve_port() for key in ROUTES if key == "prometheus" or self.alertmanager}
         self._known_tokens: set[str] = set()
 
-    async def start(self, api: Api, exporters: Exporters, tasks: asyncio.TaskGroup) -> None:
-        serve = self._supervisor.serve
+    async def start(self, api: Api, kubelets: Kubelets, records: Path, tasks: asyncio.TaskGroup) -> None:
+        serve, exporters = self._supervisor.serve, Exporters(kubelets, records, self._world.monitoring)
         tls = self._credentials.server_tls(demand_certificate=False) if self._world.is_openshift else None
         tasks.create_task(exporters.collect())
-        await serve(exporters.routes, self._exporter_port)
+        scraped = exporters.routes + state_metrics.routes(kubelets) + History(self._world.history).routes
+        await serve(scraped, self._exporter_port)
         await serve(self._front(self.prometheus.url, True), self._ports["prometheus"], tls)
         for item in self.prometheus.objects() + self._routes():
             await api.install(item)

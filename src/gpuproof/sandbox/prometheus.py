@@ -1,5 +1,6 @@
 """The real Prometheus, and a simulated operator that gives it the rules which its selector picks."""
 
+import asyncio
 import signal
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import yaml
 
 from gpuproof.sandbox.api import Api, Object, manifest
 from gpuproof.sandbox.credentials import Credentials
+from gpuproof.sandbox.history import LOADED
 from gpuproof.sandbox.processes import Supervisor
 from gpuproof.sandbox.world import World
 
@@ -45,6 +47,11 @@ class Prometheus:
             "--storage.tsdb.path=tsdb",
             f"--web.listen-address={address}",
         ]
+        flags += [
+            "--storage.tsdb.min-block-duration=30d",
+            "--storage.tsdb.max-block-duration=30d",
+        ]  # to take old samples
+        self._supervisor = supervisor
         self._program = supervisor.start("prometheus", [str(programs / "prometheus"), *flags])
 
     def objects(self) -> list[Object]:
@@ -73,6 +80,11 @@ class Prometheus:
     async def has_loaded_rules(self) -> bool:
         selected = RULE_SELECTOR.items() <= self._setup.rule_labels.items()
         return not selected or '"health":"ok"' in (await self._get("/api/v1/rules") or "")
+
+    async def until_history_is_loaded(self) -> None:
+        while self._world.history and LOADED not in (await self._get(f"/api/v1/query?query={LOADED}[1h]") or ""):
+            self._supervisor.raise_if_any_ended()
+            await asyncio.sleep(0.2)
 
     async def load_rules(self, api: Api) -> None:
         async for item, gone in api.follow(API_VERSION, "PrometheusRule"):
@@ -103,6 +115,8 @@ class Prometheus:
             return {"targets": [f"127.0.0.1:{exporter_port}"], "labels": labels}
 
         targets = [target(node.name) for node in self._world.nodes if node.devices]
+        here = {"static_configs": [{"targets": [f"127.0.0.1:{exporter_port}"]}]}
+        slowly = {"scrape_interval": "5s", "scrape_timeout": "5s"}
         return {
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": [str(self._rules / "*.yaml")],
@@ -111,6 +125,12 @@ class Prometheus:
                     "job_name": "nvidia-dcgm-exporter",
                     "honor_labels": self._setup.honors_labels,
                     "static_configs": targets,
-                }
+                },
+                {"job_name": "kube-state-metrics", "metrics_path": "/state", **here},
+                *(
+                    [{"job_name": "history", "metrics_path": "/history", **slowly, **here}]
+                    if self._world.history
+                    else []
+                ),
             ],
         }

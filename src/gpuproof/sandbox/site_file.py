@@ -37,6 +37,7 @@ def tuning(world: World, router_port: int) -> Object:
         "perf.isolation": {"size": 512, "products": 1, **({"sample": 1} if world.class_size > 50 else {})},
         "perf.wide_deep": {"sample": 1, "rows": 4096, "batch": 512, "epochs": 3, "width": 64},
         "monitoring.load": {"percents": [10, 50, 90], "stage": "3s", "size": 768},
+        "audit.rehearsal": "6s",
         "timeouts.ready": "5m",
         "timeouts.settle": "30s" if world.class_size > 50 else "6s",
         "timeouts.api_outage": "1m",

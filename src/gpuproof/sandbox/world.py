@@ -9,6 +9,7 @@ from gpuproof.sandbox.nodes import Node
 
 if TYPE_CHECKING:
     from gpuproof.sandbox.cluster import Cluster
+    from gpuproof.sandbox.history import PastPod
 
 NAMESPACE = "gpuproof"
 PLATFORMS = ("openshift-ai-2", "openshift-ai-3", "kubeflow")
@@ -63,6 +64,8 @@ class World:
     api_trouble: ApiTrouble = field(default_factory=ApiTrouble)
     monitoring: MonitoringSetup = field(default_factory=MonitoringSetup)
     objects: list[Object] = field(default_factory=list)  # installed before the sandbox is ready
+    history: list["PastPod"] = field(default_factory=list)
+    preparations: list[Script] = field(default_factory=list)  # run before the sandbox is ready
     scripts: list[Script] = field(default_factory=list)  # run beside the suite
     site: Object = field(default_factory=dict)  # further site keys, written as for --set
 

@@ -38,7 +38,9 @@ def idle_gpu(scene: Scene, settings: IdleGpu) -> Iterator[Finding]:
 def fits_mig(scene: Scene, settings: FitsMig) -> Iterator[Finding]:
     """Whole GPUs where a MIG slice would do."""
     offered = {pool.kind.profile for pool in scene.fleet.pools if pool.kind.is_slice and pool.kind.is_exclusive}
-    for job, pods in by_job(scene.measured("gpu", (pod for pod in scene.pods if pod.devices == 1 and not pod.profile))).items():
+    for job, pods in by_job(
+        scene.measured("gpu", (pod for pod in scene.pods if pod.devices == 1 and not pod.profile))
+    ).items():
         if any("peak_mebibytes" not in pod.used for pod in pods):
             scene.cannot_tell[job] = "its GPU memory was not recorded"
             continue

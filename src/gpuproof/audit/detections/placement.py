@@ -19,12 +19,17 @@ def unused_node(scene: Scene, settings: UnusedNode) -> Iterator[Finding]:
     for job, pods in _spread_jobs(scene):
         # A launcher asks for less than the workers do, and rightly does little.
         workers = [pod for pod in pods if pod.cores >= max(each.cores for each in pods)]
-        if len(scene.measured("cpu", workers)) < len(workers) or all(pod.used["mean_cores"] < WORKING_CORES for pod in workers):
+        if len(scene.measured("cpu", workers)) < len(workers) or all(
+            pod.used["mean_cores"] < WORKING_CORES for pod in workers
+        ):
             continue
         unused = {
             node: max(pod.hours for pod in there)
             for node, there in by(lambda pod: pod.node, workers).items()
-            if all(pod.used["mean_cores"] <= settings.most_cores and pod.used.get("activity", 0) < IDLE_BELOW for pod in there)
+            if all(
+                pod.used["mean_cores"] <= settings.most_cores and pod.used.get("activity", 0) < IDLE_BELOW
+                for pod in there
+            )
         }
         if unused:
             evidence = f"nothing ran on {', '.join(sorted(unused))}, of its {len({pod.node for pod in workers})} nodes"
@@ -78,7 +83,9 @@ def _spread_jobs(scene: Scene) -> Iterator[tuple[str, list[PodUse]]]:
 def _fitting(pod: PodUse, scene: Scene) -> int:
     """How many such pods its node would hold."""
     room = scene.fleet.nodes[pod.node]["status"]["allocatable"]
-    pools = [pool for pool in scene.fleet.pools if pool.node == pod.node and pool.kind.profile == (pod.profile or "whole")]
+    pools = [
+        pool for pool in scene.fleet.pools if pool.node == pod.node and pool.kind.profile == (pod.profile or "whole")
+    ]
     sizes = (
         (pod.cores, float(parse_quantity(room["cpu"]))),
         (pod.gibibytes, float(parse_quantity(room["memory"])) / 2**30),

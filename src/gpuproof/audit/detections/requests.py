@@ -10,7 +10,7 @@ from gpuproof.site.audit import LowEfficiency, SerialJobs, TimeLimits, UnusedMem
 ONE_CORE = (0.85, 1.1)
 
 
-@detection("Ask for less, or find what keeps the work waiting.", PHASE, REQUESTS, CPU, ACTIVITY)
+@detection("Ask for less, or find what keeps the work waiting.", PHASE, REQUESTS, ACTIVITY)
 def low_efficiency(scene: Scene, settings: LowEfficiency) -> Iterator[Finding]:
     """Users with low GPU or CPU efficiency."""
     for user, own in by(lambda pod: pod.user, scene.pods).items():
@@ -51,7 +51,9 @@ def serial_jobs(scene: Scene, settings: SerialJobs) -> Iterator[Finding]:
         yield Finding(pods[0].user, job, evidence, unused, "core-hours", coverage_of(pods, "cpu"))
 
 
-@detection("Set activeDeadlineSeconds nearer to the run time, so that a hung job ends sooner.", PHASE, REQUESTS, DEADLINE)
+@detection(
+    "Set activeDeadlineSeconds nearer to the run time, so that a hung job ends sooner.", PHASE, REQUESTS, DEADLINE
+)
 def time_limits(scene: Scene, settings: TimeLimits) -> Iterator[Finding]:
     """Excessive time limits."""
     for job, pods in by_job(pod for pod in scene.pods if pod.owner[0] == "Job").items():

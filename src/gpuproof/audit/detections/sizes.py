@@ -39,7 +39,9 @@ def longest_queued(scene: Scene, settings: Listing) -> Iterator[Finding]:
         user, namespace = scene.live.user_of(item), key_of(item)[0]
         if user not in seen and is_in_scope(settings.model_copy(update={"nodes": []}), namespace, "", user):
             seen.add(user)
-            yield Finding(user, f"{kind} {namespace}/{name_of(item)}", reason[:200], (scene.now - since) / 3600, "hours")
+            yield Finding(
+                user, f"{kind} {namespace}/{name_of(item)}", reason[:200], (scene.now - since) / 3600, "hours"
+            )
 
 
 def _since(item: Object, condition: Object) -> float:
