@@ -44,7 +44,7 @@ NUISANCES = {
     "pull-qps": "pull QPS exceeded",
     "clock-skew": "The clock of a100-2 is",
 }
-TESTED_APART = {"too-few-slices", "stuck-finalizer", "gpus-busy", "tenant-arrives", "queue-full"}
+TESTED_APART = {"too-few-slices", "stuck-finalizer", "gpus-busy", "tenant-arrives", "queue-full", "wasteful-users"}
 
 
 def with_fault(folder, fault, *arguments):

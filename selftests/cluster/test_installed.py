@@ -25,7 +25,9 @@ def test_the_wheel_does_the_same_job(tmp_path):
         (elsewhere / name).write_text("raise SystemExit('the wrong files were loaded')")
     options = {"cwd": elsewhere, "env": os.environ | {"PYTHONPATH": str(package.parent)}}
     (package / "suite/tests/perf/test_mark.py").write_text("def test_only_in_the_wheel(site): assert site.simulated")
-    outcome = run(tmp_path / "out", "--sandbox", "--fleet=small", "-n2", ONE_NOTEBOOK, "tests/perf", **options)
+    outcome = run(
+        tmp_path / "out", "--sandbox", "--fleet=small", "-n2", ONE_NOTEBOOK, "tests/perf/test_mark.py", **options
+    )
 
     ran = [check["id"] for check in outcome.expect("passed").results["checks"]]
-    assert ran[:2] == [ONE_NOTEBOOK, "tests/perf/test_mark.py::test_only_in_the_wheel"]
+    assert ran == [ONE_NOTEBOOK, "tests/perf/test_mark.py::test_only_in_the_wheel"]

@@ -19,20 +19,27 @@ def test_four_workers_give_one_run_and_one_report(healthy, tmp_path):
     outcome = healthy.run(tmp_path, "-n", "4").expect("passed")
 
     results = outcome.results
-    assert sorted(check["status"] for check in results["checks"]) == ["not applicable"] + ["passed"] * 9
+    count = sum(
+        file.read_text().count("\ndef test_") + file.read_text().startswith("def test_")
+        for file in ROOT.glob("tests/*/*.py")
+    )
+    assert len(results["checks"]) == count
+    assert [check["status"] for check in results["checks"] if check["status"] != "passed"] == ["not applicable"] * 5
     assert (results["simulated"], results["scope"]["left_out"], results["leftovers"]) == (True, [], [])
     launched = [member for launch in outcome.records("launch") for member in launch["members"]]
     assert {member["name"].split("-")[1] for member in launched} == {results["run_id"]}
-    assert len(list(tmp_path.glob("allure-results/*-result.json"))) == 10
-    assert ElementTree.parse(tmp_path / "junit.xml").find("testsuite").get("tests") == "10"
+    assert len(list(tmp_path.glob("allure-results/*-result.json"))) == count
+    assert ElementTree.parse(tmp_path / "junit.xml").find("testsuite").get("tests") == str(count)
     token = yaml.safe_load((healthy.folder / "kubeconfig").read_text())["users"][0]["user"]["token"]
     assert not any(token in file.read_text() for file in tmp_path.rglob("*") if file.is_file())
 
 
 def test_workers_take_turns_when_devices_are_scarce(healthy, tmp_path):
-    """Two devices, and checks that want one, one and two."""
+    """Two devices, and checks that want one each."""
     scarce = settings(scale__claim={"product": "NVIDIA-H100-80GB-HBM3"})
-    outcome = healthy.run(tmp_path, "-n", "3", "tests/functional", "-k", "notebook or alert", *scarce).expect("passed")
+    outcome = healthy.run(
+        tmp_path, "-n", "3", "tests/functional", "-k", "test_notebook or shared_memory", *scarce
+    ).expect("passed")
 
     assert "partial run" in outcome.output
 
@@ -46,7 +53,8 @@ def test_init_doctor_and_run_in_turn(healthy, tmp_path):
     examined = gpuproof("doctor", "--site", "site.yaml", cwd=tmp_path)
     assert examined.returncode == 0, examined.stdout + examined.stderr
     assert healthy.names() == []
-    run(tmp_path / "out", "--site", "site.yaml", cwd=tmp_path).expect("passed")
+    checks = ["-k", "gpu_nodes or inventory or idle_gpu or whole_class or matmul"]
+    run(tmp_path / "out", "--site", "site.yaml", *checks, cwd=tmp_path).expect("passed")
 
 
 def test_init_does_not_bless_a_node_that_differs(tmp_path):

@@ -91,7 +91,7 @@ def by_job(pods: Iterable[PodUse]) -> dict[str, list[PodUse]]:
 
 
 def side_by_side(pods: list[PodUse]) -> list[PodUse]:
-    """Those that ran in the middle of the longest one's run. A job's retries follow one another, and are not its size."""
+    """Those that ran in the middle of the longest one's run, since retries are no part of a job's size."""
     longest = max(pods, key=lambda pod: pod.hours)
     return [pod for pod in pods if pod.began <= (longest.began + longest.ended) / 2 <= pod.ended]
 

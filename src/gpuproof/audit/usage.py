@@ -14,6 +14,7 @@ CONTAINERS = '{container!="", container!="POD"}'
 GPU_RESOURCE = re.compile(r"nvidia_com_(gpu|mig_.+?)(_shared)?")
 PHASE, REQUESTS, INFO = "kube_pod_status_phase", "kube_pod_container_resource_requests", "kube_pod_info"
 CPU, MEMORY = "container_cpu_usage_seconds_total", "container_memory_working_set_bytes"
+ENDINGS = "kube_pod_container_status_(last_)?terminated_reason"
 DEADLINE = "kube_job_spec_active_deadline_seconds"
 
 
@@ -156,7 +157,7 @@ class Usage:
         }.items():
             for pod, _, count in self._rows(pods, f"count_over_time({steps})"):
                 pod.coverage[name] = self._covered(pod, count)
-        killed = f'last_over_time({{__name__=~"kube_pod_container_status_(last_)?terminated_reason", reason="OOMKilled"}}[{self._window}])'
+        killed = f'last_over_time({{__name__=~"{ENDINGS}", reason="OOMKilled"}}[{self._window}])'
         for pod, _, _ in self._rows(pods, f"max by (namespace, pod) ({killed}) > 0"):
             pod.ran_out_of_memory = True
 

@@ -34,6 +34,7 @@ MAY_BE_PUBLISHED = (
     "notebooks.url",
     "monitoring.idle_alert",
     "audit.rehearsal",
+    "monitoring.notify_receivers",
     "monitoring.load",
     "monitoring.routing_expected",
     *PLAIN_ADDRESSES,

@@ -29,7 +29,7 @@ def routes(kubelets: Kubelets) -> list[web.RouteDef]:
 def _lines(pod: Object, is_running: bool) -> Iterator[str]:
     metadata, spec = pod["metadata"], pod["spec"]
     who = {"namespace": metadata["namespace"], "pod": metadata["name"]}
-    owner = next((each for each in metadata.get("ownerReferences", []) if each.get("controller")), {})
+    owner: Object = next((each for each in metadata.get("ownerReferences", []) if each.get("controller")), {})
     made_by = {f"created_by_{key}": owner.get(key, "<none>") for key in ("kind", "name")}
     yield f"{series('kube_pod_status_phase', **who, phase='Running')} {int(is_running)}\n"
     yield f"{series('kube_pod_info', **who, node=spec['nodeName'], **made_by)} 1\n"

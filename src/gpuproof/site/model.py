@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from gpuproof.site.audit import Audit
 from gpuproof.site.launching import Notebooks, Pods, Scale, Toleration
 from gpuproof.site.monitoring import Monitoring
+from gpuproof.site.packing import Packing
 from gpuproof.site.perf import Gpus, Perf
 from gpuproof.site.values import (
     AnyCase,
@@ -128,7 +129,9 @@ class Site(Section):
     """The timed workloads."""
     monitoring: Monitoring = Monitoring()
     """GPU metrics and the idle alert."""
-    audit: Audit = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
+    packing: Packing = Packing()
+    """Profiling workloads, and proving a plan."""
+    audit: Audit = Field(default_factory=dict, validate_default=True)
     """Waste in users' workloads."""
     timeouts: Timeouts = Timeouts()
     """Every wait."""

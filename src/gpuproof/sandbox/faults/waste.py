@@ -41,6 +41,8 @@ def wasteful_users(world: World) -> None:
         PastPod("slice-near", "infer", "a100-1", 100, 90, gpus=1, profile="1g.5gb", activity=0.12, gpu_gibibytes=2),
         PastPod("thin-data", "train", "h100-1", 160, 35, gpus=1, activity=0.02, measured=0.3),
     ]
+    for namespace in WAITED_HOURS:
+        world.objects += [manifest("v1", "Namespace", namespace), manifest("v1", "ServiceAccount", "waiter", namespace)]
     world.preparations.append(_queue)
 
 
@@ -64,12 +66,9 @@ def _job(
 
 async def _queue(cluster: Cluster) -> None:
     for namespace, hours in WAITED_HOURS.items():
-        pod = waiting_pod("finetune", namespace, gpus=8, schedulingGates=[{"name": "example.edu/queue"}])
-        for item in (
-            manifest("v1", "Namespace", namespace),
-            manifest("v1", "ServiceAccount", "default", namespace),
-            pod,
-        ):
-            await cluster.api.install(item)
+        pod = waiting_pod(
+            "finetune", namespace, gpus=8, serviceAccountName="waiter", schedulingGates=[{"name": "example.edu/queue"}]
+        )
+        await cluster.api.install(pod)
         since = {"type": "PodScheduled", "lastTransitionTime": timestamp(-hours * 3600)}
         await cluster.api.patch(f"{path_of(pod)}/status", {"status": {"conditions": [since]}}, "strategic-merge")

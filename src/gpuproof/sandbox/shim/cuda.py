@@ -8,17 +8,18 @@ import torch
 from torch.cuda import nccl
 
 from gpuproof.sandbox.hardware import Device
+from gpuproof.sandbox.shim import memory
 from gpuproof.sandbox.shim.clock import DeviceClock
 from gpuproof.sandbox.shim.tensors import Execution, Placement
 
 ARCHITECTURES = ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"]  # those of a CUDA 12.4 build
-CONTEXT_BYTES = 300 << 20
 
 
 def install(devices: list[Device], records: Path) -> None:
     # A CUDA process can use only one MIG slice.
     usable = devices[:1] if any(device.profile for device in devices) else devices
     clocks = [DeviceClock(device, records) for device in usable]
+    memory.install(usable)
 
     def chosen(which: Any = None) -> Device:
         return usable[which if isinstance(which, int) else torch.device(which or "cuda").index or 0]
@@ -47,10 +48,6 @@ def install(devices: list[Device], records: Path) -> None:
         def elapsed_time(self, end: "Event") -> float:
             return (end.seconds - self.seconds) * 1000
 
-    def memory(which: Any = None) -> tuple[int, int]:
-        total = chosen(which).memory_mib << 20
-        return total - CONTEXT_BYTES, total
-
     def all_reduce(inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> None:
         total = torch.stack([tensor.cpu() for tensor in inputs]).sum(0)
         for output in outputs:
@@ -67,9 +64,6 @@ def install(devices: list[Device], records: Path) -> None:
         get_device_capability=lambda which=None: chosen(which).model.capability,
         get_device_properties=properties,
         get_arch_list=lambda: ARCHITECTURES,
-        mem_get_info=memory,
-        set_device=lambda which: None,
-        empty_cache=lambda: None,
         Event=Event,
         _lazy_init=lambda: None,
     )
