@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from gpuproof.site import Site
+from gpuproof.site.audit import Detection
 from gpuproof.site.monitoring import Endpoint
 from gpuproof.site.values import parse_duration, show_duration
 
@@ -17,7 +18,10 @@ HEADER = "| Key | Default | Meaning |\n|---|---|---|\n"
 def rows(model, prefix=""):
     if model is Endpoint and prefix != "monitoring.prometheus.":
         return
+    shares_keys = issubclass(model, Detection) and prefix != "audit.idle_gpu."
     for name, field in model.model_fields.items():
+        if shares_keys and name in Detection.model_fields and name != "least_hours":
+            continue
         kinds = (field.annotation, *typing.get_args(field.annotation))
         nested = next((kind for kind in kinds if isinstance(kind, type(BaseModel))), None)
         step = {list: "[].", dict: ".PHASE."}.get(typing.get_origin(field.annotation), ".")
@@ -36,7 +40,7 @@ def default(field):
         return ""
     if any(getattr(each, "func", None) is parse_duration for each in field.metadata):
         return f"`{show_duration(value)}`"
-    return f"`{json.dumps(value).replace(chr(34), '')}`"
+    return f"`{json.dumps(value, default=str).replace(chr(34), '')}`"
 
 
 def page():

@@ -47,7 +47,7 @@ def test_the_week_is_read_rightly(week, tmp_path):
     """One test, since the history's running pods go stale five minutes after it is loaded."""
     _, sections = audit(week)
     for name, hours in EXPECTED.items():
-        assert hours_by_user(sections[name]) == pytest.approx(hours, rel=0.045), name
+        assert hours_by_user(sections[name]) == pytest.approx(hours, rel=0.02), name
     assert "would fit a 2g.10gb slice" in sections["fits-mig"]["findings"][0]["evidence"]
     assert list(sections["low-efficiency"]["cannot_tell"]) == ["Pod thin-data/train"]
     largest = {

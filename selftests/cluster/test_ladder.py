@@ -2,11 +2,13 @@
 
 import time
 
+import yaml
+
 from gpuproof.kube.execute import Command
 from gpuproof.kube.kinds import name_of
 from gpuproof.sandbox.api import manifest, path_of
 from gpuproof.sandbox.furniture import waiting_pod
-from selftests.harness import eventually, gpuproof, sandbox_up, settings
+from selftests.harness import ROOT, eventually, gpuproof, sandbox_up, settings
 from selftests.mailbox import mail_server
 
 LADDER = {"enabled": True, "stop": True, "first_warning": "4s", "second_warning": "5s", "stop_after": "6s"}
@@ -24,6 +26,17 @@ def template(name, **spec):
 def deployment(name, replicas=1):
     spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template(name)}
     return manifest("apps/v1", "Deployment", name, "research", spec=spec)
+
+
+def as_the_cronjob(sandbox, folder):
+    """A site file with only the example's access. The API server validates the example, and its job never runs."""
+    *access, cronjob = yaml.safe_load_all((ROOT / "examples/audit-cronjob.yaml").read_text())
+    for item in [*access, cronjob | {"spec": cronjob["spec"] | {"suspend": True}}]:
+        path = path_of(item).rpartition("/")[0]
+        sandbox.client.call("POST", path, item, query={"fieldValidation": "Strict"})
+    request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest"}
+    token = sandbox.client.call("POST", "/api/v1/namespaces/gpuproof/serviceaccounts/gpuproof-audit/token", request)
+    return sandbox.site_with_token(folder, token["status"]["token"])
 
 
 def test_idle_work_is_warned_twice_and_stopped_unless_it_resumes(tmp_path):
@@ -59,10 +72,12 @@ def test_idle_work_is_warned_twice_and_stopped_unless_it_resumes(tmp_path):
             "ladder": LADDER | {"notebook_allowance": "1h"},
         }
 
+        site = as_the_cronjob(sandbox, tmp_path)
+
         def climb(*flags, **ladder):
             time.sleep(1)
             chosen = settings(audit=keys | {"ladder": keys["ladder"] | ladder})
-            return gpuproof("audit", "--site", sandbox.site, "--only=idle-ladder", *chosen, *flags)
+            return gpuproof("audit", "--site", site, "--only=idle-ladder", *chosen, *flags)
 
         def running():
             return [

@@ -41,7 +41,7 @@ class Cluster:
         self.api = Api(session)
         self._runtime = Runtime(supervisor)
         self.kubelets = Kubelets(world, self.api, self._runtime, supervisor.folder, tasks)
-        self._monitoring = Monitoring(world, programs, supervisor, self.credentials, self.control_plane.port)
+        self.monitoring = Monitoring(world, programs, supervisor, self.credentials, self.control_plane.port)
         self._webhooks = Webhooks(self.api, world)
 
     async def start(self) -> None:
@@ -56,22 +56,20 @@ class Cluster:
         await self._install(furniture.objects(self.world, self._ports["router"]))
         await self._install(self._webhooks.configurations(self._ports["webhook"], self.credentials.ca_bundle))
         await self._install(self.world.objects)
-        await self._monitoring.start(self.api, self.kubelets, self._runtime.records, self._tasks)
+        await self.monitoring.start(self.api, self.kubelets, self._runtime.records, self._tasks)
         self._start_controllers()
         await wait_until("the nodes", self._nodes_are_schedulable)
         await wait_until("the quotas", self._quotas_are_counted)
-        await wait_until("the alert rules", self._monitoring.prometheus.has_loaded_rules)
+        await wait_until("the alert rules", self.monitoring.prometheus.has_loaded_rules)
         await wait_until("torch to load", self._runtime.is_ready)
         for prepare in self.world.preparations:
             await prepare(self)
-        await self._monitoring.prometheus.until_history_is_loaded()
+        await self.monitoring.prometheus.until_history_is_loaded()
         for script in self.world.scripts:
             self._tasks.create_task(script(self))
-        settings = site_file.tuning(self.world, self._ports["router"]) | self._monitoring.published_keys()
+        settings = site_file.tuning(self.world, self._ports["router"]) | self.monitoring.published_keys()
         await self._install(site_file.published(settings, self.credentials))
-        site_file.write(
-            self._folder / "site.yaml", self.world, self.credentials, settings | self._monitoring.own_keys()
-        )
+        site_file.write(self._folder / "site.yaml", self.world, self.credentials, settings | self.monitoring.own_keys())
 
     def write_kubeconfig(self, token: str) -> None:
         port = self.control_plane.port if self.world.api_trouble == ApiTrouble() else self._ports["proxy"]

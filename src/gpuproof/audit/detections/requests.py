@@ -18,13 +18,13 @@ def low_efficiency(scene: Scene, settings: LowEfficiency) -> Iterator[Finding]:
             held = sum(pod.gpus * pod.hours for pod in pods)
             used = sum(pod.gpus * pod.hours * pod.used["activity"] for pod in pods)
             if used <= settings.gpu * held:
-                evidence = f"{used / held:.0%} of {held:,.4g} GPU-hours used, in {len(pods)} pods"
+                evidence = f"{used / held:.0%} of {held:,.4g} GPU-hours used"
                 yield Finding(user, "GPUs", evidence, held - used, "GPU-hours", coverage_of(pods, "gpu"))
         if pods := scene.measured("cpu", (pod for pod in own if pod.cores and not pod.devices)):
             held = sum(pod.cores * pod.hours for pod in pods)
             used = sum(pod.used["mean_cores"] * pod.hours for pod in pods)
             if used <= settings.cpu * held and held - used >= settings.least_cpu_hours:
-                evidence = f"{used / held:.0%} of {held:,.0f} core-hours used, in {len(pods)} pods"
+                evidence = f"{used / held:.0%} of {held:,.0f} core-hours used"
                 yield Finding(user, "CPUs", evidence, held - used, "core-hours", coverage_of(pods, "cpu"))
 
 

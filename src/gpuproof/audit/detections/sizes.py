@@ -13,14 +13,14 @@ from gpuproof.site.audit import Listing
 @detection("Check that work of this size scales.", PHASE, REQUESTS, is_listing=True)
 def largest_jobs(scene: Scene, settings: Listing) -> Iterator[Finding]:
     """The largest jobs, by cores and by GPUs."""
-    for amount, noun, unit in (("cores", "cores", "core-hours"), ("gpus", "GPUs", "GPU-hours")):
+    for amount, noun, unit in (("cores", "core", "core-hours"), ("gpus", "GPU", "GPU-hours")):
         jobs = by_job(scene.pods)
         sizes = {job: sum(getattr(pod, amount) for pod in side_by_side(pods)) for job, pods in jobs.items()}
         # Each user's largest, as one user's many would crowd out the rest.
         largest = {jobs[job][0].user: job for job in sorted(sizes, key=sizes.__getitem__) if sizes[job]}
         for user, job in sorted(largest.items(), key=lambda entry: -sizes[entry[1]])[: settings.top]:
             hours = sum(getattr(pod, amount) * pod.hours for pod in jobs[job])
-            yield Finding(user, job, f"{sizes[job]:.4g} {noun} at once", hours, unit)
+            yield Finding(user, job, f"{round(sizes[job], 2):g} {noun}{'s' * (sizes[job] != 1)} at once", hours, unit)
 
 
 @detection("See whether it can ever be placed.", is_listing=True)
