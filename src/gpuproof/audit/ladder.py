@@ -39,7 +39,7 @@ class Ladder:
     def climb(self, review: Review, mailer: Mailer | None, *, enforce: bool) -> None:
         """Without a mailer, only say what is due."""
         seconds = MEMORY * (self._settings.stop_after + self._settings.notebook_allowance)
-        since = self._gpus.idle_since(seconds, seconds / STEPS, self._now)
+        since = self._gpus.idle_since(seconds, min(seconds / STEPS, self._settings.first_warning / 4), self._now)
         entries = self._log.entries()
         for work in self._running_work():
             if not all(key_of(pod) in since for pod in work.pods):
