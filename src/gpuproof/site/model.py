@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from gpuproof.site.audit import Audit
 from gpuproof.site.launching import Notebooks, Pods, Scale, Toleration
 from gpuproof.site.monitoring import Monitoring
 from gpuproof.site.packing import Packing
@@ -130,6 +131,8 @@ class Site(Section):
     """GPU metrics and the idle alert."""
     packing: Packing = Packing()
     """Profiling workloads, and proving a plan."""
+    audit: Audit = Field(default_factory=dict, validate_default=True)
+    """Waste in users' workloads."""
     timeouts: Timeouts = Timeouts()
     """Every wait."""
     limits: Limits = Limits()
