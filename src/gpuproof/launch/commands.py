@@ -33,7 +33,7 @@ class Commands:
                     yield command
                 except PayloadError:
                     if command.exit_status == KILLED:
-                        self._wait_for_the_reason(member)
+                        self.wait_for_the_reason(member)
                     raise
         except ExecError as error:
             raise PayloadError("no-python" if _lacks_python(str(error)) else "exec-failed", str(error)) from None
@@ -57,7 +57,7 @@ class Commands:
         parameters = {"base_url": base_url(member), "code": payload.as_cell(), "timeout": self._site.timeouts.workload}
         return read_result(payload.name, self.run(member, Payload("jupyter", parameters))["output"])
 
-    def _wait_for_the_reason(self, member: Member) -> None:
+    def wait_for_the_reason(self, member: Member) -> None:
         """A command dies with its container, some time before the node reports what became of that."""
         deadline = time.monotonic() + min(self._site.timeouts.settle, STATUS_LAG_SECONDS)
         while not member.mishap and time.monotonic() < deadline and not self._client.abandon.wait(0.1):

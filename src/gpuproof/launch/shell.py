@@ -26,6 +26,8 @@ class PodShell:
         with _naming_a_hang(), Command(self._cohort.client, *place, list(command)) as running:
             running.wait(self._timeout)
         log = "\n".join(filter(None, [running.stdout, running.stderr]))
+        if running.exit_status == KILLED:
+            self._cohort.commands.wait_for_the_reason(member)
         if running.exit_status:
             cause = "payload-killed" if running.exit_status == KILLED else "command-failed"
             raise PayloadError(cause, f"{command[0]} ended with status {running.exit_status}: {log.strip()[-400:]}")
