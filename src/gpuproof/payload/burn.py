@@ -14,7 +14,7 @@ WARM_UP_SHARE = 0.1
 LEAST_STRETCHES = 6
 
 
-def run(device: str = "cuda", seconds: float = 20, size: int | None = None, products: int | None = None) -> Json:
+def run(device: str = "cuda", seconds: float = 15, size: int | None = None, products: int | None = None) -> Json:
     target = open_device(device)
     # Tensor cores draw the most power.
     product = Product(size or fitted_size(target), target, "fp16" if target.type == "cuda" else "fp32")

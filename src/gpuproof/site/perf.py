@@ -89,7 +89,7 @@ class MemoryFill(Sampled):
 
 
 class Burn(Multiplying, Timed):
-    duration: Timeout = 20
+    duration: Timeout = 15
     """Poor cooling takes minutes to show, so lengthen this before a semester."""
     most_decay: Share = 0.1
     """How much slower the last third may be than the first."""
