@@ -46,7 +46,9 @@ def cost_of(count):
             output = audit.stdout.read()
             _, status, used = os.wait4(audit.pid, 0)
             seconds, queries = time.monotonic() - began, queries_served(folder) - before
-    assert (status, json.loads(output)["pods"]) == (0, count)
+    assert (status, json.loads(output)["pods"]) == (0, count), (
+        "the history did not load whole; this needs an idle machine"
+    )
     print(f"{count} pods: {seconds:.1f} s, {queries} queries, {used.ru_maxrss / 1024:.0f} MB", flush=True)
     return seconds, queries, used.ru_maxrss / 1024
 

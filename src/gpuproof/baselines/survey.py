@@ -106,7 +106,9 @@ class Survey:
         ]
         if doubtful:
             self.journal.note(f"Measured again, since they looked slow: {len(doubtful)}. The better figure counts.")
-            self._each(self._measure, doubtful)
+            # With the card's other slices at work again: alone, a slow one could boost past its bound.
+            cards = set(map(self.holding.card, doubtful))
+            self._each(self._measure, [member for member in self._best if self.holding.card(member) in cards])
             judge(self.measurements, self._baselines)
 
     def _slow_devices(self) -> list[Problem]:

@@ -30,6 +30,8 @@ def assert_labels_are_sound(fleet: Fleet, site: Site) -> None:
             if labelled != (offered := sum(pool.capacity for pool in pools)):
                 yield f"the labels count {labelled} devices, but {offered} are offered"
 
+    if not site.gpus.operator and not any(NEEDED[0] in labels for labels in _labels_by_node(fleet, site).values()):
+        raise NotApplicable("no node has GPU Feature Discovery's labels, and gpus.operator does not ask for them")
     _fail_by_node(fleet, site, faults, "gpu-labels", "look at GPU Feature Discovery and the operator on the node")
 
 
@@ -73,6 +75,8 @@ def is_allowed(version: str, allowed: list[str]) -> bool:
 
 def assert_drivers_agree(fleet: Fleet, site: Site) -> None:
     drivers = drivers_by_node(fleet, site)
+    if not (site.gpus.drivers or site.gpus.operator or any(drivers.values())):
+        raise NotApplicable("no node publishes its driver's version, and the site file expects none")
     allowed = site.gpus.drivers or [usual_driver(drivers) or ""]
     source = "the site file expects" if site.gpus.drivers else "most nodes run"
     strays = defaultdict(list)
