@@ -61,6 +61,11 @@ class Holding:
             "others_on_the_node": sum(pool.used_by_others for pool in self._fleet.pools if pool.node == member.node),
         }
 
+    def exclusive_by_node(self) -> Counter[str]:
+        return Counter(
+            pool.node for pool in self._fleet.intended if pool.kind.is_exclusive for _ in range(pool.capacity)
+        )
+
     def report_cpu_manager(self) -> None:
         """The static policy shows in a pod as exactly the CPUs that it asked for. Asking the kubelet needs far more."""
         wanted = parse_quantity(self._workload.cpu or self._site.pods.cpu)

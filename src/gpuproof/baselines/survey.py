@@ -143,6 +143,13 @@ class Survey:
             covered=holding.covered - len(self._findings),
             busy=coverage.busy,
             failed=len(self._findings),
+            exclusive_by_node=holding.exclusive_by_node(),
+            devices=[
+                {"node": member.node, "device": member.devices[0]["uuid"], "card": holding.card(member)}
+                | {"failed": member in self._findings}
+                for member in holding.members
+                if member.devices and self.workload.scope == "device"
+            ],
             measurements=[asdict(each) for each in self.measurements],
             readings=[
                 {"node": member.node, "device": holding.device(member), **reading.details}

@@ -13,18 +13,22 @@ baseline = typer.Typer(help="Keep the figures that speeds are judged against.")
 sandbox = typer.Typer(help="A local cluster with simulated GPU nodes.")
 
 
-def report(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    compare: Annotated[Path | None, typer.Option(metavar="DIR", help="Also show what changed since this run.")] = None,
+) -> None:
     """Print a run's summary, and write its reports again from results.json."""
     from jinja2 import TemplateError
 
+    from gpuproof.report.comparison import as_text
     from gpuproof.report.folder import write_reports
     from gpuproof.report.results import load_results
-    from gpuproof.report.terminal import summary
+    from gpuproof.report.terminal import printable, summary
 
-    results = load_results(folder)
+    results, earlier = load_results(folder), load_results(compare) if compare else None
     try:
-        text = summary(results)
-        write_reports(folder, results)
+        text = summary(results) + (printable(f"\n\n{as_text(earlier, results)}") if earlier else "")
+        write_reports(folder, results, earlier)
     except OSError as error:
         raise InputError(f"cannot write into {folder}: {error.strerror}") from None
     except (KeyError, TypeError, TemplateError) as error:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
 from gpuproof.fleet.devices import Fleet, Pool
-from gpuproof.fleet.inventory import offered_by_node
+from gpuproof.fleet.inventory import describe, offered_by_node
 from gpuproof.kube.kinds import labels_of
 from gpuproof.outcome import NotApplicable, NotVerified, Problem, fail_on, some
 from gpuproof.site import Site
@@ -60,6 +60,13 @@ def drivers_by_node(fleet: Fleet, site: Site) -> dict[str, str | None]:
         return labels.get("cuda.driver-version.full") or ".".join(filter(None, older)) or fleet.dra_drivers.get(node)
 
     return {node: version(node, labels) for node, labels in _labels_by_node(fleet, site).items()}
+
+
+def describe_nodes(fleet: Fleet, site: Site) -> dict[str, dict[str, str | None]]:
+    """For comparing runs."""
+    offered = {node: each for node, each in offered_by_node(fleet).items() if node not in site.limits.exclude_nodes}
+    drivers = drivers_by_node(fleet, site) if offered else {}
+    return {node: {"offers": describe(*each), "driver": drivers[node]} for node, each in offered.items()}
 
 
 def usual_driver(drivers: dict[str, str | None]) -> str | None:

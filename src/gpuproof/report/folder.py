@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from gpuproof.files import write_atomically
+from gpuproof.report.for_ci import markdown, metrics
 from gpuproof.report.html import report_html
 from gpuproof.report.junit import junit_xml
 from gpuproof.report.results import Results
@@ -13,6 +14,8 @@ def write_results(folder: Path, results: Results) -> None:
     write_reports(folder, results)
 
 
-def write_reports(folder: Path, results: Results) -> None:
+def write_reports(folder: Path, results: Results, earlier: Results | None = None) -> None:
+    write_atomically(folder / "summary.md", markdown(results))
+    write_atomically(folder / "metrics.prom", metrics(results))
     write_atomically(folder / "junit.xml", junit_xml(results))
-    write_atomically(folder / "report.html", report_html(results))
+    write_atomically(folder / "report.html", report_html(results, earlier))

@@ -9,14 +9,18 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from gpuproof.outcome import some
 from gpuproof.report import phrases
+from gpuproof.report.comparison import changes
+from gpuproof.report.fleet_map import MARKS, fleet_map
 from gpuproof.report.results import Results
 from gpuproof.site.values import show_duration
 
 WIDTH, HEIGHT = 600, 140
 
 
-def report_html(results: Results) -> str:
-    return templates().get_template("report.html").render(results=results, phrases=phrases)
+def report_html(results: Results, earlier: Results | None = None) -> str:
+    comparison = {"earlier": earlier, "changes": changes(earlier, results) if earlier else []}
+    page = templates().get_template("report.html")
+    return page.render(results=results, phrases=phrases, fleet=fleet_map(results), marks=MARKS, **comparison)
 
 
 def templates() -> Environment:

@@ -1,0 +1,90 @@
+"""What changed between two runs: verdicts, versions, inventory and figures."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from gpuproof.report.results import Results
+
+LEAST_CHANGE = 0.03
+ABSENT = "absent"
+
+
+class Change(NamedTuple):
+    topic: str
+    subject: str
+    before: str
+    after: str
+
+
+def changes(before: Results, after: Results) -> list[Change]:
+    def differing(topic: str, old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[Change]:
+        for key in dict.fromkeys([*new, *old]):
+            if old.get(key) != new.get(key):
+                yield Change(topic, key, str(old.get(key, ABSENT)), str(new.get(key, ABSENT)))
+
+    old, new = _figures(before), _figures(after)
+    return [
+        *differing("Verdicts", _verdicts(before), _verdicts(after)),
+        *differing("Versions", _versions(before), _versions(after)),
+        *differing("Inventory", _inventory(before), _inventory(after)),
+        *(
+            Change("Figures", key, f"{old[key]:.4g}", f"{new[key]:.4g} ({new[key] / old[key] - 1:+.0%})")
+            for key in new
+            if old.get(key) and abs(new[key] / old[key] - 1) >= LEAST_CHANGE
+        ),
+    ]
+
+
+def as_text(before: Results, after: Results) -> str:
+    lines, topic = [f"Changes from run {before.run_id} to run {after.run_id}:"], None
+    for change in changes(before, after):
+        lines += [change.topic] * (change.topic != topic) + [f"  {change.subject}: {change.before} -> {change.after}"]
+        topic = change.topic
+    return "\n".join(lines if topic else [*lines, "None."])
+
+
+def medians(results: Results) -> dict[tuple[str, str, str, str, str], float]:
+    """By workload, hardware, figure, unit and sizing."""
+    values = defaultdict(list)
+    for each in (each for record in results.records("workload") for each in record["measurements"]):
+        values[each["workload"], each["hardware"], each["figure"], each["unit"], each["sizing"]].append(each["value"])
+    return {key: statistics.median(alike) for key, alike in values.items()}
+
+
+def _verdicts(results: Results) -> dict[str, str]:
+    return {"the run": results.verdict} | {check.id: check.status for check in results.checks}
+
+
+def _versions(results: Results) -> dict[str, object]:
+    readings = (reading for record in results.records("workload") for reading in record.get("readings", []))
+    torches = sorted({reading["computed_on"]["torch"] for reading in readings if "computed_on" in reading})
+    drivers = sorted(
+        {node["driver"] for record in results.records("fleet") for node in record["nodes"].values() if node["driver"]}
+    )
+    found = {"Kubernetes": results.cluster.get("kubernetes"), "driver": ", ".join(drivers), "torch": ", ".join(torches)}
+    return {"gpuproof": results.gpuproof, "simulated": results.simulated} | {
+        key: text for key, text in found.items() if text
+    }
+
+
+def _inventory(results: Results) -> dict[str, str]:
+    return {name: node["offers"] for record in results.records("fleet") for name, node in record["nodes"].items()}
+
+
+def _figures(results: Results) -> dict[str, float]:
+    launches = (
+        record
+        for check in results.checks
+        for record in check.records
+        if check.is_at_scale and record["kind"] == "launch" and "ready" in record["phases"]
+    )
+    times = {
+        f"p90 until {record['size']} {record['noun']} are ready, s": record["phases"]["ready"]["p90"]
+        for record in launches
+    }
+    return times | {
+        f"{workload} {figure} on {hardware}, {unit} ({sizing})": value
+        for (workload, hardware, figure, unit, sizing), value in medians(results).items()
+    }

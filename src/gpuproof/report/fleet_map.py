@@ -1,0 +1,39 @@
+"""One cell for each GPU or slice, with the worst that any workload found on it."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from gpuproof.report.results import Results
+
+MARKS = {"failed": "✕", "near a bound": "!", "not measured": "?", "passed": "✓"}
+
+
+class Cell(NamedTuple):
+    device: str
+    state: str
+
+
+def fleet_map(results: Results) -> dict[str, list[Cell]]:
+    blamed = {subject for check in results.checks for problem in check.problems for subject in problem.subjects}
+    states: dict[str, dict[str, str]] = defaultdict(dict)
+    offered: dict[str, int] = {}
+    records = [record for record in results.records("workload") if record.get("devices")]
+    near = {
+        each["device"]
+        for record in records
+        for each in record["measurements"]
+        if any(judgement["state"] != "within" for judgement in each["judgements"])
+    }
+    for record in records:
+        offered |= record["exclusive_by_node"]
+        for each in record["devices"]:
+            names, known = {each["device"], each["card"]}, states[each["node"]]
+            if each["failed"] or names & blamed or known.get(each["device"]) == "failed":
+                known[each["device"]] = "failed"
+            else:
+                known[each["device"]] = "near a bound" if names & near else "passed"
+    return {
+        node: [Cell(*entry) for entry in states[node].items()]
+        + [Cell("", "not measured")] * (offered.get(node, 0) - len(states[node]))
+        for node in sorted(offered.keys() | states.keys())
+    }
