@@ -79,6 +79,9 @@ def test_the_week_is_read_rightly(week, tmp_path):
     review, _ = audit(week, "--days=0.2", status=10)
     assert review["missing"] == {"kube_job_spec_active_deadline_seconds": ["time-limits"]}
 
+    review, sections = audit(week, "--only=serial-jobs", *settings(audit__user_label="example.edu/user"), status=10)
+    assert (sections, review["missing"]) == ({}, {'kube_pod_labels{label_example_edu_user!=""}': ["serial-jobs"]})
+
     with mail_server(tmp_path / "smtp") as (inbox, mail):
         keys = [
             "--only=serial-jobs",

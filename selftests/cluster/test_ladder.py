@@ -17,8 +17,8 @@ WORK = (
 )
 
 
-def template(name, **spec):
-    pod = waiting_pod(name, "research", gpus=1, **spec)["spec"]
+def template(name, product="NVIDIA-A100-SXM4-40GB-MIG-1g.5gb", **spec):
+    pod = waiting_pod(name, "research", gpus=1, nodeSelector={"nvidia.com/gpu.product": product}, **spec)["spec"]
     pod["containers"][0] |= {"name": name, "image": "pytorch/pytorch:2", "command": ["sleep", "600"]}
     return {"metadata": {"labels": {"app": name, "user": name}}, "spec": pod}
 
@@ -59,10 +59,20 @@ def test_idle_work_is_warned_twice_and_stopped_unless_it_resumes(tmp_path):
         spec=template("ours")["spec"],
     )
     bare = manifest("v1", "Pod", "bare", "research", **template("bare"))
-    planted = [deployment("idle", 2), deployment("resumes"), deployment("half-busy", 2), job, notebook, ours, bare]
+    shared = manifest("v1", "Pod", "shared", "research", **template("shared", "Tesla-T4-SHARED"))
+    planted = [
+        deployment("idle", 2),
+        deployment("resumes"),
+        deployment("half-busy", 2),
+        job,
+        notebook,
+        ours,
+        bare,
+        shared,
+    ]
 
     with (
-        sandbox_up(tmp_path / "sandbox", platform="kubeflow") as sandbox,
+        sandbox_up(tmp_path / "sandbox", fleet="varied", platform="kubeflow") as sandbox,
         mail_server(tmp_path / "smtp") as (inbox, mail),
     ):
         keys = {
@@ -98,7 +108,7 @@ def test_idle_work_is_warned_twice_and_stopped_unless_it_resumes(tmp_path):
 
         for item in planted:
             sandbox.create(item)
-        eventually(lambda: len(running()) == 9)
+        eventually(lambda: len(running()) == 10)
         with work("half-busy", 600):
             time.sleep(8)
             assert "Due, and not done: the first warning of Deployment research/idle" in climb().stdout
@@ -114,9 +124,9 @@ def test_idle_work_is_warned_twice_and_stopped_unless_it_resumes(tmp_path):
                 == heard("bare")
                 == ["First warning", "Second warning"]
             )
-            assert heard("notebook") == heard("half-busy") == heard("ours") == []
+            assert heard("notebook") == heard("half-busy") == heard("ours") == heard("shared") == []
             assert "Due, and not done: the stop of Job research/job" in climb("--email").stdout
-            assert len(running()) == 9
+            assert len(running()) == 10
 
             with work("resumes", 1.5) as resumed:
                 resumed.wait(60)

@@ -58,6 +58,13 @@ def test_many_slow_devices_do_not_pass_as_spread():
     assert len(slow_among([measured(value, n) for n, value in enumerate([50, 55, 60, 65, 100, 101, 102, 103])])) == 4
 
 
+def test_the_slices_of_one_card_do_not_vouch_for_each_other():
+    slices = [measured(50, n, card="one") for n in range(7)]
+    judge(slices, {})
+
+    assert not any(each.judgements for each in slices)
+
+
 def test_a_fleet_that_is_slow_throughout_needs_a_baseline_or_a_floor():
     assert not slow_among([measured(50, n) for n in range(4)])
     assert len(slow_among([measured(50, n) for n in range(4)], baselines())) == 4

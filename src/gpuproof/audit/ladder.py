@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from datetime import datetime
 
 from gpuproof.audit.activity import GpuActivity, Idleness, PodKey
 from gpuproof.audit.live import Live, is_in_scope, key_of
@@ -9,7 +10,7 @@ from gpuproof.audit.mail import Mailer, NotSent
 from gpuproof.audit.review import Review
 from gpuproof.audit.stopping import Owner, stop
 from gpuproof.audit.warnings import Entry, WarningLog
-from gpuproof.fleet.discovery import gpus_requested
+from gpuproof.fleet.discovery import discover, gpus_requested
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError
 from gpuproof.kube.kinds import Object
@@ -45,10 +46,14 @@ class Ladder:
             if not all(key_of(pod) in since for pod in work.pods):
                 continue
             # Work that resumed after a warning starts again from the bottom.
-            began = max(since[key_of(pod)] for pod in work.pods)
+            # So does a restarted pod, though it has its predecessor's name and perhaps its GPU.
+            started = max(datetime.fromisoformat(pod["status"]["startTime"]).timestamp() for pod in work.pods)
+            began = max(started, *(since[key_of(pod)] for pod in work.pods))
             warned = {entry.kind: entry for entry in entries if entry.uid == work.owner.uid and entry.seconds > began}
             step = self._next_step(work, warned)
-            if not step or not self._is_idle(work, self._evidence_for(self._idle_needed(work, step))):
+            if not step or self._now - started < (needed := self._idle_needed(work, step)):
+                continue
+            if not self._is_idle(work, self._evidence_for(needed)):
                 continue
             if not mailer or (step == STOP and not enforce):
                 review.actions.append(f"Due, and not done: the {step} of {work.owner}.")
@@ -62,6 +67,12 @@ class Ladder:
 
     def _running_work(self) -> list[Work]:
         live, pods = Live(self._client, self._site.audit), defaultdict(list)
+        # On a shared GPU, a busy pod can read as idle.
+        shared = {
+            (pool.node, pool.kind.resource)
+            for pool in discover(self._client, self._site).pools
+            if not pool.kind.is_exclusive
+        }
         for pod in live.pods.values():
             if gpus_requested(pod["spec"]) or pod["spec"].get("resourceClaims"):
                 pods[Owner.of(key_of(pod)[0], live.top_owner(pod))].append(pod)
@@ -70,6 +81,7 @@ class Ladder:
             for owner, own in pods.items()
             if all(
                 pod["status"]["phase"] == "Running"
+                and not any((pod["spec"]["nodeName"], resource) in shared for resource in gpus_requested(pod["spec"]))
                 and is_in_scope(self._settings, owner.namespace, pod["spec"]["nodeName"], live.user_of(pod))
                 for pod in own
             )

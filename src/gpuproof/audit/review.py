@@ -10,7 +10,7 @@ from gpuproof.audit.detections import DETECTIONS
 from gpuproof.audit.detections.gpus import ACTIVITY
 from gpuproof.audit.live import Live, is_in_scope, matches
 from gpuproof.audit.scene import Detection, Finding, Scene
-from gpuproof.audit.usage import PodUse, Usage
+from gpuproof.audit.usage import PodUse, Usage, user_series
 from gpuproof.fleet.devices import Fleet
 from gpuproof.fleet.discovery import discover
 from gpuproof.kube.client import Client
@@ -79,7 +79,9 @@ class Reviewer:
         pods = [pod for pod in self._pods if (choose or self._is_audited)(pod)] if names else []
         review.pods = len(pods)
         for detection in (DETECTIONS[name] for name in names):
-            lacking = [metric for metric in detection.needs if not self._has(metric)]
+            # Without it, every user would be taken for their namespace, and mailed as that.
+            users = [user_series(site.audit.user_label)[1]] if site.audit.user_label and detection.needs else []
+            lacking = [metric for metric in (*detection.needs, *users) if not self._has(metric)]
             for metric in lacking:
                 review.missing.setdefault(metric, []).append(detection.name)
             if not lacking:

@@ -57,6 +57,12 @@ def share_of_a_card(profile: str) -> float:
     return int(sevenths[1]) / 7 if sevenths else 1
 
 
+def user_series(user_label: str) -> tuple[str, str]:
+    """The label as kube-state-metrics spells it, and the series that have it."""
+    label = "label_" + re.sub(r"\W", "_", user_label, flags=re.ASCII)
+    return label, f'kube_pod_labels{{{label}!=""}}'
+
+
 class Usage:
     def __init__(self, prometheus: Prometheus, gpus: GpuActivity | None, seconds: float, at: float) -> None:
         self._prometheus, self._gpus, self._at = prometheus, gpus, at
@@ -135,8 +141,8 @@ class Usage:
             )
             pod.owner = pod.owner if kind == "<none>" else parents.get((pod.namespace, kind, name), (kind, name))
         if user_label:
-            label = "label_" + re.sub(r"\W", "_", user_label, flags=re.ASCII)
-            labelled = f'last_over_time(kube_pod_labels{{{label}!=""}}[{self._window}])'
+            label, selector = user_series(user_label)
+            labelled = f"last_over_time({selector}[{self._window}])"
             for pod, labels, _ in self._rows(pods, f"group by (namespace, pod, {label}) ({labelled})"):
                 pod.user = labels[label]
 

@@ -42,6 +42,7 @@ class Measurement:
     spread: float = 0.0
     lower_is_better: bool = False
     tolerance: float = 0.1
+    card: str = ""  # unset: the device is its own
     neighbours: dict[str, int] = field(default_factory=dict)
     floor: tuple[float, float] | None = None  # the published peak, and the least that is healthy
     judgements: list[Judgement] = field(default_factory=list)
@@ -73,11 +74,12 @@ def judge(measurements: list[Measurement], baselines: dict[Key, Baseline]) -> No
         alike[measured.key].append(measured)
     for key, siblings in alike.items():
         median, allowed = _consensus([each.speed for each in siblings], siblings[0].tolerance)
+        cards = len({each.card or each.device for each in siblings})  # one card's slices are slow together
         for measured in siblings:
             measured.judgements = []
             if known := baselines.get(key):
                 _hold(measured, "baseline", measured.flipped(known.value), known.tolerance)
-            if len(siblings) > 1 and measured.hardware != ANY_CPU:
+            if cards > 1 and measured.hardware != ANY_CPU:
                 _hold(measured, "siblings", median, allowed)
             if measured.floor:
                 state: State = "slow" if measured.value < measured.floor[1] else "within"

@@ -90,6 +90,7 @@ class Survey:
                 *(str(member.node), holding.device(member)),
                 **asdict(figure),
                 tolerance=workload.tolerance,
+                card=holding.card(member),
                 neighbours=holding.neighbours(member),
                 floor=None if is_capped else floor_for(workload.name, name, reading.details),
             )

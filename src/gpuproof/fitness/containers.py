@@ -33,7 +33,9 @@ def assert_claimless_pods_see_no_gpu(pods: PodLauncher) -> None:
     cohort.fail_with(
         {
             member: Finding("claimless-access", "see GPUs without a claim", some(each["uuid"] for each in seen))
-            for member, result in zip(cohort.members, _ask_each(cohort, "devices"), strict=True)
+            for member, result in zip(
+                cohort.members, _ask_each(cohort, Payload("devices", {"with_bare_cards": True})), strict=True
+            )
             if (seen := result["devices"])
         }
     )
@@ -44,7 +46,7 @@ def assert_shared_memory_suffices(cohort: Cohort) -> None:
     cohort.fail_with(
         {
             member: Finding("small-shm", f"have {size} MiB in /dev/shm, and data loaders need {least} MiB")
-            for member, result in zip(cohort.members, _ask_each(cohort, "shared-memory"), strict=True)
+            for member, result in zip(cohort.members, _ask_each(cohort, Payload("shared-memory")), strict=True)
             if (size := result["mebibytes"]) < least
         }
     )
@@ -62,7 +64,7 @@ def assert_images_run_on_each_model(pods: PodLauncher) -> None:
         cohort.remove()
 
 
-def _ask_each(cohort: Cohort, name: str) -> list[Result]:
+def _ask_each(cohort: Cohort, payload: Payload) -> list[Result]:
     cohort.assert_all_ready()
-    results = cohort.each(lambda member: cohort.commands.run(member, Payload(name)), "the answers", cohort.members)
+    results = cohort.each(lambda member: cohort.commands.run(member, payload), "the answers", cohort.members)
     return list(results.values())

@@ -32,6 +32,11 @@ class Alertmanager:
             receivers |= possible_receivers(self._route, fixed | {"alertname": rule["name"]})
         return receivers
 
+    def audience(self, rules: list[Json]) -> list[str]:
+        """The receivers that their alerts could notify, each with its integrations."""
+        reached = {name: self.integrations.get(name) for name in sorted(self.receivers_of(rules))}
+        return [f"{name} ({', '.join(ways)})" for name, ways in reached.items() if ways]
+
     def alerts(self, name: str) -> list[Json]:
         """Silenced and inhibited ones too."""
         found = self._source.json("/api/v2/alerts", filter=f"alertname={quoted(name)}")

@@ -72,7 +72,7 @@ class Delivery:
         log = Source("The delivery log", endpoint, self._client)
 
         def delivered(waiting: list[Subject]) -> Iterable[Subject]:
-            text = log.text()
+            text = "\n".join(line for line in log.text().splitlines() if self._rule.name in line)
             return (each for each in waiting if re.search(rf"{re.escape(each.pod)}\b", text))
 
         if unheard := self._await("delivered", idle, delivered, self._site.timeouts.delivery):

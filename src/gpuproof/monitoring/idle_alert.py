@@ -81,19 +81,32 @@ class IdleAlert:
 
     def assert_silent_for(self, busy: list[Subject]) -> None:
         """Silence counts only from controls that are still at work and that Prometheus can see."""
-        self._assert_alive()
+        # A control's series can begin a collection later than an idle pod's, and its alert with them.
+        settled = time.monotonic() + self._site.timeouts.telemetry / 2
+
+        def decided(waiting: list[Subject]) -> Iterable[Subject]:
+            states, is_late = self._rule.states(), time.monotonic() >= settled
+            return (
+                each for each in waiting if "firing" in states.get(each.pod, ()) or (is_late and each.pod not in states)
+            )
+
+        if pending := self._await("silent", busy, decided, self._rule.deadline()):
+            raise NotVerified(f"{self._rule.name} stays pending for the busy {some(map(str, pending))}")
         if unseen := {each.pod for each in busy} - self._telemetry.attribution([each.pod for each in busy]).keys():
             raise NotVerified(f"the series of {some(sorted(unseen))} are gone, so the alert's silence proves nothing")
         states = self._rule.states()
         if alarmed := [each for each in busy if "firing" in states.get(each.pod, ())]:
             summary = f"{self._rule.name} gives a false alarm, for a pod that keeps its GPU busy"
+            for each in alarmed:
+                del each.seconds_until["silent"]
             advice = "correct the rule's metric or threshold"
             raise CheckFailed(self._about_the_rule(alarmed, "rule-fires-on-busy", summary, advice))
-        for each in busy:
-            each.seconds_until["silent"] = time.monotonic() - self._began
 
     def assert_reaches_a_receiver(self, idle: list[Subject]) -> None:
         try:
+            manager = self._rule.alertmanager
+            if manager and manager.receivers_of(self._rule.rules()) != manager.receivers_of(self._original.rules()):
+                raise NotVerified(f"Alertmanager routes {self._original.name} by name, so its copy goes elsewhere")
             self._reach = Delivery(self._rule, self._pods, self._await).follow(idle)
         except NotVerified as reason:
             self._journal.raise_if_interrupted()

@@ -10,7 +10,7 @@ from gpuproof.kube.run import Run
 from gpuproof.monitoring import promql
 from gpuproof.monitoring.loading import stored_rule, why_not_loaded
 from gpuproof.monitoring.prometheus import quoted
-from gpuproof.monitoring.rules import AlertRule
+from gpuproof.monitoring.rules import AlertRule, alerts_on_activity
 from gpuproof.monitoring.telemetry import POD_LABELS
 from gpuproof.outcome import NotVerified
 from gpuproof.waiting import wait_for
@@ -36,6 +36,10 @@ class QuickCopy(AlertRule):
     def rules(self) -> list[Object]:
         """Before it is installed, what it will be: enough to tell whom it would reach."""
         return super().rules() if self._stored else [rule | {"name": self.name} for rule in self.planned]
+
+    def may_set_off(self) -> list[Object]:
+        longest = 2 * self._site.monitoring.quick.window + self._site.timeouts.alert_margin
+        return self.rules() + alerts_on_activity(self.prometheus.rules(), longest)
 
     def install(self, journal: Journal) -> None:
         run, site = self._run, self._run.site

@@ -8,7 +8,8 @@ from gpuproof.monitoring.alertmanager import Alertmanager
 from gpuproof.monitoring.loading import why_not_loaded
 from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.monitoring.promql import gpu_selectors, look_back
-from gpuproof.outcome import CheckFailed, NotVerified, Problem
+from gpuproof.monitoring.telemetry import FULL_SCALE
+from gpuproof.outcome import CheckFailed, NotVerified, Problem, some
 from gpuproof.site import Site
 
 
@@ -59,31 +60,46 @@ class AlertRule:
 
     @cached_property
     def alertmanager(self) -> Alertmanager | None:
-        """None where the cluster is not meant to have one."""
-        settings = self._site.monitoring
-        if settings.alertmanager:
-            return Alertmanager(settings.alertmanager, self._client)
-        if settings.routing_expected:
-            raise NotVerified("set monitoring.alertmanager, or monitoring.routing_expected to false")
-        return None
+        return alertmanager_of(self._site, self._client)
 
-    def audience(self) -> list[str]:
-        """The receivers that its alerts could notify, each with its integrations."""
-        if not (manager := self.alertmanager):
-            return []
-        reached = {name: manager.integrations.get(name) for name in sorted(manager.receivers_of(self.rules()))}
-        return [f"{name} ({', '.join(ways)})" for name, ways in reached.items() if ways]
+    def may_set_off(self) -> list[Object]:
+        """Its own rules, and any other that idle pods could fire while they wait for it."""
+        return self.rules() + alerts_on_activity(self.prometheus.rules(), self.deadline())
 
     def require_leave_to_fire(self) -> None:
-        if self._site.monitoring.notify_receivers:
-            return
-        consent = "set monitoring.notify_receivers to true to allow that"
-        try:
-            audience = self.audience()
-        except NotVerified as reason:
-            raise NotVerified(f"firing {self.name} might notify someone; {consent}. To see who: {reason}") from None
-        if audience:
-            raise NotVerified(f"firing {self.name} would notify {', '.join(audience)}; {consent}")
+        require_consent(self.may_set_off(), self._site, self._client)
+
+
+def alertmanager_of(site: Site, client: Client) -> Alertmanager | None:
+    """None where the cluster is not meant to have one."""
+    if site.monitoring.alertmanager:
+        return Alertmanager(site.monitoring.alertmanager, client)
+    if site.monitoring.routing_expected:
+        raise NotVerified("set monitoring.alertmanager, or monitoring.routing_expected to false")
+    return None
+
+
+def alerts_on_activity(everything: list[Object], within: float) -> list[Object]:
+    return [
+        rule
+        for rule in everything
+        if rule["type"] == "alerting"
+        and any(selector.startswith(tuple(FULL_SCALE)) for selector in gpu_selectors(rule["query"], everything) or [])
+        and seconds_to_fire(rule, everything) <= within
+    ]
+
+
+def require_consent(rules: list[Object], site: Site, client: Client) -> None:
+    if site.monitoring.notify_receivers or not rules:
+        return
+    names = some(sorted({rule["name"] for rule in rules}))
+    consent = "set monitoring.notify_receivers to true to allow that"
+    try:
+        manager = alertmanager_of(site, client)
+    except NotVerified as reason:
+        raise NotVerified(f"firing {names} might notify someone; {consent}. To see who: {reason}") from None
+    if audience := manager and manager.audience(rules):
+        raise NotVerified(f"firing {names} would notify {', '.join(audience)}; {consent}")
 
 
 def seconds_to_fire(rule: Object, all_rules: list[Object]) -> float:

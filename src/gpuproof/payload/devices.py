@@ -6,5 +6,5 @@ from .nvml import visible_devices
 from .protocol import Json
 
 
-def run() -> Json:
-    return {"devices": visible_devices()}
+def run(with_bare_cards: bool = False) -> Json:
+    return {"devices": visible_devices(with_bare_cards=with_bare_cards)}

@@ -9,12 +9,12 @@ import pynvml
 from .protocol import Json, PayloadError
 
 
-def visible_devices() -> list[Json]:
-    """Whole GPUs and MIG slices. A partitioned card counts only through the slices that the container was given."""
+def visible_devices(*, with_bare_cards: bool = False) -> list[Json]:
+    """Whole GPUs and MIG slices. A partitioned card counts only through its visible slices, unless asked for."""
     try:
         pynvml.nvmlInit()
         cards = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
-        return [_describe(handle, card) for card in cards for handle in _usable_parts(card)]
+        return [_describe(handle, card) for card in cards for handle in _usable_parts(card) or [card] * with_bare_cards]
     except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
         return []
     except pynvml.NVMLError as error:

@@ -226,10 +226,11 @@ class Doctor:
         tested = f"a shortened copy of {rule.name}" if settings.quick.enabled else rule.name
         wait = "" if settings.quick.enabled else f", within {show_duration(rule.deadline())}"
         yield Line("ok", f"{tested} would be made to fire{wait}")
-        audience = rule.audience()
-        if audience and not settings.notify_receivers:
-            yield Line("missing", f"it could notify {', '.join(audience)}; allow that with monitoring.notify_receivers")
-        elif audience or not rule.alertmanager:
-            yield Line("ok", f"it could notify {', '.join(audience) or 'nobody, since there is no Alertmanager'}")
-        else:
+        if not (manager := rule.alertmanager):
+            yield Line("ok", "it would notify nobody, since there is no Alertmanager")
+            return
+        if not manager.audience(rule.rules()):
             yield Line("would fail", f"{rule.name} is routed to no receiver that has an integration")
+        if audience := ", ".join(manager.audience(rule.may_set_off())):
+            consent = "" if settings.notify_receivers else "; allow that with monitoring.notify_receivers"
+            yield Line("missing" if consent else "ok", f"it could notify {audience}{consent}")

@@ -39,6 +39,7 @@ MAY_BE_PUBLISHED = (
     "monitoring.routing_expected",
     *PLAIN_ADDRESSES,
 )
+NEED_A_LOOK = ("monitoring.notify_receivers", "monitoring.routing_expected", "notebooks.url", *PLAIN_ADDRESSES)
 NAMES_PROGRAMS = ("perf.workloads", "perf.upstream")
 COMMENTS = {
     "namespace": "Where the checks run. It must exist.",
@@ -174,6 +175,8 @@ def _adopt_published_defaults(client: Client, site: Site, draft: Draft) -> None:
         if not key.startswith(MAY_BE_PUBLISHED) or ".".join(map(normal_key, key.split("."))).startswith(NAMES_PROGRAMS):
             draft.warnings.append(f"ignored {key} in the ConfigMap {DEFAULTS_MAP}")
             continue
+        if key.startswith(NEED_A_LOOK) and published["data"].get("simulated") != "true":
+            draft.warnings.append(f"took {key}: {text} from the ConfigMap {DEFAULTS_MAP}; keep it only if it is yours")
         holder, (*sections, last) = draft.settings, key.split(".")
         try:
             for section in sections:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from kubernetes.utils import parse_quantity
@@ -107,8 +108,9 @@ class Container:
 
     def _visible_devices(self) -> list[Device]:
         asks_for_all = not self.devices and self.environment.get("NVIDIA_VISIBLE_DEVICES") == "all"
-        devices = self._node.devices if asks_for_all and self._node.shows_gpus_without_a_claim else self.devices
-        return [device for device in devices if device.reaches_the_container]
+        if asks_for_all and self._node.shows_gpus_without_a_claim:
+            return [replace(device, shows_only_its_card=bool(device.profile)) for device in self._node.devices]
+        return [device for device in self.devices if device.reaches_the_container]
 
     def _shared_memory_mib(self) -> int:
         """A memory volume is as large as the pod's limit. Without one, the runtime gives 64 MiB."""

@@ -55,6 +55,7 @@ class Device:
     slowed_by: str | None = None  # the UUID of a device whose work slows this one
     memory_is_unbounded: bool = False
     reaches_the_container: bool = True
+    shows_only_its_card: bool = False  # `all` gives a container partitioned cards without their slices
     nvml_fails: bool = False
     slowdown_reasons: int = 0  # NVML's mask, under load
     pcie_width: int = 16

@@ -19,7 +19,8 @@ def idle_gpu(scene: Scene, settings: IdleGpu) -> Iterator[Finding]:
     idle = scene.gpus.idleness(settings.window, scene.now)
     since = scene.gpus.idle_since(scene.seconds, min(scene.usage.step, settings.window), scene.now)
     running = [pod for pod in scene.pods if pod.devices and pod.ended >= scene.now - scene.usage.step]
-    scene.measured("gpu", [pod for pod in running if pod.key not in idle and "gpu" not in pod.coverage])
+    scene.measured("gpu", [pod for pod in running if pod.is_shared or "gpu" not in pod.coverage])
+    running = [pod for pod in running if not pod.is_shared]
     sure = [pod for pod in running if pod.key in idle and scene.is_covered(pod, "gpu", idle[pod.key].coverage)]
     for job, pods in by_job(sure).items():
         hours = {pod: max(scene.now - since.get(pod.key, scene.now), settings.window) / 3600 for pod in pods}

@@ -66,7 +66,7 @@ class Library:
         return 7
 
     def nvmlDeviceGetMigDeviceHandleByIndex(self, handle: Handle, index: int) -> Handle:
-        if index >= len(handle.parts) or not handle.device.profile:
+        if index >= len(handle.parts) or not handle.device.profile or handle.device.shows_only_its_card:
             raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
         return Handle([handle.parts[index]], is_slice=True)
 
