@@ -5,7 +5,7 @@ BIN := .venv/bin
 .PHONY: demo test test-node lint benchmarks
 
 demo: .venv/.sandbox
-	$(BIN)/gpuproof run --sandbox $(ARGS)
+	$(BIN)/gpuproof run --sandbox -n 3 $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest -c selftests/pytest.ini -n 3 selftests $(ARGS)
