@@ -30,6 +30,13 @@ FAILURES = {
     "small-shm": ("shared_memory", r"have 64 MiB in /dev/shm", A100S),
     "noisy-neighbour": ("slice_ignores", rf"{SLICE} is [34]\d% slower beside {SLICES[5].uuid}", {"a100-2"}),
 }
+# These do not disturb each other, and share a sandbox to save time.
+TOGETHER = [
+    ("missing-gpu", "operator-not-ready", "driver-skew", "claimless-access", "small-shm"),
+    ("mig-layout", "no-kernel-image"),
+    ("power-brake", "pcie-degraded", "ecc-errors", "overheating", "noisy-neighbour"),
+]
+ALONE = [fault for fault in FAILURES if not any(fault in group for group in TOGETHER)]
 CAUSES = {"nvml-unknown-error": {"nvml-error"}, "overheating": {"overheating", "slow-gpu"}}
 TESTED = {*FAILURES, "noisy-gpu", "slice-size", "slice-memory", "power-cap", "unknown-model"}
 
@@ -38,17 +45,21 @@ def with_faults(folder, faults, checks):
     return run(folder, "--sandbox", "--fleet=small", *(f"--fault={fault}" for fault in faults), "-k", checks)
 
 
-@pytest.mark.parametrize("fault", FAILURES)
-def test_gpu_fault_fails_with_its_cause(fault, tmp_path):
-    check, says, nodes = FAILURES[fault]
-    outcome = with_faults(tmp_path, [fault], check).expect("failed")
+@pytest.mark.parametrize("faults", TOGETHER + [(fault,) for fault in ALONE], ids="+".join)
+def test_gpu_faults_fail_with_their_causes(faults, tmp_path):
+    outcome = with_faults(tmp_path, faults, " or ".join(FAILURES[fault][0] for fault in faults)).expect("failed")
 
-    problems = outcome.collected("problems")
-    assert {problem["cause"] for problem in problems} == CAUSES.get(fault, {fault}), outcome.output
-    assert re.search(says, outcome.output, re.DOTALL), outcome.output
-    named = {node for problem in problems for node in problem["nodes"]}
-    assert named < nodes if fault == "small-shm" else named == nodes
-    assert outcome.results["leftovers"] == []
+    unexplained = outcome.collected("problems")
+    for fault in faults:
+        check, says, nodes = FAILURES[fault]
+        (result,) = (each for each in outcome.results["checks"] if check in each["id"].partition("::")[2])
+        problems = [each for each in result["problems"] if each["cause"] in CAUSES.get(fault, {fault})]
+        named = {node for problem in problems for node in problem["nodes"]}
+        assert problems, outcome.output
+        assert re.search(says, outcome.output, re.DOTALL), outcome.output
+        assert named < nodes if fault == "small-shm" else named == nodes
+        unexplained = [each for each in unexplained if each not in problems]
+    assert unexplained == outcome.results["leftovers"] == []
 
 
 def test_the_other_isolation_checks_can_fail(tmp_path):

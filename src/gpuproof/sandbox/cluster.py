@@ -61,7 +61,7 @@ class Cluster:
         await wait_until("the nodes", self._nodes_are_schedulable)
         await wait_until("the quotas", self._quotas_are_counted)
         await wait_until("the alert rules", self.monitoring.prometheus.has_loaded_rules)
-        await wait_until("torch to load", self._runtime.is_ready)
+        await wait_until("the fork server", self._runtime.is_ready)
         for prepare in self.world.preparations:
             await prepare(self)
         await self.monitoring.prometheus.until_history_is_loaded()

@@ -16,6 +16,7 @@ import sys
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NoReturn
 
@@ -48,9 +49,6 @@ class Command:
 
 def serve(path: str) -> None:
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # forking needs one thread
-    for module in PRELOADED:
-        importlib.import_module(module)
-    gc.freeze()  # or a collection in a child would copy every page
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(path)
     listener.listen(1024)
@@ -66,6 +64,7 @@ def serve(path: str) -> None:
         for key, _ in events.select():
             if key.fileobj is listener:
                 client = listener.accept()[0]
+                _preload()
                 pid = _fork(client)
                 clients[pid] = client
                 events.register(client, selectors.EVENT_READ, pid)
@@ -83,6 +82,14 @@ def serve(path: str) -> None:
                     events.unregister(client)
                 with suppress(OSError):
                     client.send(bytes([status if status >= 0 else 128 - status]))
+
+
+@cache
+def _preload() -> None:
+    """At the first command, since many sandboxes never run one."""
+    for module in PRELOADED:
+        importlib.import_module(module)
+    gc.freeze()  # or a collection in a child would copy every page
 
 
 def _fork(client: socket.socket) -> int:

@@ -38,6 +38,7 @@ class Program:
         parent = os.getpid()
         # No proxy settings, kubeconfig or GPU of the host may reach a child.
         environment = {"PATH": os.defpath, "HOME": str(self._folder), "CUDA_VISIBLE_DEVICES": ""}
+        environment |= {"GOGC": "300", "GOMEMLIMIT": "3GiB"}  # Go's collector otherwise takes much of two cores
         environment |= {name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ}
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
