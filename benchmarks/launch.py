@@ -1,4 +1,4 @@
-"""The launch's speed targets, as ratios within one run: python -m benchmarks.launch [submit] [phases] [growth]"""
+"""The launch's speed targets, as ratios within one run."""
 
 import asyncio
 import json

@@ -1,9 +1,8 @@
-"""The planners' targets, on seeded demands: python -m benchmarks.packing [optimality] [scaling]"""
+"""The planners' targets, on seeded demands."""
 
 import math
 import random
 import statistics
-import sys
 import time
 
 from gpuproof.fleet.devices import WHOLE
@@ -81,11 +80,3 @@ def scaling():
 
 
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (optimality, scaling)}
-
-if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
-        sys.exit(f"there is no benchmark {unknown.pop()}; choose from {', '.join(BENCHMARKS)}")
-    results = [result for name in sys.argv[1:] or BENCHMARKS for result in BENCHMARKS[name]()]
-    for what, value, target in results:
-        print(f"{'met' if value <= target else 'MISSED':<8}{what}: {value:.3g} (at most {target})")
-    sys.exit(any(value > target for _, value, target in results))
