@@ -2,7 +2,7 @@ PYTHON ?= $(shell for p in python3 python3.11 python3.12 python3.13 python3.14; 
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test test-node lint benchmarks
+.PHONY: demo test test-node score lint benchmarks
 
 demo: .venv/.sandbox
 	$(BIN)/gpuproof run --sandbox -n 3 $(ARGS)
@@ -12,6 +12,9 @@ test: .venv/.dev
 
 test-node: .venv/.node
 	$(BIN)/python -m selftests.node $(ARGS)
+
+score: .venv/.dev
+	$(BIN)/python -m selftests.score $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -4,7 +4,7 @@ import importlib
 import sys
 
 # Imported on demand, so that those of a device run where only torch is installed.
-MODULES = ("devices", "launch", "packing", "audit")
+MODULES = ("devices", "launch", "packing", "audit", "report")
 
 
 def find(names):

@@ -1,4 +1,4 @@
-# The idle ladder, every five minutes. It needs an image with gpuproof installed, and a ConfigMap gpuproof-audit whose
+# The idle ladder, every five minutes. It needs the Containerfile's image, and a ConfigMap gpuproof-audit whose
 # site.yaml has in_cluster: true, audit.log: /log/warnings.jsonl, audit.mail, audit.ladder and monitoring.prometheus.
 # Prometheus needs a role of its own; see docs/monitoring.md.
 apiVersion: v1

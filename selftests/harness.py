@@ -93,6 +93,10 @@ def run(folder, *arguments, **options):
     return Outcome(done.returncode, done.stdout + done.stderr, folder)
 
 
+def allure_cases(folder):
+    return [json.loads(file.read_text()) for file in folder.glob("allure-results/*-result.json")]
+
+
 def settings(**keys):
     """--set arguments; a double underscore stands for a dot."""
     return [f"--set={key.replace('__', '.')}={json.dumps(value)}" for key, value in keys.items()]

@@ -57,6 +57,7 @@ def test_no_fault_goes_untested():
     assert FAULTS.keys() == FAILURES.keys() | NUISANCES.keys() | TESTED_APART | elsewhere
 
 
+@pytest.mark.caught
 @pytest.mark.parametrize("fault", FAILURES)
 def test_fault_fails_with_its_cause(fault, tmp_path):
     says, may_name = FAILURES[fault]
@@ -72,6 +73,7 @@ def test_fault_fails_with_its_cause(fault, tmp_path):
     assert outcome.results["seconds"] < 240, "it waited out timeouts.ready instead of stopping early"
 
 
+@pytest.mark.survived
 @pytest.mark.parametrize("nuisance", NUISANCES)
 def test_nuisance_passes_with_a_note(nuisance, tmp_path):
     with sandbox_up(tmp_path / "sandbox", nuisance) as sandbox:
@@ -82,6 +84,7 @@ def test_nuisance_passes_with_a_note(nuisance, tmp_path):
         assert sandbox.names() == []
 
 
+@pytest.mark.caught("too-few-slices")
 def test_too_few_slices_on_the_campus_fleet(tmp_path):
     outcome = run(tmp_path, "--sandbox", "--fault=too-few-slices", "tests/scale").expect("failed")
 
@@ -89,6 +92,7 @@ def test_too_few_slices_on_the_campus_fleet(tmp_path):
     assert "28 of 200 notebooks that each claim 1 nvidia.com/gpu" in outcome.output
 
 
+@pytest.mark.caught("stuck-finalizer")
 def test_stuck_finalizer_is_listed_and_never_stripped(tmp_path):
     with sandbox_up(tmp_path / "sandbox", "stuck-finalizer") as sandbox:
         outcome = sandbox.run(tmp_path / "out", CLASS, *settings(timeouts__cleanup="10s")).expect("failed")
@@ -103,6 +107,7 @@ def test_stuck_finalizer_is_listed_and_never_stripped(tmp_path):
     assert "HTTPRoute" in {each["kind"] for each in outcome.results["leftovers"]}
 
 
+@pytest.mark.undecided("gpus-busy")
 def test_busy_gpus_are_left_alone(tmp_path):
     with sandbox_up(tmp_path / "sandbox", "gpus-busy") as sandbox:
 
@@ -128,6 +133,7 @@ def test_busy_gpus_are_left_alone(tmp_path):
     }
 
 
+@pytest.mark.undecided("tenant-arrives")
 def test_a_waiting_tenant_gets_the_devices(tmp_path):
     with sandbox_up(tmp_path / "sandbox", "tenant-arrives") as sandbox:
         outcome = sandbox.run(tmp_path / "out", CLASS, *settings(scale__hold__duration="5m")).expect("incomplete")
@@ -137,6 +143,7 @@ def test_a_waiting_tenant_gets_the_devices(tmp_path):
         eventually(lambda: sandbox.items("/api/v1/namespaces/research/pods")[0]["status"]["phase"] == "Running")
 
 
+@pytest.mark.undecided("queue-full")
 def test_a_gated_pod_is_queued_not_broken(tmp_path):
     outcome = with_fault(tmp_path, "queue-full", CLASS, *settings(timeouts__ready="15s")).expect("incomplete")
 

@@ -45,6 +45,7 @@ def with_faults(folder, faults, checks):
     return run(folder, "--sandbox", "--fleet=small", *(f"--fault={fault}" for fault in faults), "-k", checks)
 
 
+@pytest.mark.caught
 @pytest.mark.parametrize("faults", TOGETHER + [(fault,) for fault in ALONE], ids="+".join)
 def test_gpu_faults_fail_with_their_causes(faults, tmp_path):
     outcome = with_faults(tmp_path, faults, " or ".join(FAILURES[fault][0] for fault in faults)).expect("failed")
@@ -62,6 +63,7 @@ def test_gpu_faults_fail_with_their_causes(faults, tmp_path):
     assert unexplained == outcome.results["leftovers"] == []
 
 
+@pytest.mark.caught("noisy-gpu", "slice-size", "slice-memory")
 def test_the_other_isolation_checks_can_fail(tmp_path):
     faults = ["noisy-gpu", "slice-size", "slice-memory"]
     outcome = with_faults(tmp_path, faults, "gpu_ignores or slice_size or keeps_to_its").expect("failed")
@@ -73,6 +75,7 @@ def test_the_other_isolation_checks_can_fail(tmp_path):
     assert (unbounded["cause"], unbounded["summary"][-20:]) == ("slice-memory", "was granted 6144 MiB")
 
 
+@pytest.mark.survived("power-cap")
 def test_a_power_cap_passes_with_a_note(tmp_path):
     outcome = with_faults(tmp_path, ["power-cap"], "cards_are_healthy").expect("passed")
 
@@ -81,6 +84,7 @@ def test_a_power_cap_passes_with_a_note(tmp_path):
     assert remaps == {"a100-1": None, "a100-2": None, "h100-1": 0}
 
 
+@pytest.mark.undecided("unknown-model")
 def test_an_unknown_model_is_not_verified(tmp_path):
     outcome = with_faults(tmp_path, ["unknown-model"], "matmul").expect("incomplete")
 

@@ -35,6 +35,7 @@ def with_fault(folder, fault, check):
     return run(folder, "--sandbox", "--fleet=small", "--fault", fault, "-k", check, *SOON)
 
 
+@pytest.mark.caught
 @pytest.mark.parametrize(
     "fault", [pytest.param(fault, marks=[needs_alertmanager] * (fault in PAST_PROMETHEUS)) for fault in FAILURES]
 )
@@ -50,6 +51,7 @@ def test_monitoring_fault_names_its_link(fault, tmp_path):
     assert outcome.results["leftovers"] == []
 
 
+@pytest.mark.survived("label-dialects")
 def test_other_label_dialects_pass_with_a_note_and_shape_the_rules(tmp_path):
     with sandbox_up(tmp_path / "sandbox", "label-dialects", platform="kubeflow") as sandbox:
         unlearned = gpuproof("rules", "--site", sandbox.site)
@@ -63,6 +65,7 @@ def test_other_label_dialects_pass_with_a_note_and_shape_the_rules(tmp_path):
     assert "exported_pod" not in printed
 
 
+@pytest.mark.undecided("metrics-forbidden")
 def test_forbidden_metrics_are_not_verified(tmp_path):
     outcome = with_fault(tmp_path, "metrics-forbidden", f"{ALERT} or telemetry").expect("incomplete")
 

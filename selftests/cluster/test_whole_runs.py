@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import socket
 import ssl
 import time
@@ -12,9 +13,11 @@ import pytest
 import yaml
 
 from gpuproof.sandbox.api import manifest, path_of
-from selftests.harness import CLASS, ONE_NOTEBOOK, ROOT, gpuproof, run, sandbox_up, settings
+from selftests.browser import PHONE, needs_chromium, opened
+from selftests.harness import CLASS, ONE_NOTEBOOK, ROOT, allure_cases, gpuproof, run, sandbox_up, settings
 
 
+@needs_chromium
 def test_four_workers_give_one_run_and_one_report(healthy, tmp_path):
     outcome = healthy.run(tmp_path, "-n", "4").expect("passed")
 
@@ -28,10 +31,15 @@ def test_four_workers_give_one_run_and_one_report(healthy, tmp_path):
     assert (results["simulated"], results["scope"]["left_out"], results["leftovers"]) == (True, [], [])
     launched = [member for launch in outcome.records("launch") for member in launch["members"]]
     assert {member["name"].split("-")[1] for member in launched} == {results["run_id"]}
-    assert len(list(tmp_path.glob("allure-results/*-result.json"))) == count
+    assert len(allure_cases(tmp_path)) == count
     assert ElementTree.parse(tmp_path / "junit.xml").find("testsuite").get("tests") == str(count)
     token = yaml.safe_load((healthy.folder / "kubeconfig").read_text())["users"][0]["user"]["token"]
     assert not any(token in file.read_text() for file in tmp_path.rglob("*") if file.is_file())
+    cases = {case["fullName"]: case for case in allure_cases(tmp_path)}
+    steps = [step["name"] for step in cases[ONE_NOTEBOOK]["steps"]]
+    assert steps == ["launch", "all ready", "urls guarded", "distinct devices", "computed"]
+    with opened(tmp_path / "report.html", width=PHONE) as page:
+        assert page.locator("h2").all_inner_texts() == ["Measured", "Devices", "Checks", "Launches", "Workloads", "Monitoring"]
 
 
 def test_workers_take_turns_when_devices_are_scarce(healthy, tmp_path):
@@ -53,6 +61,9 @@ def test_init_doctor_and_run_in_turn(healthy, tmp_path):
     examined = gpuproof("doctor", "--site", "site.yaml", cwd=tmp_path)
     assert examined.returncode == 0, examined.stdout + examined.stderr
     assert healthy.names() == []
+    most_held = dict(re.findall(r"(\w+): about \w+, up to (\d+) devices", examined.stdout))
+    assert list(most_held) == ["smoke", "nightly", "semester"]
+    assert 0 < int(most_held["smoke"]) < int(most_held["semester"])
     checks = ["-k", "gpu_nodes or inventory or idle_gpu or whole_class or matmul"]
     run(tmp_path / "out", "--site", "site.yaml", *checks, cwd=tmp_path).expect("passed")
 

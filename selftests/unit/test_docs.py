@@ -1,12 +1,26 @@
 """The docs and examples say what the code does."""
 
 import re
+import shlex
+import shutil
+import subprocess
 
+import pytest
+import typer
 import yaml
 
 from docs import site_keys
 from gpuproof.kube.permissions import CLUSTER_WIDE, IN_NAMESPACE
+from gpuproof.cli import app
+from gpuproof.cli.run import under_root
+from gpuproof.launch.causes import OCCUPIED
+from gpuproof.launch.remedies import REMEDIES
+from gpuproof.sandbox.faults import FAULTS
+from gpuproof.site import load_site
+from gpuproof.site.presets import find_preset
 from selftests.harness import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_the_table_of_site_keys_is_current():
@@ -27,10 +41,56 @@ def test_the_shipped_rbac_grants_exactly_what_doctor_asks_for():
 
 
 def test_links_lead_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     targets = [
-        page.parent / link for page in pages for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+        page.parent / link for page in PAGES for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     ]
 
     assert targets
     assert [target for target in targets if not target.exists()] == []
+
+
+def typed_commands():
+    blocks = (block for page in PAGES for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
+    lines = [shlex.split(line.partition(" > ")[0], comments=True) for block in blocks for line in block.splitlines()]
+    for example in sorted(ROOT.glob("examples/*.yaml")):
+        lines += map(shlex.split, re.findall(r"run: (gpuproof .*)", example.read_text()))
+        lines += map(yaml.safe_load, re.findall(r"command: (\[gpuproof.*)", example.read_text()))
+    return lines
+
+
+@pytest.mark.parametrize("words", [each for each in typed_commands() if each[0] == "gpuproof"], ids=" ".join)
+def test_a_documented_command_is_understood(words):
+    command, arguments = typer.main.get_command(app), words[1:]
+    while hasattr(command, "commands"):
+        command = command.commands[arguments.pop(0)]
+    parsed = command.make_context("gpuproof", arguments)
+
+    assert {each for each in under_root(parsed.args, ROOT) if each.startswith("-")} <= {"-k", "-n"}
+    assert set(parsed.params.get("faults") or []) <= FAULTS.keys()
+    find_preset(parsed.params.get("preset"))
+    load_site(ROOT / "site.yaml", parsed.params.get("overrides") or [], text="context: any")
+
+
+def test_documented_make_targets_exist():
+    named = {target for page in PAGES for target in re.findall(r"(?:`|^)make ([a-z-]+)", page.read_text(), re.M)}
+
+    assert named == set(re.search(r"\.PHONY: (.*)", (ROOT / "Makefile").read_text())[1].split())
+
+
+def test_every_cause_is_explained():
+    source = "".join(file.read_text() for file in ROOT.glob("src/gpuproof/**/*.py"))
+    raised = set(re.findall(r'(?:Problem\(|Finding\(|PayloadError\(|problem_with\(\w+, )\s*"([a-z-]+)"', source))
+    page = (ROOT / "docs/causes.md").read_text()
+    explained = {name for cell in re.findall(r"^\| (`.*?) \|", page, re.M) for name in re.findall("`(.*?)`", cell)}
+
+    assert (raised | REMEDIES.keys()) - OCCUPIED - explained == set()
+    assert [name for name in explained if f'"{name}"' not in source] == []
+
+
+@pytest.mark.parametrize(("linter", "file"), [("actionlint", "examples/github-actions.yaml"), ("hadolint", "Containerfile")])
+def test_examples_pass_their_linters(linter, file):
+    if not shutil.which(linter):
+        pytest.skip(f"needs {linter}")
+    linted = subprocess.run([linter, file], cwd=ROOT, capture_output=True, text=True)
+
+    assert (linted.returncode, linted.stdout) == (0, "")

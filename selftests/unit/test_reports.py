@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -9,7 +10,7 @@ from gpuproof.redaction import keep_secret, redact
 from gpuproof.report.folder import write_results
 from gpuproof.report.results import Check, Leftover, Results, load_results
 from gpuproof.report.terminal import summary
-from selftests.harness import gpuproof
+from selftests.harness import allure_cases, gpuproof
 
 HOSTILE = "<script>alert(1)</script>\x1b[2J"
 LEFTOVER = Leftover(kind="Pod", namespace="a", name=HOSTILE, finalizers=[HOSTILE], remove_with=HOSTILE)
@@ -122,3 +123,28 @@ def test_recording_takes_the_median_and_never_damages_the_file(tmp_path):
     file.write_text(before.replace("18.0", ".nan"))
     with pytest.raises(InputError, match=r"baselines\.yaml:\d+: baselines\.0\.value"):
         load_baselines(file, simulated=False)
+
+
+@pytest.mark.parametrize("line", ['password: "{}"', "AWS_SECRET_ACCESS_KEY={}", '{{"api_key": "{}"}}', "token: {}\n"])
+def test_a_secret_in_a_log_is_redacted_and_json_stays_json(line):
+    log = line.format("s3cr3t/value+")
+
+    assert redact(log) == json.loads(redact(json.dumps(log))) == line.format("[redacted]")
+
+
+@pytest.mark.parametrize("full_at", ["results.json", "report.html", "-result.json", "environment.properties"])
+def test_a_full_disk_leaves_nothing_that_says_passed(full_at, tmp_path, monkeypatch):
+    write_results(tmp_path, results(unfinished="the run has not finished"))
+    write_text = Path.write_text
+
+    def write_until_full(path, *arguments, **options):
+        return write_text(Path("/dev/full") if full_at in path.name else path, *arguments, **options)
+
+    monkeypatch.setattr(Path, "write_text", write_until_full)
+    with pytest.raises(OSError, match="No space"):
+        write_results(tmp_path, results("passed"))
+
+    assert load_results(tmp_path).verdict == "incomplete"
+    assert "incomplete" in (tmp_path / "summary.md").read_text()
+    assert "<h1>Incomplete" in (tmp_path / "report.html").read_text()
+    assert "broken" in [case["status"] for case in allure_cases(tmp_path)]

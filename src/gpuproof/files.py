@@ -1,13 +1,26 @@
-"""Writes a file whole or not at all."""
+"""Writes files whole or not at all."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
 def write_atomically(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    with drafted({path: text}):
+        pass
+
+
+@contextmanager
+def drafted(texts: dict[Path, str]) -> Iterator[None]:
+    """No file is replaced until all are written and the block has ended well, so a full disk changes none."""
+    drafts = {path: path.with_name(f".{path.name}.{os.getpid()}.draft") for path in texts}
     try:
-        draft.write_text(text, encoding="utf-8", errors="replace")
-        draft.replace(path)
+        for path, draft in drafts.items():
+            draft.write_text(texts[path], encoding="utf-8", errors="replace")
+        yield
+        for path, draft in drafts.items():
+            draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)

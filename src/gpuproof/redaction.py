@@ -1,20 +1,35 @@
 """Keeps credentials out of everything that a run prints or writes."""
 
+import json
 import re
+from collections.abc import Mapping
 
+_SECRET_NAME = r"(?:token|password|passwd|secret|(?:api|access|secret|private)[_-]?key)"
 _SHAPES = re.compile(
     r"sha256~[\w-]{20,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+|(?<=Bearer )[\w.~+/=-]{16,}|(?<=token=)\w{16,}"
+)
+# The text may be JSON, so a match must leave its quotes and escapes whole.
+_ASSIGNED = re.compile(
+    rf"""({_SECRET_NAME}(?:=|\\?["']: ?(?=\\?["'])|: )\\?["']?)(?=[^\s"'\\]*\d)[^\s"'\\&,;]{{8,}}""", re.I
 )
 _secrets: set[str] = set()
 
 
 def keep_secret(secret: str) -> str:
     if len(secret) >= 8:  # anything shorter would blank out ordinary words
-        _secrets.add(secret)
+        _secrets.update({secret, json.dumps(secret)[1:-1]})
     return secret
+
+
+def keep_secrets_of(environment: Mapping[str, str]) -> None:
+    for name, value in environment.items():
+        if re.search(rf"{_SECRET_NAME}$", name, re.I) and not re.fullmatch(
+            r"[a-z]+|[\d.]+", value
+        ):  # words and figures of our own
+            keep_secret(value)
 
 
 def redact(text: str) -> str:
     for secret in list(_secrets):
         text = text.replace(secret, "[redacted]")
-    return _SHAPES.sub("[redacted]", text)
+    return _ASSIGNED.sub(r"\1[redacted]", _SHAPES.sub("[redacted]", text))

@@ -11,6 +11,7 @@ from gpuproof.monitoring.rules import alerts_on_activity, require_consent
 from gpuproof.monitoring.subjects import await_start
 from gpuproof.outcome import NotApplicable, NotVerified, Problem, fail_on
 from gpuproof.site.values import show_duration
+from gpuproof.steps import step
 from gpuproof.waiting import wait_for
 from gpuproof.workloads.bundle import Payload
 
@@ -20,6 +21,7 @@ LIGHT_PERCENT = 8
 ADVICE = "compare kube-state-metrics' and dcgm-exporter's series for the pod with what it did"
 
 
+@step
 def assert_audit_finds_the_wasteful(pods: PodLauncher) -> None:
     site = pods.site
     if not (seconds := site.audit.rehearsal):

@@ -16,6 +16,7 @@ from gpuproof.launch.pods import PodLauncher
 from gpuproof.launch.remedies import REMEDIES
 from gpuproof.outcome import Problem, fail_on, some
 from gpuproof.payload.protocol import PayloadError
+from gpuproof.steps import step
 from gpuproof.workloads import Workload
 from gpuproof.workloads.interface import Reading
 
@@ -50,6 +51,7 @@ class Survey:
     def measurements(self) -> list[Measurement]:
         return [each for member in self.holding.members for each in self._best.get(member, {}).values()]
 
+    @step
     def assert_healthy(self) -> None:
         """Every answer was right, and no figure is slow. A figure that no judge knows leaves the check unverified."""
         name = self.workload.name

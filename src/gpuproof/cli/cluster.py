@@ -67,7 +67,7 @@ def doctor(site_file: SiteFile, overrides: Overrides = None) -> None:
     client = Client(site)
     print("{server}, Kubernetes {kubernetes}, as {identity}".format_map(client.introduce()))
     states = set()
-    for topic, line in Doctor(client, site).examine():
+    for topic, line in Doctor(client, site, site_file, overrides or []).examine():
         states.add(line.state)
         print(
             printable(redact(f"{line.state.upper():<12}{topic:<13}{textwrap.indent(line.text, ' ' * 25).lstrip()}")),

@@ -22,6 +22,7 @@ TAKE_A_VALUE = (
     "--ignore",
     "--ignore-glob",
     "--junitxml",
+    "--junit-xml",
     "--basetemp",
 )
 
@@ -30,6 +31,9 @@ def run(
     context: typer.Context,
     site: Annotated[str | None, typer.Option(metavar="FILE", help="The site file of the cluster to check.")] = None,
     sandbox: Annotated[bool, typer.Option("--sandbox", help="Check a local, simulated cluster.")] = False,
+    preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="How much to check: smoke, nightly or semester.")
+    ] = None,
     faults: Faults = None,
     fleet: Fleet = None,
     platform: Platform = None,
@@ -40,7 +44,7 @@ def run(
     """Run the checks. Other arguments go to pytest: tests/scale, -k matmul, -n 4."""
     if (site is not None) == sandbox:
         raise InputError("give either --site FILE or --sandbox")
-    values = {"site": site, "fleet": fleet, "platform": platform, "out": out}
+    values = {"site": site, "preset": preset, "fleet": fleet, "platform": platform, "out": out}
     ours = [f"--{name}={value}" for name, value in values.items() if value is not None]
     ours += [f"--fault={name}" for name in faults or []] + [f"--set={assignment}" for assignment in overrides or []]
     ours += ["--sandbox"] * sandbox + ["--keep"] * keep
@@ -67,5 +71,12 @@ def under_root(arguments: list[str], root: Path) -> list[str]:
             if not path.exists():
                 raise InputError(f"the suite has no {value}; gpuproof run --sandbox --collect-only lists its files")
             value, selects = str(root / value), selects or is_selector
+        elif is_selector and _holds_checks(Path(value.partition("::")[0])):
+            selects = True
         resolved.append(flag + value)
     return resolved if selects else [str(root / "tests"), *resolved]
+
+
+def _holds_checks(path: Path) -> bool:
+    """A bare word can also be the value of a plugin's option."""
+    return path.suffix == ".py" or (os.path.isdir(path) and any(path.rglob("test_*.py")))

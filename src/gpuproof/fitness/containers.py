@@ -10,10 +10,12 @@ from gpuproof.launch.platforms import find_platform
 from gpuproof.launch.pods import PodLauncher
 from gpuproof.outcome import NotApplicable, NotVerified, some
 from gpuproof.site.values import parse_quantity
+from gpuproof.steps import step
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import Result
 
 
+@step
 def assert_claimless_pods_see_no_gpu(pods: PodLauncher) -> None:
     """The pods only list what they see."""
     if pods.site.gpus.claimless_access:
@@ -41,6 +43,7 @@ def assert_claimless_pods_see_no_gpu(pods: PodLauncher) -> None:
     )
 
 
+@step
 def assert_shared_memory_suffices(cohort: Cohort) -> None:
     least = int(parse_quantity(cohort.site.gpus.least_shared_memory)) >> 20
     cohort.fail_with(
@@ -52,6 +55,7 @@ def assert_shared_memory_suffices(cohort: Cohort) -> None:
     )
 
 
+@step
 def assert_images_run_on_each_model(pods: PodLauncher) -> None:
     """torch can find a GPU, and still have no kernels for it."""
     images = [pods.site.pods.image]

@@ -4,9 +4,11 @@ from gpuproof.baselines.survey import Survey
 from gpuproof.fitness.health import decay_problems, health_problems
 from gpuproof.launch.pods import PodLauncher
 from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified, Problem, fail_on
+from gpuproof.steps import step
 from gpuproof.workloads import Workload, catalog
 
 
+@step
 def survey(pods: PodLauncher, chosen: str | Workload) -> Survey:
     """Run a workload on the fleet. What its payload reports beside figures is judged here too."""
     site = pods.site
@@ -20,6 +22,7 @@ def survey(pods: PodLauncher, chosen: str | Workload) -> Survey:
     return done
 
 
+@step
 def assert_each_healthy(pods: PodLauncher, names: list[str]) -> None:
     """One workload's failure does not keep the next from running."""
     if not names:

@@ -11,6 +11,7 @@ from gpuproof.launch.cohort import Cohort
 from gpuproof.launch.members import Member
 from gpuproof.launch.pods import PodLauncher
 from gpuproof.outcome import NotApplicable, NotVerified, Problem, fail_on, some
+from gpuproof.steps import step
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import Result
 
@@ -24,14 +25,17 @@ class Isolation:
             raise NotApplicable("the site file asks for the CPU")
         self._pods, self._journal, self._settings = pods, pods.journal, pods.site.perf.isolation
 
+    @step
     def assert_slices_ignore_their_neighbours(self) -> None:
         cohort = self._hold_nodes(lambda kind: kind.is_slice, "MIG slices")
         self._compare(cohort, lambda member: str(member.devices and member.devices[0]["card_uuid"]), "slices")
 
+    @step
     def assert_gpus_ignore_their_neighbours(self) -> None:
         cohort = self._hold_nodes(lambda kind: not kind.is_slice, "whole GPUs")
         self._compare(cohort, lambda member: str(member.node), "GPUs")
 
+    @step
     def assert_speed_follows_slice_size(self) -> None:
         """By multiprocessors, never by sevenths: an H100's 3g has 45% of them, and its 4g 48%."""
         slices = [pool for pool in self._pods.fleet().intended if _is_own_slice(pool.kind)]
@@ -57,6 +61,7 @@ class Isolation:
                 problems.append(_about(member, "slice-size", summary, MIG_ADVICE))
         fail_on(problems)
 
+    @step
     def assert_slices_keep_to_their_memory(self) -> None:
         cohort = self._one_of_each(lambda kind: _is_own_slice(kind) and _named_mebibytes(kind) > 0)
         named = {member: _named_mebibytes(cohort.kind_of(member)) for member in cohort.members}

@@ -8,6 +8,7 @@ from gpuproof.fleet.inventory import describe, offered_by_node
 from gpuproof.kube.kinds import labels_of
 from gpuproof.outcome import NotApplicable, NotVerified, Problem, fail_on, some
 from gpuproof.site import Site
+from gpuproof.steps import step
 
 PREFIX = "nvidia.com/"
 NEEDED = ("gpu.product", "gpu.count", "gpu.memory")
@@ -16,6 +17,7 @@ UNPARTITIONED = ("all-disabled", "all-enabled")
 Labels = dict[str, str]
 
 
+@step
 def assert_labels_are_sound(fleet: Fleet, site: Site) -> None:
     def faults(labels: Labels, pools: list[Pool]) -> Iterator[str]:
         if (state := labels.get("gpu-driver-upgrade-state", "")) == "upgrade-failed":
@@ -35,6 +37,7 @@ def assert_labels_are_sound(fleet: Fleet, site: Site) -> None:
     _fail_by_node(fleet, site, faults, "gpu-labels", "look at GPU Feature Discovery and the operator on the node")
 
 
+@step
 def assert_mig_layouts_hold(fleet: Fleet, site: Site) -> None:
     def faults(labels: Labels, pools: list[Pool]) -> Iterator[str]:
         layout, profiles = labels.get("mig.config", ""), sorted({p.kind.profile for p in pools if p.kind.is_slice})
@@ -80,6 +83,7 @@ def is_allowed(version: str, allowed: list[str]) -> bool:
     return any(_numbers(version)[: len(_numbers(each))] == _numbers(each) for each in allowed)
 
 
+@step
 def assert_drivers_agree(fleet: Fleet, site: Site) -> None:
     drivers = drivers_by_node(fleet, site)
     if not (site.gpus.drivers or site.gpus.operator or any(drivers.values())):

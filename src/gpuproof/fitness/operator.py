@@ -7,6 +7,7 @@ from gpuproof.kube.client import Client
 from gpuproof.kube.kinds import CLUSTER_POLICY, DAEMON_SET, GPU_CLUSTER, POD, Object, condition_of, name_of
 from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified, Problem, fail_on
 from gpuproof.site import Site
+from gpuproof.steps import step
 from gpuproof.waiting import wait_for
 
 CAUSE = "operator-not-ready"
@@ -18,6 +19,7 @@ def find_policy(client: Client) -> Object | None:
     return next((each for each in policies if each.get("status", {}).get("state") != "ignored"), None)
 
 
+@step
 def assert_operator_is_ready(client: Client, site: Site, journal: Journal) -> None:
     if not site.gpus.operator and not find_policy(client):
         raise NotApplicable("the cluster has no GPU Operator, and gpus.operator does not ask for one")

@@ -6,6 +6,7 @@ from gpuproof.fleet.devices import Fleet, as_label
 from gpuproof.kube.kinds import labels_of
 from gpuproof.outcome import NotVerified, Problem, fail_on
 from gpuproof.site import Site
+from gpuproof.steps import step
 
 HAS_A_GPU = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.present")
 
@@ -27,6 +28,7 @@ def describe(product: str, resources: dict[str, int]) -> str:
     return f"{', '.join(f'{count} {name}' for name, count in sorted(resources.items())) or 'no devices'} of {product}"
 
 
+@step
 def assert_inventory_matches(fleet: Fleet, site: Site) -> None:
     if not site.inventory:
         raise NotVerified("the site file has no 'inventory' to compare with; gpuproof init writes one")

@@ -11,6 +11,7 @@ from gpuproof.launch.members import Finding, Member
 from gpuproof.launch.platforms import STOPPED
 from gpuproof.launch.published import published_urls, refuses_anything, try_url
 from gpuproof.outcome import NotVerified, some
+from gpuproof.steps import step
 from gpuproof.waiting import in_parallel, wait_for
 from gpuproof.web import Web
 from gpuproof.workloads.bundle import Payload
@@ -23,6 +24,7 @@ class Classroom(Cohort):
     noun = "notebooks"
     platform: str
 
+    @step
     def assert_urls_guarded(self) -> None:
         """Each published URL answers, refuses a stranger and, where the site gives a token, admits a student."""
         self.assert_all_ready()
@@ -61,6 +63,7 @@ class Classroom(Cohort):
                 )
         return None
 
+    @step
     def assert_work_together(self) -> None:
         """All compute and save for `scale.hold.duration`, with no restart and no collapse in speed."""
         self.assert_computed()
@@ -70,6 +73,7 @@ class Classroom(Cohort):
         if able := [member for member in self.members if member.computed and member.node not in crowded]:
             classwork.hold(self, able)
 
+    @step
     def assert_files_survive_restart(self) -> None:
         """Stop each notebook as the dashboard does, start it again, and find its file still there."""
         self.assert_all_ready()

@@ -23,6 +23,7 @@ from gpuproof.launch.tracker import Tracker
 from gpuproof.outcome import CheckFailed, NotVerified, Problem, fail_on
 from gpuproof.payload.protocol import PayloadError
 from gpuproof.site.values import show_duration
+from gpuproof.steps import step
 from gpuproof.waiting import in_parallel, wait_for
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import Result, require_device
@@ -55,6 +56,7 @@ class Cohort:
         self.assert_all_ready()
         return timeline.by_phase(self.members)["ready"]
 
+    @step
     def assert_all_ready(self) -> None:
         """All are ready now, and none has restarted, stopped or been replaced."""
         self.journal.raise_if_interrupted()
@@ -62,6 +64,7 @@ class Cohort:
             raise self._tracker.error
         self.fail_with(self._unready())
 
+    @step
     def assert_in_time(self) -> None:
         """Within `scale.ready_p90`, `scale.phase_limits` and `scale.node_limits`."""
         self.assert_all_ready()
@@ -71,6 +74,7 @@ class Cohort:
             self.journal.note(f"None of the {self.noun} had a {phase} phase, so its limit did not apply.")
         fail_on(timeline.lateness(self.members, self.site.scale))
 
+    @step
     def assert_distinct_devices(self) -> None:
         """Each sees exactly what it claimed, and no exclusive device is in two of them."""
         self.look_inside()
@@ -93,12 +97,14 @@ class Cohort:
             if len(sharers) > 1
         )
 
+    @step
     def assert_computed(self) -> None:
         """Each computed a verified product on its device. An image without torch leaves this unverified."""
         self.look_inside()
         if images := sorted({member.image for member in self.members if not member.computed}):
             self.journal.could_not_verify(f"nothing was computed in {', '.join(images)}, which has no torch")
 
+    @step
     def assert_devices_come_back(self) -> None:
         """Remove the cohort; its devices must then be on offer again."""
         if self.keep:

@@ -23,6 +23,7 @@ from gpuproof.launch.members import Member
 from gpuproof.launch.strain import CriticalAlerts, Strain
 from gpuproof.outcome import CheckFailed, NotVerified, Problem
 from gpuproof.site import Claim
+from gpuproof.steps import step
 from gpuproof.waiting import in_parallel, wait_for
 
 CREATES_AT_ONCE = 16
@@ -56,10 +57,12 @@ class Launcher(ABC, Generic[Launched]):
         """What `--keep` has kept counts as someone else's."""
         return discover(self.run.client, self.site, "" if self.stage.keep else self.run.id, self.placement)
 
+    @step
     def launch(self, count: int = 1, claim: Claim | None = None) -> Launched:
         """Create them, and wait until all are ready or it is clear that some will not be."""
         return self.launch_on(self.reserve(count, claim))
 
+    @step
     def launch_one_of_each_kind(self) -> Launched:
         """One for every way in which the fleet offers a device."""
         return self.launch_on(self.reserve_one_of_each(str))

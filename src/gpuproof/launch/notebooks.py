@@ -13,6 +13,7 @@ from gpuproof.launch.members import Member
 from gpuproof.launch.platforms import Platform, find_platform
 from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified
 from gpuproof.site import Claim
+from gpuproof.steps import step
 from gpuproof.waiting import in_parallel
 
 # Past the class size these only mark the limit. Any other cause is a fault at whatever size it shows.
@@ -86,6 +87,7 @@ class NotebookLauncher(Launcher[Classroom]):
             return cohort
         return self._submit(cohort, create)
 
+    @step
     def largest_class(self, sizes: list[int], claim: Claim | None = None) -> int:
         """Launch each size in rising order, up to the first that fails; that fails the check if the class needs it."""
         if not sizes:

@@ -11,6 +11,7 @@ from gpuproof.monitoring.subjects import BUSY, Subject, problem_with, start_subj
 from gpuproof.monitoring.telemetry import Telemetry
 from gpuproof.outcome import CheckFailed, NotVerified, Problem, fail_on, some
 from gpuproof.site.values import show_duration
+from gpuproof.steps import step
 from gpuproof.waiting import wait_for
 
 LEAST_BUSY_PERCENT = 5
@@ -27,9 +28,11 @@ class IdleAlert:
         self._began = time.monotonic()
         self._reach: dict[str, object] | None = None
 
+    @step
     def assert_loaded(self) -> None:
         self._original.assert_loaded()
 
+    @step
     def start_pods(self) -> tuple[list[Subject], list[Subject]]:
         """The idle pods, and the busy controls."""
         if self._site.monitoring.quick.enabled:
@@ -45,6 +48,7 @@ class IdleAlert:
             each for each in self._subjects if each.form == BUSY
         ]
 
+    @step
     def assert_measured(self, idle: list[Subject], busy: list[Subject]) -> None:
         """Each has series under its own name, and the busy ones read as busy."""
         labels: dict[str, str] = {}
@@ -61,6 +65,7 @@ class IdleAlert:
         self._journal.note(f"GPU series name a pod in the label {some(sorted(set(labels.values())))}.")
         self._assert_read_as_busy(busy, labels)
 
+    @step
     def assert_fires_for(self, idle: list[Subject]) -> None:
         fail_on(self._blind_spots(idle))
 
@@ -79,6 +84,7 @@ class IdleAlert:
                 raise NotVerified(f"{summary} {some(map(str, late))}; not every rule can be shortened")
             raise CheckFailed(self._about_the_rule(late, "alert-never-fires", summary, TRY_BY_HAND))
 
+    @step
     def assert_silent_for(self, busy: list[Subject]) -> None:
         """Silence counts only from controls that are still at work and that Prometheus can see."""
         # A control's series can begin a collection later than an idle pod's, and its alert with them.
@@ -102,6 +108,7 @@ class IdleAlert:
             advice = "correct the rule's metric or threshold"
             raise CheckFailed(self._about_the_rule(alarmed, "rule-fires-on-busy", summary, advice))
 
+    @step
     def assert_reaches_a_receiver(self, idle: list[Subject]) -> None:
         try:
             manager = self._rule.alertmanager
@@ -112,6 +119,7 @@ class IdleAlert:
             self._journal.raise_if_interrupted()
             self._journal.could_not_verify(str(reason))
 
+    @step
     def assert_resolves(self, idle: list[Subject]) -> None:
         """Remove the pods; their alerts must then end."""
         if self._pods.stage.keep:

@@ -11,6 +11,7 @@ from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.monitoring.telemetry import Telemetry
 from gpuproof.outcome import NotApplicable, NotVerified, Problem, fail_on
 from gpuproof.payload.protocol import STARTED
+from gpuproof.steps import step
 from gpuproof.waiting import wait_for
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import require_device
@@ -56,6 +57,7 @@ class StagedLoad:
             self._journal.record("load", **asdict(trace))
         return list(traces.values())
 
+    @step
     def assert_reported_truly(self, traces: list[Trace]) -> None:
         fail_on(problem for trace in traces for problem in self._problems(trace))
 

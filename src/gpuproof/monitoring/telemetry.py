@@ -11,6 +11,7 @@ from gpuproof.kube.errors import Forbidden
 from gpuproof.kube.kinds import POD, name_of
 from gpuproof.monitoring.prometheus import Json, Prometheus, quoted
 from gpuproof.outcome import CheckFailed, NotVerified, Problem, some
+from gpuproof.steps import step
 from gpuproof.waiting import wait_for
 
 POD_LABELS = ("exported_pod", "pod", "pod_name")
@@ -35,6 +36,7 @@ class Telemetry:
     def __init__(self, prometheus: Prometheus, client: Client, journal: Journal, patience: float) -> None:
         self._prometheus, self._client, self._journal, self._patience = prometheus, client, journal, patience
 
+    @step
     def assert_exported(self, fleet: Fleet, nodes: set[str] | None = None) -> None:
         wanted = nodes or {pool.node for pool in fleet.intended}
         if not wanted:

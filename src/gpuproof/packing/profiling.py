@@ -14,6 +14,7 @@ from gpuproof.launch.pods import PodLauncher
 from gpuproof.outcome import NotVerified
 from gpuproof.packing.demand import FORMAT_VERSION, device_name
 from gpuproof.packing.offered import is_plannable
+from gpuproof.steps import step
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import Result, require_device
 
@@ -24,6 +25,7 @@ class Profiler:
     def __init__(self, pods: PodLauncher, folder: Path) -> None:
         self._pods, self._site, self._journal, self._file = pods, pods.site, pods.journal, folder / PROFILE_FILE
 
+    @step
     def assert_answers_right_at_each_batch_size(self) -> None:
         settings = self._site.packing
         cohort = self._pods.launch_on(self._seats())

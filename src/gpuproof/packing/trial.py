@@ -12,6 +12,7 @@ from gpuproof.packing.plan import Plan, Prediction, Tenant
 from gpuproof.packing.seating import Seating, uuid_of
 from gpuproof.payload.protocol import STARTED
 from gpuproof.site.packing import BuiltInModel
+from gpuproof.steps import step
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import Result, require_device
 
@@ -39,12 +40,14 @@ class Trial:
         self._seating = Seating(self._plan, pods.fleet(), self._site.limits.max_gpus)
         self._cohort: Cohort = pods.launch_on(self._seating.seats)
 
+    @step
     def assert_placed(self) -> None:
         """Every replica and notebook holds a device of the planned kind, shared only as planned."""
         self._cohort.assert_distinct_devices()
         roles = self._seating.cast(self._cohort.members)
         self._journal.note(f"{len(roles)} tenants hold {len(set(map(uuid_of, roles)))} devices, as planned.")
 
+    @step
     def assert_goodput_as_predicted(self) -> None:
         """A replica that runs out of memory or answers wrongly fails this too."""
         self._cohort.assert_distinct_devices()

@@ -10,6 +10,7 @@ from gpuproof.outcome import InputError
 from gpuproof.plugin.briefing import BRIEFING, Briefing
 from gpuproof.plugin.director import Director
 from gpuproof.plugin.recorder import Recorder
+from gpuproof.redaction import keep_secrets_of
 from gpuproof.sandbox.errors import SandboxError
 
 DIRECTOR = pytest.StashKey[Director]()
@@ -22,6 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("--fault", action="append", default=[], metavar="NAME", help="give the sandbox this fault")
     option("--fleet", metavar="NAME", help="the sandbox's fleet: campus, small or varied")
     option("--platform", metavar="NAME", help="the sandbox's notebooks: openshift-ai-3, openshift-ai-2 or kubeflow")
+    option("--preset", metavar="NAME", help="how much to check: smoke, nightly or semester")
     option("--set", action="append", default=[], dest="overrides", metavar="KEY=VALUE", help="override a site key")
     option("--out", metavar="DIR", help="where to write; by default a new folder under reports/")
     option("--keep", action="store_true", help="leave the run's objects in the cluster, for timeouts.keep")
@@ -33,6 +35,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
     options = config.option
     if options.help or options.version or options.collectonly or options.markers or options.showfixtures:
         return (yield)
+    keep_secrets_of(os.environ)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if worker_input := getattr(config, "workerinput", None):
         _brief(config, Briefing(**worker_input["gpuproof"]))

@@ -21,6 +21,8 @@ class Briefing:
     out: str
     scratch: str
     keep: bool
+    preset: str | None
+    command: str  # that runs the suite like this again
     interrupted: bool = False
 
     @cached_property

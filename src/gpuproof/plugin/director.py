@@ -1,7 +1,7 @@
 """Runs the whole: the sandbox, the run id, the final clean-up, the verdict and the report."""
 
-import ast
 import datetime
+import shlex
 import signal
 import tempfile
 import time
@@ -14,19 +14,20 @@ import pytest
 
 from gpuproof import __version__
 from gpuproof.baselines.store import load_baselines
-from gpuproof.files import write_atomically
 from gpuproof.journal import Journal
 from gpuproof.kube.cleanup import Sweep
 from gpuproof.kube.errors import Forbidden, KubeError, Unreachable
 from gpuproof.kube.run import Heartbeat, Run, random_name
 from gpuproof.outcome import InputError, Problem
 from gpuproof.plugin.briefing import Briefing
+from gpuproof.plugin.scope import close_scope, open_scope, rerun_command
 from gpuproof.redaction import redact
 from gpuproof.report import terminal
 from gpuproof.report.folder import write_results
-from gpuproof.report.results import EXIT_STATUSES, Check, Leftover, Results, Scope
+from gpuproof.report.results import EXIT_STATUSES, Check, Leftover, Results
 from gpuproof.sandbox.embedded import DEFAULT_FLEET, DEFAULT_PLATFORM, EmbeddedSandbox
 from gpuproof.site import Site, load_site
+from gpuproof.site.presets import find_preset
 
 UNFINISHED = {
     2: "it was interrupted",
@@ -61,18 +62,10 @@ class Director:
         try:
             self._refuse_bad_options()
             site_file = Path(self._options.site) if self._options.site else self._start_sandbox()
-            scratch = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="gpuproof-"))
-            briefing = Briefing(
-                self._results.run_id,
-                str(site_file),
-                self._options.overrides,
-                str(self._out),
-                scratch,
-                self._options.keep,
-            )
+            briefing = self._brief(site_file)
             run = briefing.run
             load_baselines(run.site.perf.baselines, simulated=run.site.simulated)
-            self._describe(run.site)
+            self._describe(run.site, site_file)
             self._results.cluster |= run.client.introduce()
             self._open_folder()
         except Unreachable as error:
@@ -99,7 +92,9 @@ class Director:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
         for check_id in ids:
-            self._checks.setdefault(check_id, Check(id=check_id, reasons=["the run ended before this check did"]))
+            rerun = f"{rerun_command(self._options)} {shlex.quote(check_id)}" if check_id.startswith("tests/") else ""
+            unfinished = Check(id=check_id, reasons=["the run ended before this check did"], rerun=rerun)
+            self._checks.setdefault(check_id, unfinished)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.pytest_xdist_node_collection_finished([item.nodeid for item in session.items])
@@ -130,9 +125,8 @@ class Director:
             if self._briefing:
                 self._clean_up(self._briefing.run)
         results.checks = list(self._checks.values())
-        results.scope.left_out = (
-            [name for name in _checks_in(self._config.rootpath) if not self._ran(name)] if self._checks else []
-        )
+        if self._checks:
+            close_scope(results.scope, self._config.rootpath, list(self._checks))
         results.unfinished = UNFINISHED.get(status) or self._trouble
         results.seconds = round(time.monotonic() - self._began, 1)
         results.verdict = results.judge()
@@ -140,8 +134,6 @@ class Director:
         _say(terminal.summary(results) if self._briefing or not self._trouble else f"ERROR: {results.unfinished}")
         try:
             self._out.mkdir(parents=True, exist_ok=True)
-            for file in self._out.glob("allure-results/*.json"):
-                write_atomically(file, redact(file.read_text(encoding="utf-8")))
             write_results(self._out, results)
             _say(f"Report: {self._out / 'report.html'}")
         except OSError as error:
@@ -149,8 +141,19 @@ class Director:
             return pytest.ExitCode.INTERNAL_ERROR
         return status if status in UNFINISHED else EXIT_STATUSES[results.verdict]
 
-    def _ran(self, name: str) -> bool:
-        return any(check_id.partition("[")[0] == name for check_id in self._checks)
+    def _brief(self, site_file: Path) -> Briefing:
+        options = self._options
+        sampling = find_preset(options.preset).overrides(load_site(site_file, options.overrides))
+        return Briefing(
+            run_id=self._results.run_id,
+            site_file=str(site_file),
+            overrides=[*sampling, *options.overrides],
+            out=str(self._out),
+            scratch=self._resources.enter_context(tempfile.TemporaryDirectory(prefix="gpuproof-")),
+            keep=options.keep,
+            preset=options.preset,
+            command=rerun_command(options),
+        )
 
     def _refuse_bad_options(self) -> None:
         options = self._options
@@ -158,6 +161,7 @@ class Director:
             options.sandbox or options.fault or options.fleet or options.platform or not options.site
         ):
             raise InputError("--site needs a file, and cannot go with --sandbox, --fault, --fleet or --platform")
+        find_preset(options.preset)
         if (self._out / "results.json").exists():
             raise InputError(f"{self._out} holds an earlier run; choose another --out")
         if not options.site:
@@ -185,16 +189,10 @@ class Director:
         self._results.notes += [f"Sandbox faults: {', '.join(options.fault)}"] if options.fault else []
         return sandbox.site_file
 
-    def _describe(self, site: Site) -> None:
+    def _describe(self, site: Site, site_file: Path) -> None:
         self._results.simulated |= site.simulated
         self._results.cluster = {"name": site.name or site.context, "namespace": site.namespace}
-        self._results.scope = Scope(
-            class_size=site.scale.notebooks,
-            device=site.device,
-            overrides=self._options.overrides,
-            excluded_nodes=site.limits.exclude_nodes,
-            kept=self._options.keep,
-        )
+        self._results.scope = open_scope(self._options, site, site_file)
 
     def _open_folder(self) -> None:
         """A run that is killed leaves this report, which says that it has not finished."""
@@ -231,16 +229,6 @@ class Director:
         if sweep.unreadable:
             self._results.notes.append(f"No permission to look for leftover {', '.join(sorted(sweep.unreadable))}")
         return None
-
-
-def _checks_in(root: Path) -> list[str]:
-    """Every check of the suite, whatever pytest was told to collect."""
-    return [
-        f"{file.relative_to(root)}::{node.name}"
-        for file in sorted(root.glob("tests/**/test_*.py"))
-        for node in ast.parse(file.read_bytes()).body
-        if isinstance(node, ast.FunctionDef) and node.name.startswith("test_")
-    ]
 
 
 def _say(text: str) -> None:

@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import shlex
 import traceback
 from collections.abc import Generator
 from contextlib import suppress
@@ -16,11 +17,14 @@ from gpuproof.kube.errors import CredentialRefused, Forbidden, KubeError
 from gpuproof.outcome import CheckFailed, InputError, NotApplicable, NotVerified, Problem
 from gpuproof.plugin.briefing import JOURNAL, Briefing
 from gpuproof.redaction import redact
+from gpuproof.report.allure import CHECK_LABEL
 from gpuproof.report.results import Check
 from gpuproof.report.terminal import printable
+from gpuproof.site.presets import find_preset
 
 CHECK = pytest.StashKey[Check]()
 TAKE_THE_FLEET = ("tests/scale/", "tests/perf/")
+MOST_EXCERPTS, EXCERPT_CHARACTERS = 4, 4000
 
 
 class Recorder:
@@ -29,6 +33,8 @@ class Recorder:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        preset = find_preset(self._briefing.preset)
+        items[:] = [item for item in items if preset.includes(item.nodeid)]
         for item in items:
             if item.nodeid.startswith(TAKE_THE_FLEET):
                 item.add_marker("whole_fleet")
@@ -44,7 +50,10 @@ class Recorder:
                 os.write(self._terminal, printable(redact(f"  ... {item.name}: {text}\n")).encode())
 
         title = (inspect.getdoc(getattr(item, "function", None)) or "").partition("\n")[0]
-        item.stash[JOURNAL], item.stash[CHECK] = Journal(progress), Check(id=item.nodeid, title=title, status="passed")
+        rerun = f"{self._briefing.command} {shlex.quote(_selector(item))}"
+        item.stash[CHECK] = Check(id=item.nodeid, title=title, status="passed", rerun=rerun)
+        item.stash[JOURNAL] = Journal(progress)
+        allure.dynamic.label(CHECK_LABEL, item.nodeid)
         try:
             yield
             self._briefing.raise_if_stopped()
@@ -110,11 +119,13 @@ class Recorder:
         if journal.gaps and check.status != "failed":
             check.status = "not verified"
         for name, text in journal.evidence.items():
-            path = Path("evidence", _file_name(check.id), _file_name(name))
+            path, text = Path("evidence", _file_name(check.id), _file_name(name)), redact(text)
             (self._briefing.out / path).parent.mkdir(parents=True, exist_ok=True)
-            (self._briefing.out / path).write_text(redact(text), encoding="utf-8", errors="replace")
-            allure.attach(redact(text), name, allure.attachment_type.TEXT)
+            (self._briefing.out / path).write_text(text, encoding="utf-8", errors="replace")
+            allure.attach(text, name, allure.attachment_type.TEXT)
             check.evidence.append(str(path))
+            if len(check.excerpts) < MOST_EXCERPTS:
+                check.excerpts[str(path)] = text[-EXCERPT_CHARACTERS:]
 
     def _skip_if_unmeasured(self, item: pytest.Item, error: Exception) -> None:
         if isinstance(error, NotApplicable):
@@ -146,6 +157,13 @@ def _problems(call: pytest.CallInfo[None], journal: Journal) -> list[Problem]:
             "suite-error", f"the check itself broke: {error!r}", "report this, with traceback.txt from the evidence"
         )
     ]
+
+
+def _selector(item: pytest.Item) -> str:
+    """A site's own file is named by its whole path."""
+    if item.path.is_relative_to(item.config.rootpath / "tests"):
+        return item.nodeid
+    return f"{item.path}::{item.nodeid.partition('::')[2]}"
 
 
 def _file_name(text: str) -> str:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from gpuproof.baselines.coverage import cover
@@ -26,8 +27,10 @@ from gpuproof.launch.members import Member
 from gpuproof.launch.platforms import Platform, find_platform
 from gpuproof.monitoring.rules import AlertRule
 from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified, some
+from gpuproof.preflight.estimate import estimate
 from gpuproof.preflight.quota import needs_of_one_notebook, shortfalls
-from gpuproof.site import Site
+from gpuproof.site import Site, load_site
+from gpuproof.site.presets import PRESETS
 from gpuproof.site.values import show_duration
 from gpuproof.workloads import catalog
 
@@ -41,8 +44,9 @@ class Line(NamedTuple):
 
 
 class Doctor:
-    def __init__(self, client: Client, site: Site) -> None:
-        self._client, self._site = client, site
+    def __init__(self, client: Client, site: Site, site_file: Path, overrides: list[str]) -> None:
+        self._client, self._site, self._site_file, self._overrides = client, site, site_file, overrides
+        self._alert_seconds = 0.0
         self._namespaces = site.notebooks.namespaces or [site.namespace]
 
     def examine(self) -> Iterator[tuple[str, Line]]:
@@ -56,6 +60,7 @@ class Doctor:
             "quota": self._quota,
             "workloads": self._workloads,
             "idle alert": self._alert,
+            "presets": self._presets,
         }
         for topic, look in topics.items():
             try:
@@ -224,7 +229,10 @@ class Doctor:
         rule, settings = AlertRule(self._client, self._site), self._site.monitoring
         rule.assert_loaded()
         tested = f"a shortened copy of {rule.name}" if settings.quick.enabled else rule.name
-        wait = "" if settings.quick.enabled else f", within {show_duration(rule.deadline())}"
+        self._alert_seconds = settings.quick.window + self._site.timeouts.alert_margin
+        if not settings.quick.enabled:
+            self._alert_seconds = rule.deadline()
+        wait = "" if settings.quick.enabled else f", within {show_duration(self._alert_seconds)}"
         yield Line("ok", f"{tested} would be made to fire{wait}")
         if not (manager := rule.alertmanager):
             yield Line("ok", "it would notify nobody, since there is no Alertmanager")
@@ -234,3 +242,10 @@ class Doctor:
         if audience := ", ".join(manager.audience(rule.may_set_off())):
             consent = "" if settings.notify_receivers else "; allow that with monitoring.notify_receivers"
             yield Line("missing" if consent else "ok", f"it could notify {audience}{consent}")
+
+    def _presets(self) -> Iterator[Line]:
+        for preset in PRESETS.values():
+            site = load_site(self._site_file, [*preset.overrides(self._site), *self._overrides])
+            reductions = preset.reductions(self._site_file, site, self._overrides)
+            warnings = "".join(f"\n  it would be incomplete, since {reduction}" for reduction in reductions)
+            yield Line("ok", estimate(preset, site, self._fleet, self._alert_seconds) + warnings)

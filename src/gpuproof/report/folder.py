@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from gpuproof.files import write_atomically
+from gpuproof.files import drafted
+from gpuproof.report.allure import complete_allure
 from gpuproof.report.for_ci import markdown, metrics
 from gpuproof.report.html import report_html
 from gpuproof.report.junit import junit_xml
@@ -10,12 +11,19 @@ from gpuproof.report.results import Results
 
 
 def write_results(folder: Path, results: Results) -> None:
-    write_atomically(folder / "results.json", results.model_dump_json(indent=1))
-    write_reports(folder, results)
+    with drafted({folder / "results.json": results.model_dump_json(indent=1), **_reports(folder, results)}):
+        complete_allure(folder / "allure-results", results)
 
 
 def write_reports(folder: Path, results: Results, earlier: Results | None = None) -> None:
-    write_atomically(folder / "summary.md", markdown(results))
-    write_atomically(folder / "metrics.prom", metrics(results))
-    write_atomically(folder / "junit.xml", junit_xml(results))
-    write_atomically(folder / "report.html", report_html(results, earlier))
+    with drafted(_reports(folder, results, earlier)):
+        pass
+
+
+def _reports(folder: Path, results: Results, earlier: Results | None = None) -> dict[Path, str]:
+    return {
+        folder / "summary.md": markdown(results),
+        folder / "metrics.prom": metrics(results),
+        folder / "junit.xml": junit_xml(results),
+        folder / "report.html": report_html(results, earlier),
+    }

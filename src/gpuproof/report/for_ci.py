@@ -6,7 +6,7 @@ from typing import get_args
 
 from gpuproof.outcome import some
 from gpuproof.report.comparison import medians
-from gpuproof.report.phrases import is_partial, scope_lines, tally
+from gpuproof.report.phrases import is_partial, measured_lines, scope_lines, tally
 from gpuproof.report.results import Results, Status, Verdict
 
 
@@ -18,6 +18,7 @@ def markdown(results: Results) -> str:
             tally(results),
             *filter(None, [results.unfinished]),
             *scope_lines(results),
+            *measured_lines(results),
         ],
         "Problems": [
             f"{problem.summary} ({some([problem.cause, *problem.nodes])}). Next: {problem.advice}"

@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from gpuproof.outcome import some
+from gpuproof.outcome import Problem, some
 from gpuproof.report import phrases
 from gpuproof.report.comparison import changes
 from gpuproof.report.fleet_map import MARKS, fleet_map
@@ -15,6 +15,7 @@ from gpuproof.report.results import Results
 from gpuproof.site.values import show_duration
 
 WIDTH, HEIGHT = 600, 140
+SLOWEST_NODES = 5
 
 
 def report_html(results: Results, earlier: Results | None = None) -> str:
@@ -38,6 +39,8 @@ def templates() -> Environment:
         curve=_curve,
         load_plot=_load_plot,
         rows=_rows,
+        distinct_problems=_distinct_problems,
+        slowest_nodes=_slowest_nodes,
         number=_number,
     )
     return environment
@@ -45,6 +48,23 @@ def templates() -> Environment:
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
+
+
+def _distinct_problems(results: Results) -> list[tuple[Problem, list[str], list[str]]]:
+    """One fault fails many checks. Each comes with the others' summaries, and the checks that found it."""
+    alike = defaultdict(list)
+    for check in results.with_status("failed"):
+        for problem in check.problems:
+            alike[problem.cause, *(problem.nodes or [problem.summary])].append((problem, check.id))
+    return [
+        (first, [other.summary for other, _ in rest], list(dict.fromkeys([found_by, *(check for _, check in rest)])))
+        for (first, found_by), *rest in alike.values()
+    ]
+
+
+def _slowest_nodes(launch: dict[str, Any]) -> list[tuple[str, dict[str, float]]]:
+    ready = [(node, phases["ready"]) for node, phases in launch["nodes"].items() if "ready" in phases]
+    return sorted(ready, key=lambda entry: -entry[1]["max"])[:SLOWEST_NODES]
 
 
 def _curve(launch: dict[str, Any]) -> dict[str, Any]:

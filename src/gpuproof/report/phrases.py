@@ -2,8 +2,8 @@
 
 from typing import Any, get_args
 
-from gpuproof.outcome import some
-from gpuproof.report.results import Results, Status
+from gpuproof.outcome import Problem, some
+from gpuproof.report.results import Check, Results, Status
 from gpuproof.site.values import show_duration
 
 
@@ -16,9 +16,25 @@ def is_partial(results: Results) -> bool:
     return bool(results.scope.left_out)
 
 
+def checks_and_the_run(results: Results) -> list[Check]:
+    """For formats that know only test cases: whatever else decided the verdict becomes one."""
+    checks = list(results.checks)
+    if results.leftovers:
+        commands = "\n".join(leftover.remove_with for leftover in results.leftovers)
+        problem = Problem("leftover", "objects were left behind", commands)
+        checks.append(Check(id="run::leaves_nothing_behind", status="failed", problems=[problem]))
+    if results.unfinished or not results.with_status("passed") + results.with_status("failed"):
+        checks.append(Check(id="run::finishes", reasons=[results.unfinished or "nothing was verified"]))
+    if results.scope.reductions:
+        checks.append(Check(id="run::is_whole", reasons=results.scope.reductions))
+    return checks
+
+
 def scope_lines(results: Results) -> list[str]:
     scope = results.scope
     lines = {
+        f"Preset: {scope.preset}": scope.preset,
+        **{f"Not a whole {scope.preset} run: {reduction}": True for reduction in scope.reductions},
         f"Partial run: {len(scope.left_out)} checks were left out": scope.left_out,
         f"Class size: {scope.class_size}": scope.class_size,
         f"Overrides: {', '.join(scope.overrides)}": scope.overrides,
@@ -26,6 +42,10 @@ def scope_lines(results: Results) -> list[str]:
         "Workloads ran on the CPU, as the site file asks": scope.device == "cpu",
         f"Objects were kept; remove them with gpuproof cleanup --run {results.run_id}": scope.kept,
     }
+    return [line for line, applies in lines.items() if applies]
+
+
+def measured_lines(results: Results) -> list[str]:
     launches = [
         record
         for check in results.checks
@@ -34,8 +54,7 @@ def scope_lines(results: Results) -> list[str]:
         if record["kind"] in ("launch", "hold")
     ]
     records = launches + [record for kind in ("workload", "isolation", "alert") for record in results.records(kind)]
-    measured = [headline(record) or "" for record in records]
-    return [line for line, applies in lines.items() if applies] + measured
+    return [headline(record) or "" for record in records]
 
 
 def headline(record: dict[str, Any]) -> str | None:

@@ -26,6 +26,8 @@ class Check(BaseModel):
     notes: list[str] = []
     records: list[dict[str, Any]] = []
     evidence: list[str] = []
+    excerpts: dict[str, str] = {}  # of the first evidence, for a report that travels without its folder
+    rerun: str = ""
 
     @property
     def is_at_scale(self) -> bool:
@@ -41,6 +43,8 @@ class Leftover(BaseModel):
 
 
 class Scope(BaseModel):
+    preset: str | None = None
+    reductions: list[str] = []  # under a preset that allows none
     class_size: int | None = None
     device: str = "cuda"
     left_out: list[str] = []
@@ -73,7 +77,8 @@ class Results(BaseModel):
     def judge(self) -> Verdict:
         if self.with_status("failed") or self.leftovers:
             return "failed"
-        if self.unfinished or self.with_status("not verified") or not self.with_status("passed"):
+        unproven = self.unfinished or self.scope.reductions or self.with_status("not verified")
+        if unproven or not self.with_status("passed"):
             return "incomplete"
         return "passed"
 

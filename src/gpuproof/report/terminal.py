@@ -4,7 +4,7 @@ import re
 import sys
 import textwrap
 
-from gpuproof.report.phrases import headline, is_partial, scope_lines, tally
+from gpuproof.report.phrases import headline, is_partial, measured_lines, scope_lines, tally
 from gpuproof.report.results import Check, Results
 from gpuproof.site.values import show_duration
 
@@ -37,4 +37,5 @@ def summary(results: Results) -> str:
     qualifiers = ["simulated cluster"] * results.simulated + ["partial run"] * is_partial(results)
     lines += ["", f"Verdict: {results.verdict.upper()}{''.join(f', {each}' for each in qualifiers)} ({tally(results)})"]
     unfinished = [f"Unfinished: {results.unfinished}"] if results.unfinished else []
-    return printable("\n".join(lines + [f"  {line}" for line in unfinished + scope_lines(results) + results.notes]))
+    scope = [*unfinished, *scope_lines(results), *measured_lines(results), *results.notes]
+    return printable("\n".join(lines + [f"  {line}" for line in scope]))

@@ -1,0 +1,66 @@
+"""What --help imports, and what the report of a class of 200 and of 2,000 costs. The timelines are made up."""
+
+import random
+import subprocess
+import sys
+import timeit
+
+from gpuproof.fleet.devices import DeviceKind, Seat
+from gpuproof.launch import timeline
+from gpuproof.launch.members import Member
+from gpuproof.report.html import report_html
+from gpuproof.report.results import Check, Results
+
+MARKS = (
+    "due",
+    "requested",
+    "unlocked",
+    "pod_created",
+    "volume_bound",
+    "scheduled",
+    "image_pulled",
+    "running",
+    "ready",
+    "asked",
+    "first_result",
+)
+SLICES_A_NODE = 28
+
+
+def class_of(size):
+    """With every device measured too, as in a whole run."""
+    seeded, seat, members = random.Random(size), Seat((DeviceKind("nvidia.com/gpu", "A100"),)), []
+    for number in range(size):
+        marks = dict(zip(MARKS, sorted(seeded.uniform(0, 300) for _ in MARKS), strict=True))
+        pod = {"spec": {"nodeName": f"gpu-{number // SLICES_A_NODE}"}}
+        members.append(Member(f"gp-{number}", "gpuproof", "main", "pytorch", seat, number, marks=marks, pod=pod))
+    launch = {"kind": "launch", "noun": "notebooks", "size": size, "ready": size, **timeline.as_record(members)}
+    devices = [{"node": each.node, "device": f"MIG-{each.number:036}", "card": "", "failed": False} for each in members]
+    figure = {"hardware": "A100", "figure": "fp32", "unit": "TFLOPS", "lower_is_better": False, "judgements": []}
+    workload = {"kind": "workload", "name": "matmul", "noun": "devices", "sizing": "", "exclusive_by_node": {}}
+    workload |= {"sample": None, "offered": size, "covered": size, "busy": 0, "failed": 0, "devices": devices}
+    workload["measurements"] = [each | figure | {"value": seeded.gauss(100, 2)} for each in devices]
+    checks = [
+        Check(id="tests/scale/test_notebooks.py::test", status="passed", records=[launch]),
+        Check(id="tests/perf/test_workloads.py::test", status="passed", records=[workload]),
+    ]
+    return Results(run_id="a", simulated=True, gpuproof="0", started="", checks=checks)
+
+
+def report():
+    runs = {size: class_of(size) for size in (200, 2000)}
+    seconds = {size: min(timeit.repeat(lambda run=run: report_html(run), number=1)) for size, run in runs.items()}
+    print(f"report.html takes {seconds[200]:.2f}s for 200 notebooks, and {seconds[2000]:.2f}s for 2,000")
+    yield "the report of 2,000 notebooks, MB", len(report_html(runs[2000]).encode()) / 1e6, 5
+    yield "time to build it, 2,000 / 200", seconds[2000] / seconds[200], 12
+
+
+def imports():
+    command = [sys.executable, "-X", "importtime", "-m", "gpuproof", "--help"]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in log.splitlines()}
+    assert "typer" in packages
+    yield "of torch and kubernetes, imported by --help", len(packages & {"torch", "kubernetes"}), 0
+
+
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (report, imports)}

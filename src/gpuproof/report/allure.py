@@ -1,0 +1,100 @@
+"""Brings what allure-pytest wrote into line with results.json, and adds what Allure needs beside it."""
+
+import hashlib
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+from gpuproof.files import write_atomically
+from gpuproof.redaction import redact
+from gpuproof.report.phrases import checks_and_the_run, headline
+from gpuproof.report.results import Check, Results
+
+CHECK_LABEL = "check"
+# Allure counts a skip as harmless, so what was not verified is broken.
+STATUSES = {"passed": "passed", "failed": "failed", "not verified": "broken", "not applicable": "skipped"}
+
+
+def complete_allure(folder: Path, results: Results) -> None:
+    folder.mkdir(exist_ok=True)
+    for file in [*folder.glob("*.json"), *folder.glob("*.txt")]:
+        write_atomically(file, redact(file.read_text(encoding="utf-8", errors="replace")))
+    written, stale = {}, set(folder.glob("*-result.json"))
+    for file in stale:
+        case = json.loads(file.read_bytes())
+        if names := [label["value"] for label in case.get("labels", []) if label["name"] == CHECK_LABEL]:
+            written[names[0]] = case
+    for check in checks_and_the_run(results):
+        case = _described(written.get(check.id) or _blank(check, results), check, results)
+        file = folder / f"{case['uuid']}-result.json"
+        write_atomically(file, json.dumps(case))
+        stale.discard(file)
+    write_atomically(folder / "categories.json", json.dumps(_categories(results), indent=1))
+    write_atomically(folder / "environment.properties", _environment(results))
+    for file in stale:  # last, since one of them says that the run has not finished
+        file.unlink()
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def _blank(check: Check, results: Results) -> dict[str, Any]:
+    """For what pytest never ran."""
+    at = int(time.time() * 1000)
+    return {"uuid": _digest(results.run_id, check.id), "start": at, "stop": at}
+
+
+def _described(case: dict[str, Any], check: Check, results: Results) -> dict[str, Any]:
+    file, _, name = check.id.partition("::")
+    area, topic = Path(file).parent.name or "other", Path(file).stem.removeprefix("test_").replace("_", " ")
+    labels = {"feature": area, "story": topic, "parentSuite": area, "suite": topic, CHECK_LABEL: check.id}
+    cluster, scope = results.cluster.get("name") or "", results.scope
+    parameters = {"cluster": cluster, "class size": scope.class_size, "device": scope.device, "preset": scope.preset}
+    measured = [line for record in check.records if (line := headline(record))]
+    explanation = [*map(str, check.problems), *check.reasons]
+    return case | {
+        "name": check.title or name,
+        "fullName": check.id,
+        "status": STATUSES[check.status],
+        "statusDetails": {"message": "\n".join(explanation), "trace": "\n".join([*measured, *check.notes])},
+        "description": None,  # it repeats the name, and Allure would read it as Markdown
+        # History follows a check on a cluster, wherever gpuproof is installed and whatever the run's size.
+        "testCaseId": _digest(check.id),
+        "historyId": _digest(check.id, cluster),
+        "labels": [{"name": key, "value": value} for key, value in labels.items() if value],
+        "parameters": [
+            *case.get("parameters", []),
+            *(
+                {"name": key, "value": str(value), "excluded": key != "cluster"}
+                for key, value in parameters.items()
+                if value
+            ),
+        ],
+    }
+
+
+def _categories(results: Results) -> list[dict[str, Any]]:
+    causes = sorted({problem.cause for check in checks_and_the_run(results) for problem in check.problems})
+    return [
+        *(
+            {"name": cause, "matchedStatuses": ["failed"], "messageRegex": rf"[\s\S]*\[{cause}\][\s\S]*"}
+            for cause in causes
+        ),
+        {"name": "not verified", "matchedStatuses": ["broken"]},
+    ]
+
+
+def _environment(results: Results) -> str:
+    facts = {
+        "verdict": results.verdict,
+        "simulated": str(results.simulated).lower(),
+        **results.cluster,
+        "preset": results.scope.preset,
+        "checks_left_out": len(results.scope.left_out),
+        "run": results.run_id,
+        "gpuproof": results.gpuproof,
+    }
+    # JSON's escapes are also those of Java's properties.
+    return "".join(f"{key}={json.dumps(str(value))[1:-1]}\n" for key, value in facts.items() if value is not None)

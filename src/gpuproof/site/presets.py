@@ -1,0 +1,110 @@
+"""How much of the suite a run takes on. A preset never resizes a workload, so one set of baselines serves them all."""
+
+from dataclasses import dataclass, field
+from operator import attrgetter
+from pathlib import Path
+
+from gpuproof.outcome import InputError, some
+from gpuproof.site import Site, load_site
+
+SAMPLED = (
+    "matmul",
+    "health",
+    "wide_deep",
+    "memory_bandwidth",
+    "host_bandwidth",
+    "all_reduce",
+    "memory_fill",
+    "burn",
+    "isolation",
+    "upstream",
+)
+# Any other override could switch a check off or loosen its bound.
+REDUCE_NOTHING = (
+    "name",
+    "kubeconfig",
+    "context",
+    "in_cluster",
+    "namespace",
+    "timeouts",
+    "limits.requests_per_second",
+    "monitoring.notify_receivers",
+    "perf.baselines",
+)
+MAY_GROW = ("scale.notebooks", "scale.pods", "scale.hold.duration", "perf.burn.duration")
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    leaves_out: tuple[str, ...] = ()  # beginnings of check ids
+    but_keeps: tuple[str, ...] = ()
+    largest_samples: dict[str, int] = field(default_factory=dict)
+    must_be_whole: bool = False
+
+    def includes(self, check_id: str) -> bool:
+        return not check_id.startswith(self.leaves_out) or check_id.startswith(self.but_keeps)
+
+    def overrides(self, site: Site) -> list[str]:
+        if self.must_be_whole:
+            return [f"perf.{name}.sample=null" for name in SAMPLED]
+        return [
+            f"perf.{name}.sample={min(most, getattr(site.perf, name).sample or most)}"
+            for name, most in self.largest_samples.items()
+        ]
+
+    def reductions(self, site_file: Path, site: Site, overrides: list[str]) -> list[str]:
+        """What keeps a run from being whole, where it must be."""
+        if not self.must_be_whole:
+            return []
+        written = load_site(site_file, [each for each in overrides if _key(each) not in MAY_GROW])
+        sampled = [name for name in SAMPLED if getattr(site.perf, name).sample]
+        sampled += [workload.name for workload in site.perf.workloads if workload.sample]
+        changed = [each for each in overrides if _may_reduce(_key(each), written, site)]
+        found = {
+            f"it departs from the site file: {some(changed)}": changed,
+            f"devices are sampled for {some(sampled)}": sampled,
+            f"limits.exclude_nodes leaves out {some(site.limits.exclude_nodes)}": site.limits.exclude_nodes,
+            "monitoring.quick tests only a copy of the alert": site.monitoring.quick.enabled,
+            "workloads run on the CPU": site.device == "cpu",
+        }
+        return [text for text, applies in found.items() if applies]
+
+
+def _key(override: str) -> str:
+    return override.partition("=")[0].strip().lower()
+
+
+def _may_reduce(key: str, written: Site, site: Site) -> bool:
+    if key in MAY_GROW:
+        return bool(attrgetter(key)(site) < attrgetter(key)(written))
+    return key not in REDUCE_NOTHING and key.partition(".")[0] not in REDUCE_NOTHING
+
+
+SMOKE = Preset(
+    "smoke",
+    leaves_out=(
+        "tests/scale/",
+        "tests/perf/",
+        "tests/functional/test_audit.py",
+        "tests/functional/test_idle_alert.py",
+        "tests/functional/test_telemetry.py::test_metrics_follow",
+    ),
+    but_keeps=("tests/perf/test_workloads.py::test_matmul", "tests/perf/test_health.py::test_cards_are_healthy"),
+    largest_samples={"matmul": 3, "health": 3},
+)
+NIGHTLY = Preset(
+    "nightly",
+    leaves_out=("tests/scale/test_steps.py", "tests/perf/test_packing.py"),
+    largest_samples={name: 3 for name in SAMPLED if name not in ("matmul", "health")} | {"isolation": 1},
+)
+PRESETS = {preset.name: preset for preset in (SMOKE, NIGHTLY, Preset("semester", must_be_whole=True))}
+
+
+def find_preset(name: str | None) -> Preset:
+    """With no name, the run is as the site file has it."""
+    if name is None:
+        return Preset("")
+    if name.lower() not in PRESETS:
+        raise InputError(f"there is no preset {name!r}; choose from {', '.join(PRESETS)}")
+    return PRESETS[name.lower()]
