@@ -13,7 +13,10 @@ needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="needs 
 @contextmanager
 def opened(file, width=DESKTOP):
     requests, errors = [], []
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser:
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,
+    ):
         page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: errors.append(message.text))

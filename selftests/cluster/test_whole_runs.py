@@ -39,7 +39,14 @@ def test_four_workers_give_one_run_and_one_report(healthy, tmp_path):
     steps = [step["name"] for step in cases[ONE_NOTEBOOK]["steps"]]
     assert steps == ["launch", "all ready", "urls guarded", "distinct devices", "computed"]
     with opened(tmp_path / "report.html", width=PHONE) as page:
-        assert page.locator("h2").all_inner_texts() == ["Measured", "Devices", "Checks", "Launches", "Workloads", "Monitoring"]
+        assert page.locator("h2").all_inner_texts() == [
+            "Measured",
+            "Devices",
+            "Checks",
+            "Launches",
+            "Workloads",
+            "Monitoring",
+        ]
 
 
 def test_workers_take_turns_when_devices_are_scarce(healthy, tmp_path):

@@ -49,7 +49,11 @@ def test_the_allure_command_reads_features_categories_and_environment(tmp_path):
 
     counts = read("widgets/summary.json")["statistic"]
     assert (counts["passed"], counts["failed"], counts["broken"]) == (1, 2, 1)
-    assert {each["name"] for each in read("data/categories.json")["children"]} == {"image-pull", "leftover", "not verified"}
+    assert {each["name"] for each in read("data/categories.json")["children"]} == {
+        "image-pull",
+        "leftover",
+        "not verified",
+    }
     assert {each["name"] for each in read("data/behaviors.json")["children"]} == {"scale", "perf", "other"}
     environment = {each["name"]: each["values"] for each in read("widgets/environment.json")}
     assert (environment["verdict"], environment["name"]) == (["failed"], ["zürich\\a\nb=c"])

@@ -10,9 +10,9 @@ import typer
 import yaml
 
 from docs import site_keys
-from gpuproof.kube.permissions import CLUSTER_WIDE, IN_NAMESPACE
 from gpuproof.cli import app
 from gpuproof.cli.run import under_root
+from gpuproof.kube.permissions import CLUSTER_WIDE, IN_NAMESPACE
 from gpuproof.launch.causes import OCCUPIED
 from gpuproof.launch.remedies import REMEDIES
 from gpuproof.sandbox.faults import FAULTS
@@ -83,11 +83,13 @@ def test_every_cause_is_explained():
     page = (ROOT / "docs/causes.md").read_text()
     explained = {name for cell in re.findall(r"^\| (`.*?) \|", page, re.M) for name in re.findall("`(.*?)`", cell)}
 
-    assert (raised | REMEDIES.keys()) - OCCUPIED - explained == set()
+    assert (raised | REMEDIES.keys()) - set(OCCUPIED) - explained == set()
     assert [name for name in explained if f'"{name}"' not in source] == []
 
 
-@pytest.mark.parametrize(("linter", "file"), [("actionlint", "examples/github-actions.yaml"), ("hadolint", "Containerfile")])
+@pytest.mark.parametrize(
+    ("linter", "file"), [("actionlint", "examples/github-actions.yaml"), ("hadolint", "Containerfile")]
+)
 def test_examples_pass_their_linters(linter, file):
     if not shutil.which(linter):
         pytest.skip(f"needs {linter}")
