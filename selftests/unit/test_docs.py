@@ -87,12 +87,11 @@ def test_every_cause_is_explained():
     assert [name for name in explained if f'"{name}"' not in source] == []
 
 
-@pytest.mark.parametrize(
-    ("linter", "file"), [("actionlint", "examples/github-actions.yaml"), ("hadolint", "Containerfile")]
-)
-def test_examples_pass_their_linters(linter, file):
+@pytest.mark.parametrize("command", ["actionlint examples/github-actions.yaml", "dockerfile-utils lint Containerfile"])
+def test_examples_pass_their_linters(command):
+    linter, *arguments = command.split()
     if not shutil.which(linter):
         pytest.skip(f"needs {linter}")
-    linted = subprocess.run([linter, file], cwd=ROOT, capture_output=True, text=True)
+    linted = subprocess.run([linter, *arguments], cwd=ROOT, capture_output=True, text=True)
 
     assert (linted.returncode, linted.stdout) == (0, "")
