@@ -19,7 +19,7 @@ FAILURES = {
     "policy-denied": (r"10 of 10 .* Must use one of these images", set()),
     "webhook-down": (r"10 of 10 .* webhook class-label.example.edu", set()),
     "untolerated-taint": (r"example.edu/reserved=NVIDIA-A100", CLASS_NODES | {"h100-1"}),
-    "image-pull": (r"cannot pull registry.example/workbenches/pytorch:3.4.*unauthorized: authentication", {"a100-2"}),
+    "image-pull": (r'cannot pull (\S+/pytorch:3.4).*Failed to pull image "\1".*unauthorized', {"a100-2"}),
     "volume-unbound": (r"10 of 10 .* storage class campus-block", set()),
     "attach-limit": (r"2 of 10 .* limit of 4 attached volumes.*exceed max volume count", set()),
     "crash-loop": (r"10 of 10 .* status 1.*PermissionError", CLASS_NODES),

@@ -25,6 +25,7 @@ def test_smoke_samples_and_is_partial(healthy, tmp_path):
     assert len(outcome.results["checks"]) == 1
     assert "partial run" in outcome.output
     assert "Preset: smoke" in outcome.output
+    assert "Class size" not in outcome.output
 
 
 def test_a_part_of_a_semester_is_incomplete_and_its_check_can_be_rerun(healthy, tmp_path):

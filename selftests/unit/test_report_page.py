@@ -6,6 +6,7 @@ from gpuproof.outcome import Problem
 from gpuproof.report.folder import write_results
 from gpuproof.report.results import Check
 from selftests.browser import PHONE, needs_chromium, opened
+from selftests.unit.test_report_views import measured_run
 from selftests.unit.test_reports import results
 
 pytestmark = needs_chromium
@@ -48,3 +49,11 @@ def test_one_fault_that_fails_several_checks_is_one_problem(tmp_path):
     assert "a found no device" in shared
     assert "b found no device" in shared
     assert "gpu-2" in apart
+
+
+def test_the_page_names_the_drivers_and_marks_a_node_that_failed_as_a_whole(tmp_path):
+    write_results(tmp_path, measured_run(status="failed", problems=[Problem("image-pull", "no", nodes=["gpu-2"])]))
+
+    with opened(tmp_path / "report.html") as page:
+        assert page.inner_text("dt:text-is('GPU nodes') + dd") == "driver 580.1"
+        assert page.inner_text("dt:text-is('gpu-2') + dd") == "? image-pull"

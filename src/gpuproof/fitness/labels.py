@@ -12,6 +12,7 @@ from gpuproof.steps import step
 
 PREFIX = "nvidia.com/"
 NEEDED = ("gpu.product", "gpu.count", "gpu.memory")
+NODE_SOFTWARE = {"system": "osImage", "kubelet": "kubeletVersion", "runtime": "containerRuntimeVersion"}
 UNPARTITIONED = ("all-disabled", "all-enabled")
 
 Labels = dict[str, str]
@@ -66,10 +67,15 @@ def drivers_by_node(fleet: Fleet, site: Site) -> dict[str, str | None]:
 
 
 def describe_nodes(fleet: Fleet, site: Site) -> dict[str, dict[str, str | None]]:
-    """For comparing runs."""
+    """For the report, and for comparing runs."""
     offered = {node: each for node, each in offered_by_node(fleet).items() if node not in site.limits.exclude_nodes}
     drivers = drivers_by_node(fleet, site) if offered else {}
-    return {node: {"offers": describe(*each), "driver": drivers[node]} for node, each in offered.items()}
+    stated = {name: node.get("status", {}).get("nodeInfo", {}) for name, node in fleet.nodes.items()}
+    return {
+        node: {"offers": describe(*each), "driver": drivers[node]}
+        | {part: stated.get(node, {}).get(key) for part, key in NODE_SOFTWARE.items()}
+        for node, each in offered.items()
+    }
 
 
 def usual_driver(drivers: dict[str, str | None]) -> str | None:

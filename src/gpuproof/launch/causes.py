@@ -125,8 +125,7 @@ def _unstarted(member: Member) -> Finding:
     for container in member.container_statuses:
         waiting = container.get("state", {}).get("waiting", {})
         if waiting.get("reason") in PULL_ERRORS:
-            failure = member.warnings.get("Pod/Failed", "")
-            words = failure if "Failed to pull" in failure else waiting.get("message", "")
+            words = member.pull_failures.get(container["image"]) or waiting.get("message", "")
             outlook = "moving" if "pull QPS exceeded" in words else "stuck"
             return Finding("image-pull", f"cannot pull {container['image']}", words, outlook)
         if waiting.get("reason", "").endswith("Error"):

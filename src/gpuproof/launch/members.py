@@ -31,6 +31,7 @@ class Member:
     notebook: Object | None = None
     volume: Object | None = None
     warnings: dict[str, str] = field(default_factory=dict)  # the latest message for each kind and reason
+    pull_failures: dict[str, str] = field(default_factory=dict)  # the registry's words, by image
     refusal: str | None = None  # why the API server refused to create it
     mishap: Finding | None = None  # what happened to it that no later state undoes
     pull_was_cached: bool = False

@@ -117,6 +117,8 @@ class Tracker:
                 member.mishap = ending
         elif event.get("type") == "Warning":
             member.warnings[f"{about.get('kind')}/{event.get('reason')}"] = message
+            if message.startswith('Failed to pull image "'):
+                member.pull_failures[message.split('"')[1]] = message
         elif event.get("reason") == "Pulled" and _is_about_main_container(member, about, message):
             member.marks.setdefault("image_pulled", at)
             member.pull_was_cached |= "already present" in message

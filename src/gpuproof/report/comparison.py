@@ -53,20 +53,22 @@ def medians(results: Results) -> dict[tuple[str, str, str, str, str], float]:
     return {key: statistics.median(alike) for key, alike in values.items()}
 
 
+def software(results: Results) -> dict[str, str]:
+    """Every version that was seen on the GPU nodes and in the pods."""
+    nodes = [node for record in results.records("fleet") for node in record["nodes"].values()]
+    readings = [reading for record in results.records("workload") for reading in record.get("readings", [])]
+    seen = {part: {node.get(part) for node in nodes} for part in ("system", "kubelet", "runtime", "driver")}
+    seen["torch"] = {reading["computed_on"]["torch"] for reading in readings if "computed_on" in reading}
+    return {part: ", ".join(sorted(filter(None, versions))) for part, versions in seen.items() if any(versions)}
+
+
 def _verdicts(results: Results) -> dict[str, str]:
     return {"the run": results.verdict} | {check.id: check.status for check in results.checks}
 
 
 def _versions(results: Results) -> dict[str, object]:
-    readings = (reading for record in results.records("workload") for reading in record.get("readings", []))
-    torches = sorted({reading["computed_on"]["torch"] for reading in readings if "computed_on" in reading})
-    drivers = sorted(
-        {node["driver"] for record in results.records("fleet") for node in record["nodes"].values() if node["driver"]}
-    )
-    found = {"Kubernetes": results.cluster.get("kubernetes"), "driver": ", ".join(drivers), "torch": ", ".join(torches)}
-    return {"gpuproof": results.gpuproof, "simulated": results.simulated} | {
-        key: text for key, text in found.items() if text
-    }
+    kubernetes = results.cluster.get("kubernetes") or ABSENT
+    return {"gpuproof": results.gpuproof, "simulated": results.simulated, "Kubernetes": kubernetes, **software(results)}
 
 
 def _inventory(results: Results) -> dict[str, str]:

@@ -13,6 +13,15 @@ class Cell(NamedTuple):
     state: str
 
 
+def causes_by_node(results: Results) -> dict[str, list[str]]:
+    """A node can fail while each of its devices passes."""
+    causes = defaultdict(set)
+    for problem in (problem for check in results.checks for problem in check.problems):
+        for node in problem.nodes:
+            causes[node].add(problem.cause)
+    return {node: sorted(causes[node]) for node in sorted(causes)}
+
+
 def fleet_map(results: Results) -> dict[str, list[Cell]]:
     blamed = {subject for check in results.checks for problem in check.problems for subject in problem.subjects}
     states: dict[str, dict[str, str]] = defaultdict(dict)

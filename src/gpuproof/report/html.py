@@ -1,7 +1,7 @@
 """report.html: one file, with no script and nothing to fetch."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from gpuproof.outcome import Problem, some
 from gpuproof.report import phrases
-from gpuproof.report.comparison import changes
-from gpuproof.report.fleet_map import MARKS, fleet_map
+from gpuproof.report.comparison import changes, software
+from gpuproof.report.fleet_map import MARKS, causes_by_node, fleet_map
 from gpuproof.report.results import Results
 from gpuproof.site.values import show_duration
 
@@ -20,8 +20,9 @@ SLOWEST_NODES = 5
 
 def report_html(results: Results, earlier: Results | None = None) -> str:
     comparison = {"earlier": earlier, "changes": changes(earlier, results) if earlier else []}
+    nodes = {"fleet": fleet_map(results), "marks": MARKS, "causes": causes_by_node(results)}
     page = templates().get_template("report.html")
-    return page.render(results=results, phrases=phrases, fleet=fleet_map(results), marks=MARKS, **comparison)
+    return page.render(results=results, phrases=phrases, software=software(results), **nodes, **comparison)
 
 
 def templates() -> Environment:
@@ -41,6 +42,7 @@ def templates() -> Environment:
         rows=_rows,
         distinct_problems=_distinct_problems,
         slowest_nodes=_slowest_nodes,
+        never_ready=_never_ready,
         number=_number,
     )
     return environment
@@ -65,6 +67,11 @@ def _distinct_problems(results: Results) -> list[tuple[Problem, list[str], list[
 def _slowest_nodes(launch: dict[str, Any]) -> list[tuple[str, dict[str, float]]]:
     ready = [(node, phases["ready"]) for node, phases in launch["nodes"].items() if "ready" in phases]
     return sorted(ready, key=lambda entry: -entry[1]["max"])[:SLOWEST_NODES]
+
+
+def _never_ready(launch: dict[str, Any]) -> list[str]:
+    counts = Counter(member["node"] or "no node" for member in launch["members"] if "ready" not in member["marks"])
+    return [f"{count} on {node}" for node, count in counts.most_common()]
 
 
 def _curve(launch: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from gpuproof.outcome import Problem, some
 from gpuproof.report.results import Check, Results, Status
 from gpuproof.site.values import show_duration
 
+CLASS_CHECK = "tests/scale/test_notebooks.py::test_whole_class_gets_a_gpu_notebook"
+
 
 def tally(results: Results) -> str:
     counts = ((len(results.with_status(status)), status) for status in get_args(Status))
@@ -36,7 +38,7 @@ def scope_lines(results: Results) -> list[str]:
         f"Preset: {scope.preset}": scope.preset,
         **{f"Not a whole {scope.preset} run: {reduction}": True for reduction in scope.reductions},
         f"Partial run: {len(scope.left_out)} checks were left out": scope.left_out,
-        f"Class size: {scope.class_size}": scope.class_size,
+        f"Class size: {scope.class_size}": scope.class_size and CLASS_CHECK not in scope.left_out,
         f"Overrides: {', '.join(scope.overrides)}": scope.overrides,
         f"Excluded nodes: {some(scope.excluded_nodes)}": scope.excluded_nodes,
         "Workloads ran on the CPU, as the site file asks": scope.device == "cpu",
