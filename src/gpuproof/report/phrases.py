@@ -77,9 +77,10 @@ def headline(record: dict[str, Any]) -> str | None:
             return f"{record['name']}: {record['covered']} of {record['offered']} {record['noun']}{sampled}{missed}"
         case "isolation":
             worst = max(1 - each["together"] / each["alone"] for each in record["timings"])
+            nodes = "one node" if record["nodes"] == 1 else f"{record['nodes']} nodes"
             sampled = f", sampled {record['sample']} of each layout" if record["sample"] else ""
             return (
-                f"isolation: {len(record['timings'])} {record['noun']} on {record['nodes']} nodes{sampled}; "
+                f"isolation: {len(record['timings'])} {record['noun']} on {nodes}{sampled}; "
                 f"at most {max(worst, 0):.0%} slower beside busy neighbours"
             )
         case "alert":
