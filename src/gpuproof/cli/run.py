@@ -74,7 +74,8 @@ def under_root(arguments: list[str], root: Path) -> list[str]:
         elif is_selector and _holds_checks(Path(value.partition("::")[0])):
             selects = True
         resolved.append(flag + value)
-    return resolved if selects else [str(root / "tests"), *resolved]
+    # pytest loads only the conftest.py above what it is given, and a site's own checks lie elsewhere.
+    return [str(root / ("conftest.py" if selects else "tests")), *resolved]
 
 
 def _holds_checks(path: Path) -> bool:
