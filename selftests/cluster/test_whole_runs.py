@@ -3,50 +3,63 @@
 import http.client
 import json
 import re
+import shutil
 import socket
 import ssl
 import time
+from contextlib import contextmanager
 from xml.etree import ElementTree
 
 import psutil
 import pytest
 import yaml
 
+from gpuproof.plugin.scope import checks_in
 from gpuproof.sandbox.api import manifest, path_of
-from selftests.browser import PHONE, needs_chromium, opened
-from selftests.harness import CLASS, ONE_NOTEBOOK, ROOT, allure_cases, gpuproof, run, sandbox_up, settings
+from selftests.browser import PHONE, opened
+from selftests.harness import ONE_NOTEBOOK, ROOT, allure_cases, gpuproof, run, sandbox_up, settings
+
+SHIPPED_RBAC = list(yaml.safe_load_all((ROOT / "examples/rbac.yaml").read_text()))  # the last two are cluster-wide
 
 
-@needs_chromium
-def test_four_workers_give_one_run_and_one_report(healthy, tmp_path):
-    outcome = healthy.run(tmp_path, "-n", "4").expect("passed")
+@contextmanager
+def granted(sandbox, rbac, folder):
+    """A site file whose identity has only these permissions."""
+    for item in rbac:
+        sandbox.create(item)
+    try:
+        request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest"}
+        token = sandbox.client.call("POST", "/api/v1/namespaces/gpuproof/serviceaccounts/gpuproof/token", request)
+        yield sandbox.site_with_token(folder, token["status"]["token"])
+    finally:
+        for item in rbac:
+            sandbox.client.call("DELETE", path_of(item))
 
-    results = outcome.results
-    count = sum(
-        file.read_text().count("\ndef test_") + file.read_text().startswith("def test_")
-        for file in ROOT.glob("tests/*/*.py")
-    )
+
+def test_four_workers_under_the_shipped_rbac_give_one_run_and_one_report(healthy, tmp_path):
+    out = tmp_path / "out"
+    with granted(healthy, SHIPPED_RBAC, tmp_path) as site:
+        assert gpuproof("doctor", "--site", site).returncode == 0
+        outcome = run(out, "--site", site, "-n", "4").expect("passed")
+
+    results, count = outcome.results, len(checks_in(ROOT))
     assert len(results["checks"]) == count
     assert [check["status"] for check in results["checks"] if check["status"] != "passed"] == ["not applicable"] * 5
     assert (results["simulated"], results["scope"]["left_out"], results["leftovers"]) == (True, [], [])
+    assert (results["cluster"]["identity"], results["notes"]) == ("system:serviceaccount:gpuproof:gpuproof", [])
     launched = [member for launch in outcome.records("launch") for member in launch["members"]]
     assert {member["name"].split("-")[1] for member in launched} == {results["run_id"]}
-    assert len(allure_cases(tmp_path)) == count
-    assert ElementTree.parse(tmp_path / "junit.xml").find("testsuite").get("tests") == str(count)
-    token = yaml.safe_load((healthy.folder / "kubeconfig").read_text())["users"][0]["user"]["token"]
-    assert not any(token in file.read_text() for file in tmp_path.rglob("*") if file.is_file())
-    cases = {case["fullName"]: case for case in allure_cases(tmp_path)}
+    assert len(allure_cases(out)) == count
+    assert ElementTree.parse(out / "junit.xml").find("testsuite").get("tests") == str(count)
+    token = yaml.safe_load((tmp_path / "kubeconfig").read_text())["users"][0]["user"]["token"]
+    assert not any(token in file.read_text() for file in out.rglob("*") if file.is_file())
+    cases = {case["fullName"]: case for case in allure_cases(out)}
     steps = [step["name"] for step in cases[ONE_NOTEBOOK]["steps"]]
     assert steps == ["launch", "all ready", "urls guarded", "distinct devices", "computed"]
-    with opened(tmp_path / "report.html", width=PHONE) as page:
-        assert page.locator("h2").all_inner_texts() == [
-            "Measured",
-            "Devices",
-            "Checks",
-            "Launches",
-            "Workloads",
-            "Monitoring",
-        ]
+    if shutil.which("chromium"):
+        with opened(out / "report.html", width=PHONE) as page:
+            headings = page.locator("h2").all_inner_texts()
+        assert headings == ["Measured", "Devices", "Checks", "Launches", "Workloads", "Monitoring"]
 
 
 def test_workers_take_turns_when_devices_are_scarce(healthy, tmp_path):
@@ -102,31 +115,16 @@ def test_doctor_counts_the_sidecar_in_a_course_quota(healthy):
     assert "room for 9 of 10 notebooks" in examined.stdout
 
 
-def test_the_shipped_rbac_is_enough(tmp_path):
-    with sandbox_up(tmp_path / "sandbox", fleet="varied") as sandbox:
-        *namespaced, role, binding = yaml.safe_load_all((ROOT / "examples/rbac.yaml").read_text())
-        for item in namespaced:
-            sandbox.create(item)
-        request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest"}
-        token = sandbox.client.call("POST", "/api/v1/namespaces/gpuproof/serviceaccounts/gpuproof/token", request)
-        site = sandbox.site_with_token(tmp_path, token["status"]["token"])
-
-        plain_image = settings(
-            notebooks__images=["registry.example/workbenches/pytorch:3.4"], scale__claim="nvidia.com/mig-2g.10gb"
-        )
-        blind = run(
-            tmp_path / "blind", "--site", site, "-k", "inventory or keeps_its_files or whole_class", *plain_image
-        )
-        statuses = [check["status"] for check in blind.expect("incomplete").results["checks"]]
-        assert statuses == ["not verified", "passed", "not verified"]
+def test_the_shipped_role_alone_can_launch_but_not_see_the_fleet(healthy, tmp_path):
+    plain_image = settings(
+        notebooks__images=["registry.example/workbenches/pytorch:3.4"], scale__claim="nvidia.com/mig-2g.10gb"
+    )
+    with granted(healthy, SHIPPED_RBAC[:-2], tmp_path) as site:
+        blind = run(tmp_path / "out", "--site", site, "-k", "inventory or keeps_its_files or whole_class", *plain_image)
         assert "we may not list nodes" in gpuproof("doctor", "--site", site).stdout
 
-        sandbox.create(role)
-        sandbox.create(binding)
-        assert gpuproof("doctor", "--site", site).returncode == 0
-        results = run(tmp_path / "out", "--site", site, CLASS, "tests/functional").expect("passed").results
-        assert results["notes"] == []
-        assert results["cluster"]["identity"] == "system:serviceaccount:gpuproof:gpuproof"
+    statuses = [check["status"] for check in blind.expect("incomplete").results["checks"]]
+    assert statuses == ["not verified", "passed", "not verified"]
 
 
 @pytest.mark.parametrize("trouble", ["refused credential", "closed port", "silent port"])
