@@ -1,14 +1,13 @@
 """The hold: a whole class computes and saves at the same time, against one notebook that works alone."""
 
-import threading
 from collections import Counter
 
 from gpuproof.launch.cohort import Cohort
 from gpuproof.launch.members import Finding, Member
-from gpuproof.payload.protocol import STARTED
+from gpuproof.launch.together import run_together
 from gpuproof.site.values import parse_quantity, show_duration
 from gpuproof.workloads.bundle import Payload
-from gpuproof.workloads.results import Result, require_device
+from gpuproof.workloads.results import Result
 
 SECONDS_ALONE = 10
 
@@ -52,29 +51,8 @@ def _work_together(cohort: Cohort, members: list[Member], seconds: float) -> dic
         "coursework",
         {"device": site.device, "seconds": seconds, "size": settings.matrix_size, "save_bytes": save_bytes},
     )
-    cold, all_warm = set(members), threading.Event()
-
-    def arrive(member: Member) -> None:
-        cold.discard(member)
-        if not cold:
-            all_warm.set()
-
-    def work(member: Member) -> Result:
-        try:
-            with cohort.commands.started(member, payload) as command:
-                command.wait(site.timeouts.workload, until=lambda: STARTED in command.stdout)
-                arrive(member)
-                while not all_warm.wait(1) and not cohort.abandon.is_set():
-                    command.keep_alive()
-                command.write_line("go")
-                result = cohort.commands.finish(command, payload, seconds)
-        finally:
-            arrive(member)  # one that fails must not hold up the rest
-        require_device(result, site.device)
-        return result
-
     who = "the class" if len(members) > 1 else "a lone notebook"
-    return cohort.each(work, f"{who} to compute and save", members, threads=len(members))
+    return run_together(cohort, dict.fromkeys(members, payload), seconds, f"{who} to compute and save")
 
 
 def _speed(result: Result) -> float:

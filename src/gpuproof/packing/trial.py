@@ -1,20 +1,19 @@
 """The trial of a plan: all its replicas serve their planned rates at once, on the devices that it names."""
 
-import threading
 from dataclasses import asdict, dataclass, replace
 from typing import get_args
 
 from gpuproof.launch.cohort import Cohort
 from gpuproof.launch.members import Member
 from gpuproof.launch.pods import PodLauncher
+from gpuproof.launch.together import run_together
 from gpuproof.outcome import CheckFailed, Problem, fail_on, some
 from gpuproof.packing.plan import Plan, Prediction, Tenant
 from gpuproof.packing.seating import Seating, uuid_of
-from gpuproof.payload.protocol import STARTED
 from gpuproof.site.packing import BuiltInModel
 from gpuproof.steps import step
 from gpuproof.workloads.bundle import Payload
-from gpuproof.workloads.results import Result, require_device
+from gpuproof.workloads.results import Result
 
 SECONDS_ALONE = 5
 ADVICE = {"device-memory": "the profile understates its memory; profile again, or lower memory_utilization"}
@@ -90,35 +89,16 @@ class Trial:
         return self._workloads[tenant.name].model in get_args(BuiltInModel) and tenant.width is not None
 
     def _serve(self, servers: dict[Member, Tenant], seconds: float) -> dict[Member, Result]:
-        cohort, site = self._cohort, self._site
-        cold, all_warm = set(servers), threading.Event()
-
-        def arrive(member: Member) -> None:
-            cold.discard(member)
-            if not cold:
-                all_warm.set()
-
-        def serve(member: Member) -> Result:
-            tenant, workload = servers[member], self._workloads[servers[member].name]
-            model = {"model": workload.model, "width": tenant.width, "batch": tenant.batch, "device": site.device}
+        def payload(tenant: Tenant) -> Payload:
+            workload, device = self._workloads[tenant.name], self._site.device
+            model = {"model": workload.model, "width": tenant.width, "batch": tenant.batch, "device": device}
             load = {"rate": tenant.rate, "latency": workload.latency, "longest_wait": tenant.wait, "seconds": seconds}
-            payload = Payload("serving", model | load)
-            try:
-                with cohort.commands.started(member, payload) as command:
-                    command.wait(site.timeouts.workload, until=lambda: STARTED in command.stdout)
-                    arrive(member)
-                    while not all_warm.wait(1) and not cohort.abandon.is_set():
-                        command.keep_alive()
-                    command.write_line("go")
-                    result = cohort.commands.finish(command, payload, seconds)
-            finally:
-                arrive(member)  # one that fails must not hold up the rest
-            require_device(result, site.device)
-            return result
+            return Payload("serving", model | load)
 
+        payloads = {member: payload(tenant) for member, tenant in servers.items()}
         what = f"{some(sorted({tenant.name for tenant in servers.values()}), 3)} to serve"
         try:
-            return cohort.each(serve, what, list(servers), threads=len(servers))
+            return run_together(self._cohort, payloads, seconds, what)
         except CheckFailed as failure:
             raise CheckFailed(
                 *(replace(each, advice=ADVICE.get(each.cause, each.advice)) for each in failure.problems)
