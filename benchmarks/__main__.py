@@ -3,23 +3,23 @@
 import importlib
 import sys
 
-# Imported on demand, so that those of a device run where only torch is installed.
-MODULES = ("devices", "launch", "packing", "audit", "report")
+# Imported on demand, so that those of a device run where only torch is installed. They come last,
+# since a child's peak memory starts from its parent's.
+MODULES = {
+    "launch": ("submit", "phases", "growth"),
+    "audit": ("audit",),
+    "report": ("report", "imports"),
+    "packing": ("optimality", "scaling"),
+    "devices": ("matmul", "staged-load"),
+}
+MODULE_OF = {name: module for module, names in MODULES.items() for name in names}
 
-
-def find(names):
-    found = {}
-    for module in MODULES:
-        found |= importlib.import_module(f"benchmarks.{module}").BENCHMARKS
-        if names and set(names) <= found.keys():
-            break
-    if unknown := set(names) - found.keys():
-        sys.exit(f"there is no benchmark {unknown.pop()}; choose from {', '.join(found)}")
-    return [found[name] for name in names or found]
-
-
+asked = set(sys.argv[1:] or MODULE_OF)
+if unknown := asked - MODULE_OF.keys():
+    sys.exit(f"there is no benchmark {unknown.pop()}; choose from {', '.join(MODULE_OF)}")
 missed = False
-for benchmark in find(sys.argv[1:]):
+for name in (name for name in MODULE_OF if name in asked):
+    benchmark = getattr(importlib.import_module(f"benchmarks.{MODULE_OF[name]}"), name.replace("-", "_"))
     for what, value, target in benchmark():
         print(f"{'met' if value <= target else 'MISSED':<8}{what}: {value:.3g} (at most {target})", flush=True)
         missed |= value > target

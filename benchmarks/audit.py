@@ -60,8 +60,6 @@ def audit():
     yield "the runner's memory for 5,000 pods, MB", large[2], 500
 
 
-BENCHMARKS = {"audit": audit}
-
 if __name__ == "__main__":
     from gpuproof.sandbox.server import make_world, serve
 

@@ -83,6 +83,3 @@ def staged_load():
         worst = max(abs(percent - busy) for percent, (busy, _) in zip(asked, seen, strict=True))
         stages = ", ".join(f"{busy:.1f}" + (f" [NVML {nvml:.1f}]" if ON_GPU else "") for busy, nvml in seen)
         yield f"worst stage's error in points with {unit:.2g} ms units on {NAME} ({stages})", worst, 3
-
-
-BENCHMARKS = {"matmul": matmul, "staged-load": staged_load}

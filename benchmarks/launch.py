@@ -130,6 +130,3 @@ def growth():
     yield "runner memory at 2,000, MB", figures[2000][1], 400
     # The slack is for the watches' renewals, of which a short wait sees one more or one fewer.
     yield "requests a second while waiting, 2,000 / 200", figures[2000][2] / figures[200][2], 1.25
-
-
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (submit, phases, growth)}

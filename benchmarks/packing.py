@@ -77,6 +77,3 @@ def scaling():
     few, many = map(statistics.median, seconds.values())
     print(f"100 workloads: {few:.2f}s of CPU; 1,000: {many:.1f}s")
     yield "the heuristic's time, 1,000 workloads / 100", many / few, 15
-
-
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (optimality, scaling)}

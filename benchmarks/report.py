@@ -61,6 +61,3 @@ def imports():
     packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in log.splitlines()}
     assert "typer" in packages
     yield "of torch and kubernetes, imported by --help", len(packages & {"torch", "kubernetes"}), 0
-
-
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (report, imports)}
