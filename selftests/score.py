@@ -43,7 +43,7 @@ def main():
     parser.add_argument("--healthy-runs", type=int, default=10)
     count, tally = parser.parse_args().healthy_runs, Tally()
     selection = ["-m", " or ".join(HEADINGS), str(ROOT / "selftests/cluster")]
-    pytest.main(["-c", str(ROOT / "selftests/pytest.ini"), "-p", "selftests.score", "-qn4", *selection], [tally])
+    pytest.main(["-c", str(ROOT / "selftests/pytest.ini"), "-p", "selftests.score", "-q", "-n4", *selection], [tally])
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
         passed = list(pool.map(healthy_run, (Path(folder, str(number)) for number in range(count))))
 
