@@ -8,7 +8,7 @@ demo: .venv/.sandbox
 	$(BIN)/gpuproof run --sandbox -n 3 $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest -c selftests/pytest.ini -n 4 selftests $(ARGS)
+	$(BIN)/pytest -c selftests/pytest.ini -n 4 --dist worksteal selftests $(ARGS)
 
 test-node: .venv/.node
 	$(BIN)/python -m selftests.node $(ARGS)

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from gpuproof.sandbox.faults import FAULTS
-from selftests.harness import ROOT, run
 
+ROOT = Path(__file__).parents[1]
 HEADINGS = {"caught": "Faults caught", "survived": "Nuisances survived", "undecided": "Cannot tell, and says so"}
 FOR_THE_AUDIT = {"wasteful-users"}
 
@@ -33,6 +33,8 @@ class Tally:
 
 
 def healthy_run(folder):
+    from selftests.harness import run  # not before pytest has rewritten its assertions
+
     outcome = run(folder, "--sandbox", "--fleet=small", "-n2")
     print(f"a healthy run ended with status {outcome.status}", outcome.output if outcome.status else "", flush=True)
     return outcome.status == 0
@@ -43,7 +45,19 @@ def main():
     parser.add_argument("--healthy-runs", type=int, default=10)
     count, tally = parser.parse_args().healthy_runs, Tally()
     selection = ["-m", " or ".join(HEADINGS), str(ROOT / "selftests/cluster")]
-    pytest.main(["-c", str(ROOT / "selftests/pytest.ini"), "-p", "selftests.score", "-q", "-n4", *selection], [tally])
+    pytest.main(
+        [
+            "-c",
+            str(ROOT / "selftests/pytest.ini"),
+            "-p",
+            "selftests.score",
+            "-q",
+            "-n4",
+            "--dist=worksteal",
+            *selection,
+        ],
+        [tally],
+    )
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
         passed = list(pool.map(healthy_run, (Path(folder, str(number)) for number in range(count))))
 

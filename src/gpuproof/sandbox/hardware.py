@@ -53,6 +53,7 @@ class Device:
     fade: float = 0.0  # the share of its speed that it loses with each product
     miscalculates: bool = False
     slowed_by: str | None = None  # the UUID of a device whose work slows this one
+    slows_another: bool = False  # its process then never sleeps, since that would read as rest
     memory_is_unbounded: bool = False
     reaches_the_container: bool = True
     shows_only_its_card: bool = False  # `all` gives a container partitioned cards without their slices

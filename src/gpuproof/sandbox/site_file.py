@@ -36,7 +36,7 @@ def tuning(world: World, router_port: int) -> Object:
         "perf.health": {"duration": "0.1s", "size": 128, "products": 1},
         "perf.isolation": {"size": 512, "products": 1, **({"sample": 1} if world.class_size > 50 else {})},
         "perf.wide_deep": {"sample": 1, "rows": 4096, "batch": 512, "epochs": 3, "width": 64},
-        "monitoring.load": {"percents": [10, 50, 90], "stage": "3s", "size": 768},
+        "monitoring.load": {"percents": [10, 50, 90], "stage": "3s", "size": 384},
         "audit.rehearsal": "6s",
         "timeouts.ready": "5m",
         "timeouts.settle": "30s" if world.class_size > 50 else "6s",

@@ -105,14 +105,14 @@ def small_shm(world: World) -> None:
 
 def noisy_neighbour(world: World) -> None:
     """lets one MIG slice slow another"""
-    _victim(world).slowed_by = world.node("a100-2").devices[5].uuid
+    _disturb(_victim(world), by=world.node("a100-2").devices[5])
     world.site["perf.isolation.sample"] = None
 
 
 def noisy_gpu(world: World) -> None:
     """lets one whole GPU slow another"""
     first, second, *_ = world.node("h100-1").devices
-    first.slowed_by = second.uuid
+    _disturb(first, by=second)
 
 
 def slice_size(world: World) -> None:
@@ -131,6 +131,10 @@ def slice_memory(world: World) -> None:
 def unknown_model(world: World) -> None:
     """has a GPU model with no baseline and no siblings"""
     world.nodes.append(Node("novel-1", install_cards("novel-1", replace(H100, name="NVIDIA H20"), 1)))
+
+
+def _disturb(victim: Device, by: Device) -> None:
+    victim.slowed_by, by.slows_another = by.uuid, True
 
 
 def _victim(world: World) -> Device:

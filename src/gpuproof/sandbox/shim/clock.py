@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,7 @@ LAUNCH_SECONDS = 3e-6
 SHARE_OF_PEAK = 0.85
 NOISE = 0.01
 DISTURBED_SPEED = 0.6
+WAIT_PER_CPU_SECOND, LONGEST_WAIT = 4, 0.1
 GEN3_LANE_BYTES = 0.985e9  # a second; each generation doubles it
 
 
@@ -22,7 +24,7 @@ class DeviceClock:
         self._records = records
         self._noise = random.Random(device.uuid)
         self._speed = device.speed
-        self._unrecorded = 0.0
+        self._unrecorded = self._unfinished = 0.0
         with suppress(OSError):
             (records / f"{device.uuid}.pid").write_text(str(os.getpid()))
 
@@ -38,7 +40,19 @@ class DeviceClock:
         link = GEN3_LANE_BYTES * 2 ** (self.device.model.pcie_generation - 3) * self.device.pcie_width
         self._spend(moved_bytes / (link * SHARE_OF_PEAK), 1)
 
-    def was_occupied(self, real_seconds: float) -> None:
+    def computed(self, real_seconds: float, cpu_seconds: float) -> None:
+        self._unfinished += cpu_seconds * WAIT_PER_CPU_SECOND
+        self._was_occupied(real_seconds)
+
+    def synchronize(self) -> None:
+        """The host sleeps while the device finishes, so a pod that keeps a device busy does not take a whole core."""
+        if self._unfinished and not self.device.slows_another:
+            began = time.monotonic()
+            time.sleep(min(self._unfinished, LONGEST_WAIT))
+            self._was_occupied(time.monotonic() - began)
+        self._unfinished = 0.0
+
+    def _was_occupied(self, real_seconds: float) -> None:
         """NVML and the exporter report the share of real time that a pod kept the device occupied."""
         activity.note(self.device, real_seconds)
         self._unrecorded += real_seconds

@@ -58,7 +58,7 @@ def install(devices: list[Device], records: Path) -> None:
         is_available=lambda: bool(usable),
         device_count=lambda: len(usable),
         current_device=lambda: 0,
-        synchronize=lambda which=None: None,
+        synchronize=lambda which=None: clocks[usable.index(chosen(which))].synchronize(),
         is_current_stream_capturing=lambda: False,
         get_device_name=lambda which=None: chosen(which).name,
         get_device_capability=lambda which=None: chosen(which).model.capability,

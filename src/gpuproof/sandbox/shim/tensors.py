@@ -118,7 +118,7 @@ class Execution(TorchDispatchMode):
         if mixed and operator not in ACCEPT_HOST_TENSORS:
             raise RuntimeError(f"Expected all tensors to be on the same device, but {func} got at least two devices")
 
-        began = time.monotonic()
+        began, cpu_before = time.monotonic(), time.thread_time()
         result = _half_product(args, kwargs) if operator is aten.mm and args[0].dtype in HALF else func(*args, **kwargs)
         outputs = list(_tensors(result))
         if operator is not aten.copy_:
@@ -133,7 +133,7 @@ class Execution(TorchDispatchMode):
             flops = 2 * outputs[0].numel() * args[-1].shape[-2] if operator in PRODUCTS else 0
             touched = inputs if operator is aten.copy_ else inputs + outputs
             clock.advance(flops, _precision(inputs[0]), sum(tensor.nbytes for tensor in touched))
-        clock.was_occupied(time.monotonic() - began)
+        clock.computed(time.monotonic() - began, time.thread_time() - cpu_before)
         return result
 
 
