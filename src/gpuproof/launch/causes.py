@@ -8,6 +8,7 @@ from gpuproof.kube.kinds import Object, condition_of
 from gpuproof.launch.members import Finding, Member
 from gpuproof.site.values import parse_quantity
 
+PULLS_THROTTLED = "pull QPS exceeded"
 OCCUPIED = ("queued", "quota-in-use", "gpus-busy", "nodes-busy")  # the cluster is well, but others come first
 PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 QUOTA = re.compile(r"exceeded quota: ([^,]+), requested: (\S+), used: (\S+), limited: (\S+)")
@@ -126,7 +127,7 @@ def _unstarted(member: Member) -> Finding:
         waiting = container.get("state", {}).get("waiting", {})
         if waiting.get("reason") in PULL_ERRORS:
             words = member.pull_failures.get(container["image"]) or waiting.get("message", "")
-            outlook = "moving" if "pull QPS exceeded" in words else "stuck"
+            outlook = "moving" if PULLS_THROTTLED in words else "stuck"
             return Finding("image-pull", f"cannot pull {container['image']}", words, outlook)
         if waiting.get("reason", "").endswith("Error"):
             return Finding("container-error", f"cannot start: {waiting['reason']}", waiting.get("message", ""))

@@ -12,7 +12,7 @@ from gpuproof.journal import Journal
 from gpuproof.kube.cleanup import Sweep
 from gpuproof.kube.run import LAUNCH_LABEL, Run
 from gpuproof.launch import timeline
-from gpuproof.launch.causes import OCCUPIED, diagnose, wrong_devices
+from gpuproof.launch.causes import OCCUPIED, PULLS_THROTTLED, diagnose, wrong_devices
 from gpuproof.launch.commands import Commands
 from gpuproof.launch.evidence import gather_evidence
 from gpuproof.launch.guard import Guard
@@ -216,8 +216,8 @@ class Cohort:
             self.journal.note(f"Gave up after timeouts.ready ({show_duration(self.site.timeouts.ready)}).")
         for member in self.members:
             member.pull_was_cached |= self.fleet.has_image(member.node, member.image)
-        if throttled := sum("pull QPS exceeded" in member.warnings.get("Pod/Failed", "") for member in self.members):
-            self.journal.note(f"{throttled} {self.noun} met 'pull QPS exceeded' at first.")
+        if throttled := sum(PULLS_THROTTLED in " ".join(member.pull_failures.values()) for member in self.members):
+            self.journal.note(f"{throttled} {self.noun} met '{PULLS_THROTTLED}' at first.")
         if skewed := timeline.skewed_nodes(self.members):
             self.journal.note(f"The clock of {', '.join(skewed)} is a minute or more off ours. Timings use only ours.")
 
