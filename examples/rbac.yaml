@@ -117,6 +117,13 @@ rules:
   - apiGroups: ["rbac.authorization.k8s.io"]
     resources: [clusterrolebindings]
     verbs: [list]
+  # Optional: these two put the versions of OpenShift and OpenShift AI into the report.
+  - apiGroups: ["config.openshift.io"]
+    resources: [clusterversions]
+    verbs: [list]
+  - apiGroups: ["datasciencecluster.opendatahub.io"]
+    resources: [datascienceclusters]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -33,6 +33,8 @@ def test_the_other_platforms_are_detected(platform, tmp_path):
 
     outcome.expect("passed")
     assert len(outcome.results["checks"]) == 3
+    openshift = {} if platform == "kubeflow" else {"OpenShift": "4.21.3", "OpenShift AI Self-Managed": "2.25.0"}
+    assert outcome.results["releases"] == {**openshift, "GPU Operator": "25.10.1"}
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,9 @@ def test_four_workers_under_the_shipped_rbac_give_one_run_and_one_report(healthy
     assert [check["status"] for check in results["checks"] if check["status"] != "passed"] == ["not applicable"] * 5
     assert (results["simulated"], results["scope"]["left_out"], results["leftovers"]) == (True, [], [])
     assert (results["cluster"]["identity"], results["notes"]) == ("system:serviceaccount:gpuproof:gpuproof", [])
+    assert (
+        "OpenShift 4.21.3; OpenShift AI Self-Managed 3.4.0; GPU Operator 25.10.1" in (out / "report.html").read_text()
+    )
     launched = [member for launch in outcome.records("launch") for member in launch["members"]]
     assert {member["name"].split("-")[1] for member in launched} == {results["run_id"]}
     assert len(allure_cases(out)) == count
@@ -125,6 +128,7 @@ def test_the_shipped_role_alone_can_launch_but_not_see_the_fleet(healthy, tmp_pa
 
     statuses = [check["status"] for check in blind.expect("incomplete").results["checks"]]
     assert statuses == ["not verified", "passed", "not verified"]
+    assert blind.results["releases"] == {}
 
 
 @pytest.mark.parametrize("trouble", ["refused credential", "closed port", "silent port"])
@@ -160,6 +164,15 @@ def test_a_sites_own_checks_get_the_fixtures_and_cannot_skip_to_a_pass(healthy, 
     outcome = healthy.run(tmp_path / "out", ONE_NOTEBOOK, tmp_path / "test_own.py").expect("incomplete")
 
     assert [check["status"] for check in outcome.results["checks"]] == ["passed"] * 2 + ["not verified"] * 3
+
+
+def test_a_check_that_never_began_has_its_title_and_its_command(healthy, tmp_path):
+    own = tmp_path / "test_own.py"
+    own.write_text('def test_stops(): raise KeyboardInterrupt\ndef test_later(): """It comes too late."""\n')
+    later = healthy.run(tmp_path / "out", "-n1", own).results["checks"][1]
+
+    assert (later["status"], later["title"]) == ("not verified", "It comes too late.")
+    assert later["rerun"].endswith(f" {own}::test_later")
 
 
 def test_selecting_nothing_does_not_pass(healthy, tmp_path):

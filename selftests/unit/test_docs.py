@@ -12,7 +12,7 @@ import yaml
 from docs import site_keys
 from gpuproof.cli import app
 from gpuproof.cli.run import under_root
-from gpuproof.kube.permissions import CLUSTER_WIDE, IN_NAMESPACE
+from gpuproof.kube.permissions import CLUSTER_WIDE, FOR_RELEASES, IN_NAMESPACE
 from gpuproof.launch.causes import OCCUPIED
 from gpuproof.launch.remedies import REMEDIES
 from gpuproof.sandbox.faults import FAULTS
@@ -27,9 +27,9 @@ def test_the_table_of_site_keys_is_current():
     assert site_keys.PAGE.read_text() == site_keys.page(), "run python docs/site_keys.py"
 
 
-def test_the_shipped_rbac_grants_exactly_what_doctor_asks_for():
+def test_the_shipped_rbac_grants_exactly_what_a_run_uses():
     roles = {item["kind"]: item for item in yaml.safe_load_all((ROOT / "examples/rbac.yaml").read_text())}
-    for kind, needs in (("Role", IN_NAMESPACE), ("ClusterRole", CLUSTER_WIDE)):
+    for kind, needs in (("Role", IN_NAMESPACE), ("ClusterRole", CLUSTER_WIDE + FOR_RELEASES)):
         granted = {
             (*rule["apiGroups"], name, verb)
             for rule in roles[kind]["rules"]

@@ -1,7 +1,8 @@
+import re
+
 import pytest
 
 from gpuproof.plugin.scope import checks_in
-from gpuproof.preflight.estimate import WORKLOAD_CHECKS
 from gpuproof.site import load_site
 from gpuproof.site.perf import Perf
 from gpuproof.site.presets import PRESETS, SAMPLED
@@ -11,15 +12,16 @@ from selftests.harness import ROOT, gpuproof
 def under(preset, folder, text="", *overrides):
     file = folder / "site.yaml"
     file.write_text(f"context: any\n{text}")
-    site = load_site(file, [*PRESETS[preset].overrides(load_site(file)), *overrides])
+    site = load_site(file, PRESETS[preset].applied(file, list(overrides)))
     return site, PRESETS[preset].reductions(file, site, list(overrides))
 
 
-def test_presets_and_estimates_name_checks_and_keys_that_exist():
-    named = [each for preset in PRESETS.values() for each in (*preset.leaves_out, *preset.but_keeps)]
+def test_the_source_names_only_checks_and_keys_that_exist():
+    named = [each for file in ROOT.glob("src/**/*.py") for each in re.findall(r'"(tests/[\w/.:]+)"', file.read_text())]
     checks = checks_in(ROOT)
 
-    assert [each for each in [*named, *WORKLOAD_CHECKS.values()] if not any(c.startswith(each) for c in checks)] == []
+    assert set(PRESETS["smoke"].leaves_out) < set(named)
+    assert [each for each in named if not any(check.startswith(each) for check in checks)] == []
     assert set(SAMPLED) == {name for name, section in Perf() if hasattr(section, "sample")}
 
 

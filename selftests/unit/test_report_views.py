@@ -41,6 +41,19 @@ def test_every_device_gets_the_worst_that_was_found():
     }
 
 
+def test_devices_that_no_workload_reached_are_on_the_map():
+    fleet = {"kind": "fleet", "nodes": {}, "exclusive_by_node": {"gpu-1": 2}}
+    mapped = fleet_map(results(checks=[Check(id="tests/a.py::test", records=[fleet])]))
+
+    assert [cell.state for cell in mapped["gpu-1"]] == ["not measured"] * 2
+
+
+def test_an_upgrade_of_the_platform_is_a_change():
+    before, after = (results(releases={"OpenShift": version}) for version in ("4.20.14", "4.21.3"))
+
+    assert changes(before, after) == [("Versions", "OpenShift", "4.20.14", "4.21.3")]
+
+
 def test_only_what_changed_is_listed(tmp_path):
     assert changes(measured_run(), measured_run(speed=102)) == []
 

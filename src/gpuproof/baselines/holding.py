@@ -62,9 +62,7 @@ class Holding:
         }
 
     def exclusive_by_node(self) -> Counter[str]:
-        return Counter(
-            pool.node for pool in self._fleet.intended if pool.kind.is_exclusive for _ in range(pool.capacity)
-        )
+        return self._fleet.exclusive_by_node()
 
     def report_cpu_manager(self) -> None:
         """The static policy shows in a pod as exactly the CPUs that it asked for. Asking the kubelet needs far more."""

@@ -1,6 +1,7 @@
 """Kinds of device, and the pools of them that nodes offer."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 
 from gpuproof.kube.kinds import Object
@@ -128,6 +129,9 @@ class Fleet:
     @property
     def intended(self) -> list[Pool]:
         return [pool for pool in self.pools if pool.is_intended]
+
+    def exclusive_by_node(self) -> Counter[str]:
+        return Counter(pool.node for pool in self.intended if pool.kind.is_exclusive for _ in range(pool.capacity))
 
     def nodes_for(self, seat: Seat) -> set[str]:
         if not seat.count:

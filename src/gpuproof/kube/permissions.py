@@ -30,6 +30,8 @@ IN_NAMESPACE = (
     Need(kinds.PROMETHEUS_RULE, ("list",)),
 )
 FOR_A_QUICK_ALERT = (Need(kinds.PROMETHEUS_RULE, MANAGE), Need(kinds.JOB, (*MANAGE, "patch")))
+# `doctor` does not ask for these: without them a report only lacks two versions.
+FOR_RELEASES = tuple(Need(kind, ("list",)) for kind in (kinds.CLUSTER_VERSION, *kinds.DATA_SCIENCE_CLUSTERS))
 CLUSTER_WIDE = (
     *(Need(kind, ("list", "watch")) for kind in (kinds.NODE, kinds.POD)),
     Need(kinds.NAMESPACE, ("get", "list")),

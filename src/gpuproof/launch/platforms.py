@@ -6,7 +6,15 @@ from dataclasses import dataclass, field, replace
 
 from gpuproof.fleet.discovery import site_placement
 from gpuproof.kube.client import Client
-from gpuproof.kube.kinds import ACCELERATOR_PROFILE, HARDWARE_PROFILE, IMAGE_STREAM, NOTEBOOK, Object, name_of
+from gpuproof.kube.kinds import (
+    ACCELERATOR_PROFILE,
+    DATA_SCIENCE_CLUSTERS,
+    HARDWARE_PROFILE,
+    IMAGE_STREAM,
+    NOTEBOOK,
+    Object,
+    name_of,
+)
 from gpuproof.launch.manifests import mount
 from gpuproof.launch.members import Member
 from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified, Problem
@@ -81,7 +89,7 @@ def detect_platform(client: Client) -> str:
     """From API discovery, which needs no permission."""
     if not client.serves(NOTEBOOK):
         return "none"
-    if "datasciencecluster.opendatahub.io/v2" in client.api_versions:
+    if client.serves(DATA_SCIENCE_CLUSTERS[0]):
         return "openshift-ai-3"
     return "openshift-ai-2" if any(".opendatahub.io/" in version for version in client.api_versions) else "kubeflow"
 

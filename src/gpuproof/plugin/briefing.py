@@ -5,12 +5,17 @@ from functools import cached_property
 from pathlib import Path
 
 import pytest
+from pydantic import TypeAdapter
 
+from gpuproof.files import write_atomically
 from gpuproof.journal import Journal
 from gpuproof.kube.client import Client
 from gpuproof.kube.run import Run
 from gpuproof.outcome import NotVerified
+from gpuproof.report.results import Check
 from gpuproof.site import load_site
+
+CHECKS = TypeAdapter(list[Check])
 
 
 @dataclass
@@ -29,6 +34,13 @@ class Briefing:
     def run(self) -> Run:
         site = load_site(Path(self.site_file), self.overrides)
         return Run(Client(site), site, self.run_id)
+
+    def announce(self, checks: list[Check]) -> None:
+        """xdist tells the director only the ids of what its workers have collected."""
+        write_atomically(Path(self.scratch, "checks.json"), CHECKS.dump_json(checks).decode())
+
+    def announced(self) -> list[Check]:
+        return CHECKS.validate_json(Path(self.scratch, "checks.json").read_bytes())
 
     def stop_the_run(self) -> None:
         Path(self.scratch, "stop").touch()

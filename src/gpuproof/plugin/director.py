@@ -1,7 +1,6 @@
 """Runs the whole: the sandbox, the run id, the final clean-up, the verdict and the report."""
 
 import datetime
-import shlex
 import signal
 import tempfile
 import time
@@ -14,6 +13,7 @@ import pytest
 
 from gpuproof import __version__
 from gpuproof.baselines.store import load_baselines
+from gpuproof.fitness.releases import find_releases
 from gpuproof.journal import Journal
 from gpuproof.kube.cleanup import Sweep
 from gpuproof.kube.errors import Forbidden, KubeError, Unreachable
@@ -67,6 +67,7 @@ class Director:
             load_baselines(run.site.perf.baselines, simulated=run.site.simulated)
             self._describe(run.site, site_file)
             self._results.cluster |= run.client.introduce()
+            self._results.releases = find_releases(run.client)
             self._open_folder()
         except Unreachable as error:
             self._trouble, self.early_status = str(error), EXIT_STATUSES["incomplete"]
@@ -90,14 +91,13 @@ class Director:
         node.workerinput["gpuproof"] = asdict(self._briefing)
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
-        for check_id in ids:
-            rerun = f"{rerun_command(self._options)} {shlex.quote(check_id)}" if check_id.startswith("tests/") else ""
-            unfinished = Check(id=check_id, reasons=["the run ended before this check did"], rerun=rerun)
-            self._checks.setdefault(check_id, unfinished)
+    def pytest_xdist_node_collection_finished(self) -> None:
+        assert self._briefing
+        for unfinished in self._briefing.announced():
+            self._checks.setdefault(unfinished.id, unfinished)
 
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self.pytest_xdist_node_collection_finished([item.nodeid for item in session.items])
+    def pytest_collection_finish(self) -> None:
+        self.pytest_xdist_node_collection_finished()
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -143,11 +143,10 @@ class Director:
 
     def _brief(self, site_file: Path) -> Briefing:
         options = self._options
-        sampling = find_preset(options.preset).overrides(load_site(site_file, options.overrides))
         return Briefing(
             run_id=self._results.run_id,
             site_file=str(site_file),
-            overrides=[*sampling, *options.overrides],
+            overrides=find_preset(options.preset).applied(site_file, options.overrides),
             out=str(self._out),
             scratch=self._resources.enter_context(tempfile.TemporaryDirectory(prefix="gpuproof-")),
             keep=options.keep,

@@ -18,7 +18,7 @@ from gpuproof.outcome import CheckFailed, InputError, NotApplicable, NotVerified
 from gpuproof.plugin.briefing import JOURNAL, Briefing
 from gpuproof.redaction import redact
 from gpuproof.report.allure import CHECK_LABEL
-from gpuproof.report.results import Check
+from gpuproof.report.results import Check, Status
 from gpuproof.report.terminal import printable
 from gpuproof.site.presets import find_preset
 
@@ -40,6 +40,11 @@ class Recorder:
                 item.add_marker("whole_fleet")
 
     @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        unfinished = ["the run ended before this check did"]
+        self._briefing.announce([self._describe(item, "not verified", unfinished) for item in session.items])
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_keyboard_interrupt(self) -> None:
         self._briefing.interrupted = True
 
@@ -49,9 +54,7 @@ class Recorder:
             with suppress(OSError):
                 os.write(self._terminal, printable(redact(f"  ... {item.name}: {text}\n")).encode())
 
-        title = (inspect.getdoc(getattr(item, "function", None)) or "").partition("\n")[0]
-        rerun = f"{self._briefing.command} {shlex.quote(_selector(item))}"
-        item.stash[CHECK] = Check(id=item.nodeid, title=title, status="passed", rerun=rerun)
+        item.stash[CHECK] = self._describe(item, "passed", [])
         item.stash[JOURNAL] = Journal(progress)
         allure.dynamic.label(CHECK_LABEL, item.nodeid)
         try:
@@ -110,6 +113,11 @@ class Recorder:
             self._close(check, journal)
             report.gpuproof_check = redact(check.model_dump_json())  # type: ignore[attr-defined]
         return report
+
+    def _describe(self, item: pytest.Item, status: Status, reasons: list[str]) -> Check:
+        title = (inspect.getdoc(getattr(item, "function", None)) or "").partition("\n")[0]
+        rerun = f"{self._briefing.command} {shlex.quote(_selector(item))}"
+        return Check(id=item.nodeid, title=title, status=status, reasons=reasons, rerun=rerun)
 
     def _close(self, check: Check, journal: Journal) -> None:
         if setbacks := self._briefing.run.client.traffic.take_setbacks():

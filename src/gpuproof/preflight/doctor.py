@@ -46,7 +46,6 @@ class Line(NamedTuple):
 class Doctor:
     def __init__(self, client: Client, site: Site, site_file: Path, overrides: list[str]) -> None:
         self._client, self._site, self._site_file, self._overrides = client, site, site_file, overrides
-        self._alert_seconds = 0.0
         self._namespaces = site.notebooks.namespaces or [site.namespace]
 
     def examine(self) -> Iterator[tuple[str, Line]]:
@@ -96,6 +95,16 @@ class Doctor:
             if (name_of(each) == wanted if wanted else annotations_of(each).get(DEFAULT_CLASS) == "true")
         )
         return next(map(name_of, matching), None)
+
+    @cached_property
+    def _rule(self) -> AlertRule:
+        rule = AlertRule(self._client, self._site)
+        rule.assert_loaded()
+        return rule
+
+    def _alert_seconds(self) -> float:
+        rule, quick = self._rule, self._site.monitoring.quick
+        return quick.window + self._site.timeouts.alert_margin if quick.enabled else rule.deadline()
 
     def _permissions(self) -> Iterator[Line]:
         places: dict[str | None, tuple[Need, ...]] = dict.fromkeys(
@@ -226,13 +235,9 @@ class Doctor:
             yield from (Line("missing", f"{name}: {gap}") for gap in gaps.gaps)
 
     def _alert(self) -> Iterator[Line]:
-        rule, settings = AlertRule(self._client, self._site), self._site.monitoring
-        rule.assert_loaded()
+        rule, settings = self._rule, self._site.monitoring
         tested = f"a shortened copy of {rule.name}" if settings.quick.enabled else rule.name
-        self._alert_seconds = settings.quick.window + self._site.timeouts.alert_margin
-        if not settings.quick.enabled:
-            self._alert_seconds = rule.deadline()
-        wait = "" if settings.quick.enabled else f", within {show_duration(self._alert_seconds)}"
+        wait = "" if settings.quick.enabled else f", within {show_duration(self._alert_seconds())}"
         yield Line("ok", f"{tested} would be made to fire{wait}")
         if not (manager := rule.alertmanager):
             yield Line("ok", "it would notify nobody, since there is no Alertmanager")
@@ -244,8 +249,14 @@ class Doctor:
             yield Line("missing" if consent else "ok", f"it could notify {audience}{consent}")
 
     def _presets(self) -> Iterator[Line]:
+        alert_seconds = 0.0
+        with suppress(NotApplicable):
+            try:
+                alert_seconds = self._alert_seconds()
+            except (CheckFailed, NotVerified, ApiError):
+                yield Line("ok", "these times leave out the wait for the idle alert, which is unknown")
         for preset in PRESETS.values():
-            site = load_site(self._site_file, [*preset.overrides(self._site), *self._overrides])
+            site = load_site(self._site_file, preset.applied(self._site_file, self._overrides))
             reductions = preset.reductions(self._site_file, site, self._overrides)
             warnings = "".join(f"\n  it would be incomplete, since {reduction}" for reduction in reductions)
-            yield Line("ok", estimate(preset, site, self._fleet, self._alert_seconds) + warnings)
+            yield Line("ok", estimate(preset, site, self._fleet, alert_seconds) + warnings)

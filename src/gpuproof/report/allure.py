@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import time
 from pathlib import Path
 from typing import Any
@@ -18,11 +19,11 @@ STATUSES = {"passed": "passed", "failed": "failed", "not verified": "broken", "n
 
 def complete_allure(folder: Path, results: Results) -> None:
     folder.mkdir(exist_ok=True)
-    for file in [*folder.glob("*.json"), *folder.glob("*.txt")]:
-        write_atomically(file, redact(file.read_text(encoding="utf-8", errors="replace")))
     written, stale = {}, set(folder.glob("*-result.json"))
+    for file in {*folder.glob("*.json"), *folder.glob("*.txt")} - stale:
+        write_atomically(file, _redacted(file))
     for file in stale:
-        case = json.loads(file.read_bytes())
+        case = json.loads(_redacted(file))
         if names := [label["value"] for label in case.get("labels", []) if label["name"] == CHECK_LABEL]:
             written[names[0]] = case
     for check in checks_and_the_run(results):
@@ -34,6 +35,10 @@ def complete_allure(folder: Path, results: Results) -> None:
     write_atomically(folder / "environment.properties", _environment(results))
     for file in stale:  # last, since one of them says that the run has not finished
         file.unlink()
+
+
+def _redacted(file: Path) -> str:
+    return redact(file.read_text(encoding="utf-8", errors="replace"))
 
 
 def _digest(*parts: object) -> str:
@@ -91,6 +96,7 @@ def _environment(results: Results) -> str:
         "verdict": results.verdict,
         "simulated": str(results.simulated).lower(),
         **results.cluster,
+        **{re.sub(r"\W+", "_", name.lower()): version for name, version in results.releases.items()},
         "preset": results.scope.preset,
         "checks_left_out": len(results.scope.left_out),
         "run": results.run_id,

@@ -68,7 +68,8 @@ def _verdicts(results: Results) -> dict[str, str]:
 
 def _versions(results: Results) -> dict[str, object]:
     kubernetes = results.cluster.get("kubernetes") or ABSENT
-    return {"gpuproof": results.gpuproof, "simulated": results.simulated, "Kubernetes": kubernetes, **software(results)}
+    ours = {"gpuproof": results.gpuproof, "simulated": results.simulated}
+    return {**ours, "Kubernetes": kubernetes, **results.releases, **software(results)}
 
 
 def _inventory(results: Results) -> dict[str, str]:

@@ -26,6 +26,8 @@ def fleet_map(results: Results) -> dict[str, list[Cell]]:
     blamed = {subject for check in results.checks for problem in check.problems for subject in problem.subjects}
     states: dict[str, dict[str, str]] = defaultdict(dict)
     offered: dict[str, int] = {}
+    for record in results.records("fleet") + results.records("workload"):
+        offered |= record.get("exclusive_by_node", {})
     records = [record for record in results.records("workload") if record.get("devices")]
     near = {
         each["device"]
@@ -34,7 +36,6 @@ def fleet_map(results: Results) -> dict[str, list[Cell]]:
         if any(judgement["state"] != "within" for judgement in each["judgements"])
     }
     for record in records:
-        offered |= record["exclusive_by_node"]
         for each in record["devices"]:
             names, known = {each["device"], each["card"]}, states[each["node"]]
             if each["failed"] or names & blamed or known.get(each["device"]) == "failed":

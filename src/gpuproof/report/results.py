@@ -63,6 +63,7 @@ class Results(BaseModel):
     started: str
     seconds: float = 0
     cluster: dict[str, str | None] = {}
+    releases: dict[str, str] = {}  # of the platform and its operators, by product
     scope: Scope = Scope()
     notes: list[str] = []
     checks: list[Check] = []

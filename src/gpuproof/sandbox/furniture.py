@@ -21,6 +21,7 @@ OPENSHIFT = (
     "route.openshift.io/v1 Route",
     "image.openshift.io/v1 ImageStream",
     "oauth.openshift.io/v1 OAuthClient",
+    "config.openshift.io/v1 ClusterVersion",
     "security.openshift.io/v1 RangeAllocation",
 )
 KINDS = {
@@ -40,7 +41,7 @@ KINDS = {
         "gateway.networking.k8s.io/v1 HTTPRoute",
     ),
 }
-CLUSTER_SCOPED = ("OAuthClient", "RangeAllocation", "DataScienceCluster", "ClusterPolicy")
+CLUSTER_SCOPED = ("OAuthClient", "RangeAllocation", "ClusterVersion", "DataScienceCluster", "ClusterPolicy")
 
 
 def definitions(world: World) -> list[Object]:
@@ -65,7 +66,7 @@ def objects(world: World, router_port: int) -> list[Object]:
         *(_device_class(kind) for kind in ("gpu", "mig")),
         *gpu_operator.objects(world),
         waiting_pod(CONTROLLER_POD, world.applications_namespace, nodeName="cpu-1"),
-        *(_openshift_ai(world, router_port) if world.is_openshift else []),
+        *(_releases(world) + _openshift_ai(world, router_port) if world.is_openshift else []),
     ]
 
 
@@ -101,6 +102,18 @@ def _device_class(kind: str) -> Object:
     test = f"device.driver == '{DRA_DRIVER}' && device.attributes['{DRA_DRIVER}'].type == '{kind}'"
     spec = {"selectors": [{"cel": {"expression": test}}]}
     return manifest("resource.k8s.io/v1", "DeviceClass", f"{kind}.nvidia.com", spec=spec)
+
+
+def _releases(world: World) -> list[Object]:
+    api, version = {"openshift-ai-2": ("v1", "2.25.0"), "openshift-ai-3": ("v2", "3.4.0")}[world.platform]
+    history = [{"state": "Completed", "version": each} for each in ("4.21.3", "4.20.14")]
+    release = {"name": "OpenShift AI Self-Managed", "version": version}
+    return [
+        manifest("config.openshift.io/v1", "ClusterVersion", "version", status={"history": history}),
+        manifest(
+            f"datasciencecluster.opendatahub.io/{api}", "DataScienceCluster", "default-dsc", status={"release": release}
+        ),
+    ]
 
 
 def _openshift_ai(world: World, router_port: int) -> list[Object]:

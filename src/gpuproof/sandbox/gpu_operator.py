@@ -5,6 +5,7 @@ from gpuproof.sandbox.registry import SYSTEM_IMAGE
 from gpuproof.sandbox.world import World
 
 NAMESPACE = "nvidia-gpu-operator"
+VERSION = "v25.10.1"
 OPERANDS = ("nvidia-device-plugin-daemonset", "nvidia-dcgm-exporter")
 
 
@@ -12,11 +13,24 @@ def objects(world: World) -> list[Object]:
     status = {"state": "notReady" if world.broken_operand else "ready", "namespace": NAMESPACE}
     return [
         manifest("nvidia.com/v1", "ClusterPolicy", "gpu-cluster-policy", status=status),
+        _controller(world),
         *(
             _operand(name, "registry.example/gone:1" if name == world.broken_operand else SYSTEM_IMAGE)
             for name in OPERANDS
         ),
     ]
+
+
+def _controller(world: World) -> Object:
+    """As OLM installs it on OpenShift, and as Helm does elsewhere."""
+    labels = {"app": "gpu-operator"}
+    container: Object = {"name": "gpu-operator", "image": SYSTEM_IMAGE}
+    if world.is_openshift:
+        container["env"] = [{"name": "OPERATOR_CONDITION_NAME", "value": f"gpu-operator-certified.{VERSION}"}]
+    else:
+        labels["app.kubernetes.io/version"] = VERSION
+    spec = {"containers": [container], "nodeName": "cpu-1"}
+    return manifest("v1", "Pod", "gpu-operator-6b8d7c9f5-q4m7z", NAMESPACE, metadata={"labels": labels}, spec=spec)
 
 
 def _operand(name: str, image: str) -> Object:

@@ -45,7 +45,11 @@ class Preset:
     def includes(self, check_id: str) -> bool:
         return not check_id.startswith(self.leaves_out) or check_id.startswith(self.but_keeps)
 
-    def overrides(self, site: Site) -> list[str]:
+    def applied(self, site_file: Path, overrides: list[str]) -> list[str]:
+        """The preset's own overrides and then the user's, which win."""
+        return [*self._samples(load_site(site_file, overrides)), *overrides]
+
+    def _samples(self, site: Site) -> list[str]:
         if self.must_be_whole:
             return [f"perf.{name}.sample=null" for name in SAMPLED]
         return [
