@@ -65,9 +65,8 @@ class WarningLog:
             except ValidationError as error:
                 if not _is_torn(line):
                     first = error.errors()[0]
-                    raise InputError(
-                        f"{self._path}:{number}: {'.'.join(map(str, first['loc']))}: {first['msg']}"
-                    ) from None
+                    key = "".join(f"{part}: " for part in first["loc"][:1])
+                    raise InputError(f"{self._path}:{number}: {key}{first['msg']}") from None
         return [entry for entry in entries if entry.cluster == self._cluster]
 
     def record(self, at: float, user: str, kind: str, **details: object) -> None:
