@@ -150,3 +150,10 @@ def _all_keys(annotation: Any, prefix: tuple[str, ...] = ()) -> Iterator[tuple[s
             yield from _all_keys(field.annotation, (*prefix, name))
     for argument in typing.get_args(annotation):
         yield from _all_keys(argument, prefix)
+
+
+def first_complaint(error: ValidationError) -> str:
+    """For the files that gpuproof wrote itself, where one fault is enough to show the damage."""
+    first = error.errors()[0]
+    key = ".".join(map(str, first["loc"]))
+    return f"{key}: {first['msg']}" if key else first["msg"]

@@ -10,6 +10,7 @@ from typing import Literal
 from filelock import FileLock, Timeout
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
+from gpuproof.documents import first_complaint
 from gpuproof.outcome import InputError, NotVerified
 
 LARGEST_LOG = 256 << 20
@@ -64,9 +65,7 @@ class WarningLog:
                 entries += [Entry.model_validate_json(line)] if line else []
             except ValidationError as error:
                 if not _is_torn(line):
-                    first = error.errors()[0]
-                    key = "".join(f"{part}: " for part in first["loc"][:1])
-                    raise InputError(f"{self._path}:{number}: {key}{first['msg']}") from None
+                    raise InputError(f"{self._path}:{number}: {first_complaint(error)}") from None
         return [entry for entry in entries if entry.cluster == self._cluster]
 
     def record(self, at: float, user: str, kind: str, **details: object) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from gpuproof.documents import first_complaint
 from gpuproof.outcome import InputError, Problem
 
 RESULTS_VERSION = 1
@@ -96,8 +97,7 @@ def load_results(folder: Path) -> Results:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"{path} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        raise InputError(f"{path} is damaged: {first_complaint(error)}") from None
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error!r}") from None
     if results.verdict != results.judge():
