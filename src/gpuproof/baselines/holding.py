@@ -26,7 +26,7 @@ class Holding:
         self.cohort = pods.launch_on(self.coverage.seats, image=workload.image, adjust=workload.pod_spec)
         self.cohort.assert_all_ready()
         self._identify()
-        self._fleet = pods.fleet()  # anew, now that no one else can take what we hold
+        self.fleet = pods.fleet()  # anew, now that no one else can take what we hold
         held = self._spare_tenants() if workload.stresses else self.cohort.members
         self.covered = len(held)
         # Replicas of a shared device are all held, but only one of them works.
@@ -50,7 +50,7 @@ class Holding:
     def hardware(self, member: Member) -> str:
         kind, scope = self.cohort.kind_of(member), self._workload.scope
         if scope == "node":
-            return node_hardware(self._fleet, str(member.node))
+            return node_hardware(self.fleet, str(member.node))
         if self._site.device == "cpu" and isinstance(self._workload, PayloadWorkload):
             return ANY_CPU
         return {"gpus": f"{member.seat.count} x {kind.model}", "card": kind.model}.get(scope, kind.hardware)
@@ -58,11 +58,8 @@ class Holding:
     def neighbours(self, member: Member) -> dict[str, int]:
         return {
             "ours_on_the_card": self._working_on_card[self.card(member)] - 1,
-            "others_on_the_node": sum(pool.used_by_others for pool in self._fleet.pools if pool.node == member.node),
+            "others_on_the_node": sum(pool.used_by_others for pool in self.fleet.pools if pool.node == member.node),
         }
-
-    def exclusive_by_node(self) -> Counter[str]:
-        return self._fleet.exclusive_by_node()
 
     def report_cpu_manager(self) -> None:
         """The static policy shows in a pod as exactly the CPUs that it asked for. Asking the kubelet needs far more."""
@@ -98,7 +95,7 @@ class Holding:
             self.cohort.assert_distinct_devices()
 
     def _spare_tenants(self) -> list[Member]:
-        members, shared = self.cohort.members, nodes_with_gpu_tenants(self._fleet)
+        members, shared = self.cohort.members, nodes_with_gpu_tenants(self.fleet)
         exclusive = {member: kind for member in members if (kind := self.cohort.kind_of(member)).is_exclusive}
         ours = wholly_held([(self.card(member), kind) for member, kind in exclusive.items()])
         ours |= {self.card(member) for member, kind in exclusive.items() if not kind.is_slice}

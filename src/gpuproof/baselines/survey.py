@@ -146,7 +146,7 @@ class Survey:
             covered=holding.covered - len(self._findings),
             busy=coverage.busy,
             failed=len(self._findings),
-            exclusive_by_node=holding.exclusive_by_node(),
+            exclusive_by_node=holding.fleet.exclusive_by_node(),
             devices=[
                 {"node": member.node, "device": member.devices[0]["uuid"], "card": holding.card(member)}
                 | {"failed": member in self._findings}

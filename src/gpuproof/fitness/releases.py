@@ -23,13 +23,14 @@ def find_releases(client: Client) -> dict[str, str]:
 
 def _openshift(client: Client) -> Iterator[Release]:
     for each in client.items(kinds.CLUSTER_VERSION):
-        for newest in (each.get("status", {}).get("history") or [])[:1]:
+        if history := each.get("status", {}).get("history"):
+            newest = history[0]
             unfinished = "" if newest.get("state") == "Completed" else " (partly installed)"
             yield "OpenShift", newest.get("version") and newest["version"] + unfinished
 
 
 def _notebook_platform(client: Client) -> Iterator[Release]:
-    for kind in [kind for kind in kinds.DATA_SCIENCE_CLUSTERS if client.serves(kind)][:1]:
+    if kind := next(filter(client.serves, kinds.DATA_SCIENCE_CLUSTERS), None):
         for each in client.items(kind):
             release = each.get("status", {}).get("release", {})
             yield release.get("name") or "OpenShift AI", release.get("version", "")

@@ -21,8 +21,11 @@ def install(devices: list[Device], records: Path) -> None:
     clocks = [DeviceClock(device, records) for device in usable]
     memory.install(usable)
 
+    def index_of(which: Any) -> int:
+        return which if isinstance(which, int) else torch.device(which or "cuda").index or 0
+
     def chosen(which: Any = None) -> Device:
-        return usable[which if isinstance(which, int) else torch.device(which or "cuda").index or 0]
+        return usable[index_of(which)]
 
     def properties(which: Any = None) -> SimpleNamespace:
         device = chosen(which)
@@ -58,7 +61,7 @@ def install(devices: list[Device], records: Path) -> None:
         is_available=lambda: bool(usable),
         device_count=lambda: len(usable),
         current_device=lambda: 0,
-        synchronize=lambda which=None: clocks[usable.index(chosen(which))].synchronize(),
+        synchronize=lambda which=None: clocks[index_of(which)].synchronize(),
         is_current_stream_capturing=lambda: False,
         get_device_name=lambda which=None: chosen(which).name,
         get_device_capability=lambda which=None: chosen(which).model.capability,
