@@ -23,6 +23,8 @@ class Gpus(Section):
     """The versions allowed, such as `580.126.20`, or `580` for a branch. Unset: all nodes must agree."""
     claimless_access: bool = False
     """`true` accepts that a pod without a claim can see GPUs."""
+    unlabelled_are_exclusive: bool = False
+    """`true` says that GPUs on nodes without GPU Feature Discovery's or GKE's labels are whole and not shared."""
     least_shared_memory: Quantity = "1Gi"
     """For a notebook's `/dev/shm`."""
 
