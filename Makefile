@@ -2,10 +2,13 @@ PYTHON ?= $(shell for p in python3 python3.11 python3.12 python3.13 python3.14; 
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test test-node score lint benchmarks
+.PHONY: demo unit test test-node score lint benchmarks
 
 demo: .venv/.sandbox
 	$(BIN)/gpuproof run --sandbox -n 3 $(ARGS)
+
+unit: .venv/.dev
+	$(BIN)/pytest -c selftests/pytest.ini -n 2 --dist worksteal selftests/unit selftests/payloads $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest -c selftests/pytest.ini -n 4 --dist worksteal selftests $(ARGS)

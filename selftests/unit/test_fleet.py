@@ -2,7 +2,8 @@
 
 import pytest
 
-from gpuproof.fleet.discovery import discover, gpus_requested
+from gpuproof.fleet.devices import gpus_requested
+from gpuproof.fleet.discovery import discover
 from gpuproof.fleet.offers import offer_for
 from gpuproof.kube.kinds import NODE
 from gpuproof.kube.selectors import may_run_on

@@ -1,9 +1,15 @@
-"""Writes files whole or not at all."""
+"""Finds the shipped checks, and writes files whole or not at all."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+
+def suite_root() -> Path:
+    """The folder that holds the shipped `tests/`, in a wheel or in a checkout."""
+    package = Path(__file__).resolve().parent
+    return package / "suite" if (package / "suite" / "pytest.ini").exists() else package.parents[1]
 
 
 def write_atomically(path: Path, text: str) -> None:

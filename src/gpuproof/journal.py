@@ -1,22 +1,31 @@
-"""What one check has to tell: progress now, and notes, figures and evidence for the report."""
+"""What one check has to tell: progress now, and problems, notes, figures and evidence for the report."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
-from gpuproof.outcome import CheckFailed, NotVerified
+from gpuproof.outcome import NotVerified, Problem
+
+
+class Clock(Protocol):
+    """The part of the `time` module that waits use."""
+
+    def monotonic(self) -> float: ...
+
+    def sleep(self, seconds: float, /) -> None: ...
 
 
 @dataclass
 class Journal:
     progress: Callable[[str], None] = lambda text: None
+    clock: Clock = time
     notes: list[str] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
     records: list[dict[str, Any]] = field(default_factory=list)
     evidence: dict[str, str] = field(default_factory=dict)
-    interruption: CheckFailed | NotVerified | None = None
-    was_interrupted: bool = False
-    stops_the_run: bool = False
+    interruption: str | None = None
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -27,13 +36,17 @@ class Journal:
         if reason not in self.gaps:
             self.gaps.append(reason)
 
+    def fail(self, problems: Iterable[Problem]) -> None:
+        """Let the check go on, but fail it however it ends."""
+        self.problems += [problem for problem in problems if problem not in self.problems]
+
     def record(self, kind: str, **data: Any) -> None:
         self.records.append({"kind": kind, **data})
 
-    def interrupt(self, outcome: CheckFailed | NotVerified) -> None:
-        """From another thread: end the check with this outcome at its next wait."""
-        self.interruption, self.was_interrupted = self.interruption or outcome, True
+    def interrupt(self, reason: str) -> None:
+        """From another thread: end the check at its next wait."""
+        self.interruption = self.interruption or reason
 
     def raise_if_interrupted(self) -> None:
         if self.interruption:
-            raise self.interruption
+            raise NotVerified(self.interruption)

@@ -38,6 +38,10 @@ class NotVerified(Exception):
     """The check applies, but could not be measured."""
 
 
+class RulesUnknown(NotVerified):
+    """The cluster's alert rules cannot be read."""
+
+
 class NotApplicable(Exception):
     """The cluster has no such thing, and the site does not expect it."""
 

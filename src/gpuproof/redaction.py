@@ -2,7 +2,9 @@
 
 import json
 import re
+import sys
 from collections.abc import Mapping
+from typing import Any, TextIO
 
 _SECRET_NAME = r"(?:token|password|passwd|secret|(?:api|access|secret|private)[_-]?key)"
 _SHAPES = re.compile(
@@ -33,3 +35,22 @@ def redact(text: str) -> str:
     for secret in list(_secrets):
         text = text.replace(secret, "[redacted]")
     return _ASSIGNED.sub(r"\1[redacted]", _SHAPES.sub("[redacted]", text))
+
+
+class _Redacted:
+    """A stream that redacts what is written to it."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(redact(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def redact_output() -> None:
+    """For the whole process, so that tracebacks, warnings and libraries' logs are covered too."""
+    sys.stdout, sys.stderr = _Redacted(sys.stdout), _Redacted(sys.stderr)

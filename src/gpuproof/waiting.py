@@ -1,7 +1,6 @@
-"""The one way to wait, and the one way to do many things at once."""
+"""The one way to wait, to do many things at once, and to do one thing again and again."""
 
 import threading
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
@@ -24,19 +23,19 @@ def wait_for(
     every: float = 0.2,
 ) -> bool:
     """Return whether it happened in time. A long wait reports its state whenever that changes."""
-    began = reported = time.monotonic()
+    began = reported = journal.clock.monotonic()
     last_state = None
     while True:
         journal.raise_if_interrupted()
         if is_done():
             return True
-        now = time.monotonic()
+        now = journal.clock.monotonic()
         if now - began >= timeout:
             return False
         if now - reported >= CHATTIEST and ((current := state()) != last_state or now - reported >= QUIETEST):
             journal.progress(f"waiting for {what}{current and ': '}{current} ({now - began:.0f}s)")
             reported, last_state = now, current
-        time.sleep(every)
+        journal.clock.sleep(every)
 
 
 def in_parallel(
@@ -69,3 +68,21 @@ def in_parallel(
         raise
     finally:
         pool.shutdown(cancel_futures=True)  # a create still in flight must land before the clean-up looks
+
+
+def repeat(
+    step: Callable[[], None], every: float, until: threading.Event, on_error: Callable[[Exception], None]
+) -> threading.Thread:
+    """In a thread of its own, which cannot die unnoticed: any error ends it, and goes to `on_error`."""
+
+    def loop() -> None:
+        try:
+            while not until.wait(every):
+                step()
+        except Exception as error:
+            if not until.is_set():
+                on_error(error)
+
+    thread = threading.Thread(target=loop, daemon=True)
+    thread.start()
+    return thread

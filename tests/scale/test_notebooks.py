@@ -1,6 +1,6 @@
 def test_whole_class_gets_a_gpu_notebook(site, notebooks):
     """Every student's notebook is ready in time, on a GPU of its own, and all can work at once."""
-    cohort = notebooks.launch(site.scale.notebooks, claim=site.scale.claim)
+    cohort = notebooks.launch(site.scale.notebooks, claim=site.scale.claim).continue_after_failures()
 
     cohort.assert_all_ready()
     cohort.assert_urls_guarded()

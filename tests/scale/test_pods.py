@@ -1,6 +1,6 @@
 def test_many_pods_each_get_a_gpu(site, pods):
     """Pods created all at once are ready in time, each on a GPU of its own."""
-    cohort = pods.launch(site.scale.pods, claim=site.scale.claim)
+    cohort = pods.launch(site.scale.pods, claim=site.scale.claim).continue_after_failures()
 
     cohort.assert_all_ready()
     cohort.assert_distinct_devices()

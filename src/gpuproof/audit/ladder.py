@@ -10,7 +10,8 @@ from gpuproof.audit.mail import Mailer, NotSent
 from gpuproof.audit.review import Review
 from gpuproof.audit.stopping import Owner, stop
 from gpuproof.audit.warnings import Entry, WarningLog
-from gpuproof.fleet.discovery import discover, gpus_requested
+from gpuproof.fleet.devices import gpus_requested
+from gpuproof.fleet.discovery import discover
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError
 from gpuproof.kube.kinds import Object

@@ -20,6 +20,7 @@ class Coverage:
     seats: list[Seat] = field(default_factory=list)
     offered: int = 0
     busy: int = 0
+    missing: int = 0  # among those offered: they should exist, and do not
     noun: str = "devices"
 
 
@@ -30,6 +31,11 @@ def cover(fleet: Fleet, workload: Workload, cap: int | None, journal: Journal) -
         coverage = _gpus_together(fleet, workload.sample, journal)
     else:
         coverage = _devices(fleet, workload.sample, journal)
+    if coverage.noun == "devices":
+        coverage.missing = sum(fleet.missing.values())
+    elif workload.scope == "node":
+        coverage.missing = len(fleet.missing.keys() - {pool.node for pool in fleet.pools})
+    coverage.offered += coverage.missing
     coverage.seats = within_cap(coverage.seats, cap, journal)
     if not coverage.seats:
         raise NotVerified("no device is free on a node that we may use")
@@ -69,7 +75,7 @@ def _devices(fleet: Fleet, sample: int | None, journal: Journal) -> Coverage:
     coverage, shared = Coverage(), nodes_with_gpu_tenants(fleet)
     for kind, alike in grouped(fleet.intended, lambda pool: pool.kind).items():
         # A device that others share can be neither timed nor spared.
-        usable = [pool for pool in alike if not pool.obstacle and (kind.is_exclusive or not pool.used_by_others)]
+        usable = [pool for pool in alike if not pool.obstacle and not pool.may_share_with_tenants]
         turns = itertools.zip_longest(*([Seat((kind,), node=pool.node)] * pool.free for pool in usable))
         free = sorted((seat for turn in turns for seat in turn if seat), key=lambda seat: seat.node in shared)
         offered = sum(pool.capacity for pool in alike)
@@ -77,6 +83,11 @@ def _devices(fleet: Fleet, sample: int | None, journal: Journal) -> Coverage:
         if (busy := intended - len(free)) > 0:
             journal.could_not_verify(f"{busy} of {intended} {kind} are busy or out of reach, and were not measured")
             coverage.busy += busy
+            if unknown := [pool.node for pool in alike if pool.used_by_others and not pool.sharing_is_known]:
+                journal.could_not_verify(
+                    f"no label says whether the GPUs of {some(unknown)} are shared with the pods that run there; "
+                    "if they are not, set gpus.unlabelled_are_exclusive"
+                )
         coverage.offered += offered
         coverage.seats += free[:intended]
     return coverage

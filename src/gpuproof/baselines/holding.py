@@ -9,8 +9,9 @@ from gpuproof.baselines.judges import ANY_CPU
 from gpuproof.launch.members import Member
 from gpuproof.launch.pods import PodLauncher
 from gpuproof.launch.shell import PodShell
-from gpuproof.outcome import NotVerified, some
+from gpuproof.outcome import NotApplicable, NotVerified, some
 from gpuproof.payload.protocol import PayloadError
+from gpuproof.site.lifetimes import require_time_for
 from gpuproof.site.values import parse_quantity
 from gpuproof.workloads import Workload
 from gpuproof.workloads.bundle import Payload
@@ -20,14 +21,16 @@ from gpuproof.workloads.catalog import PayloadWorkload
 class Holding:
     def __init__(self, pods: PodLauncher, workload: Workload) -> None:
         self._workload, self._site, self._journal = workload, pods.site, pods.journal
-        if not pods.stage.has_whole_fleet:
-            pods.stage.ledger.take_fleet()
+        require_time_for(pods.site, f"perf.{workload.name}.duration")
+        pods.gate.take_fleet()
         self.coverage = cover(pods.fleet(), workload, pods.site.limits.max_gpus, pods.journal)
         self.cohort = pods.launch_on(self.coverage.seats, image=workload.image, adjust=workload.pod_spec)
-        self.cohort.assert_all_ready()
+        self.cohort.continue_after_failures().assert_all_ready()
         self._identify()
-        self.fleet = pods.fleet()  # anew, now that no one else can take what we hold
+        self.fleet = pods.gate.look()  # anew, now that no one else can take what we hold
         held = self._spare_tenants() if workload.stresses else self.cohort.members
+        if workload.scope == "gpus":
+            held = self._without_slices(held)
         self.covered = len(held)
         # Replicas of a shared device are all held, but only one of them works.
         same = self.card if workload.scope == "card" else self.device
@@ -88,7 +91,7 @@ class Holding:
 
         claimants = [member for member in self.cohort.members if member.seat.count]
         self.cohort.each(look, "the devices' UUIDs", claimants)
-        if claimants and (isinstance(self._workload, PayloadWorkload) or claimants[0].devices is not None):
+        if claimants and (isinstance(self._workload, PayloadWorkload) or any(m.devices is not None for m in claimants)):
             # A pod that shows no device is left to the probe, which says why.
             for member in (member for member in claimants if not member.devices):
                 member.devices = None
@@ -96,9 +99,12 @@ class Holding:
 
     def _spare_tenants(self) -> list[Member]:
         members, shared = self.cohort.members, nodes_with_gpu_tenants(self.fleet)
-        exclusive = {member: kind for member in members if (kind := self.cohort.kind_of(member)).is_exclusive}
+        kinds = {member: self.cohort.kind_of(member) for member in members if self.fleet.knows_sharing_on(member.node)}
+        exclusive = {member: kind for member, kind in kinds.items() if kind.is_exclusive}
         ours = wholly_held([(self.card(member), kind) for member, kind in exclusive.items()])
-        ours |= {self.card(member) for member, kind in exclusive.items() if not kind.is_slice}
+        ours |= {
+            self.card(member) for member, kind in exclusive.items() if not (kind.is_slice or _sees_a_slice(member))
+        }
         safe = [member for member in members if member.node not in shared or self.card(member) in ours]
         if spared := len(members) - len(safe):
             self.coverage.busy += spared
@@ -107,6 +113,18 @@ class Holding:
                 raise NotVerified(reason)
             self._journal.could_not_verify(reason)
         return safe
+
+    def _without_slices(self, members: list[Member]) -> list[Member]:
+        """Without labels, a node's slices look like whole GPUs until a pod holds them."""
+        whole = [member for member in members if not _sees_a_slice(member)]
+        self.coverage.offered -= len(members) - len(whole)
+        if not whole:
+            raise NotApplicable("no node offers several whole GPUs")
+        return whole
+
+
+def _sees_a_slice(member: Member) -> bool:
+    return any(device["uuid"].startswith("MIG-") for device in member.devices or [])
 
 
 def count_allowed_cpus(status: str) -> int:

@@ -1,5 +1,6 @@
 """The baselines file: made from healthy runs, and fit for review in git."""
 
+import shlex
 import statistics
 from collections import defaultdict
 from pathlib import Path
@@ -57,6 +58,15 @@ class Baselines(Section):
                 raise ValueError(f"there are two baselines for {', '.join(baseline.key)}")
             seen.add(baseline.key)
         return baselines
+
+
+def why_not_read(path: Path | None) -> str | None:
+    if path is None or path.exists():
+        return None
+    return (
+        f"perf.baselines names {path}, which does not exist; correct the path, "
+        f"or record it from a healthy run with: gpuproof baseline record RUN_FOLDER --out {shlex.quote(str(path))}"
+    )
 
 
 def load_baselines(path: Path | None, *, simulated: bool) -> dict[Key, Baseline]:

@@ -10,11 +10,11 @@ from dataclasses import asdict
 from gpuproof.baselines.floors import floor_for
 from gpuproof.baselines.holding import Holding
 from gpuproof.baselines.judges import Measurement, judge
-from gpuproof.baselines.store import load_baselines
+from gpuproof.baselines.store import load_baselines, why_not_read
 from gpuproof.launch.members import Finding, Member
 from gpuproof.launch.pods import PodLauncher
 from gpuproof.launch.remedies import REMEDIES
-from gpuproof.outcome import Problem, fail_on, some
+from gpuproof.outcome import CheckFailed, NotVerified, Problem, fail_on, some
 from gpuproof.payload.protocol import PayloadError
 from gpuproof.steps import step
 from gpuproof.workloads import Workload
@@ -29,6 +29,7 @@ class Survey:
     def __init__(self, pods: PodLauncher, workload: Workload) -> None:
         self.workload, self.journal = workload, pods.journal
         self._baselines = load_baselines(pods.site.perf.baselines, simulated=pods.site.simulated)
+        self._named_baselines, earlier = pods.site.perf.baselines, len(pods.journal.problems)
         self.holding = holding = Holding(pods, workload)
         self.readings: dict[Member, Reading] = {}  # each member's first
         self._best: dict[Member, dict[str, Measurement]] = {}
@@ -41,11 +42,16 @@ class Survey:
             self._each(self._measure, [member for member in holding.members if member not in self._findings])
             self._measure_the_doubtful_again()
         finally:
-            with suppress(AssertionError):  # a pod that has died was already reported
+            with suppress(CheckFailed, NotVerified):  # pods that have died are in the journal already
                 self._each(lambda member: workload.after(holding.shell(member)), holding.members)
-        self.problems = holding.cohort.blame(self._findings)
+        alive = set(holding.cohort.members)
+        holding.cohort.fail_with({member: found for member, found in self._findings.items() if member in alive})
+        self.problems = self.journal.problems[earlier:]
         self._record()
-        holding.cohort.remove()
+        try:
+            holding.cohort.remove()
+        except CheckFailed as leftovers:  # they must not hide what was measured
+            self.journal.fail(leftovers.problems)
 
     @property
     def measurements(self) -> list[Measurement]:
@@ -55,11 +61,15 @@ class Survey:
     def assert_healthy(self) -> None:
         """Every answer was right, and no figure is slow. A figure that no judge knows leaves the check unverified."""
         name = self.workload.name
-        if unjudged := sorted({each.hardware for each in self.measurements if not each.judgements}):
+        if self.measurements and (gap := why_not_read(self._named_baselines)):
+            self.journal.could_not_verify(gap)
+        elif unjudged := sorted({each.hardware for each in self.measurements if not each.judgements}):
             self.journal.could_not_verify(
                 f"no {name} baseline for {some(unjudged)}, and no sibling or published floor; "
                 "if this run is healthy, use gpuproof baseline record on it and set perf.baselines"
             )
+        elif self._baselines and (new := {m.hardware for m in self.measurements if m.key not in self._baselines}):
+            self.journal.note(f"Not compared with a baseline: perf.baselines has no {name} for {some(sorted(new))}.")
         near = [each for each in self.measurements if each.said("near its bound") and not each.said("slow")]
         if near:
             listed = (f"{each.device} on {each.node}: {each}" for each in near)
@@ -75,7 +85,8 @@ class Survey:
             except PayloadError as error:
                 self._findings.setdefault(member, cohort.explain(member, error, self.workload.name))
 
-        cohort.each(attempt, self.workload.name, members)
+        alive = set(cohort.members)
+        cohort.each(attempt, self.workload.name, [member for member in members if member in alive])
 
     def _measure(self, member: Member) -> None:
         holding, workload = self.holding, self.workload
@@ -136,6 +147,8 @@ class Survey:
 
     def _record(self) -> None:
         holding, coverage = self.holding, self.holding.coverage
+        lost = set(holding.cohort.launched) - set(holding.cohort.members)
+        failed = lost | self._findings.keys()
         self.journal.record(
             "workload",
             name=self.workload.name,
@@ -143,13 +156,14 @@ class Survey:
             sample=self.workload.sample,
             noun=coverage.noun,
             offered=coverage.offered,
-            covered=holding.covered - len(self._findings),
+            covered=holding.covered - len(failed & set(holding.members)),
             busy=coverage.busy,
-            failed=len(self._findings),
+            missing=coverage.missing,
+            failed=len(failed),
             exclusive_by_node=holding.fleet.exclusive_by_node(),
             devices=[
                 {"node": member.node, "device": member.devices[0]["uuid"], "card": holding.card(member)}
-                | {"failed": member in self._findings}
+                | {"failed": member in failed}
                 for member in holding.members
                 if member.devices and self.workload.scope == "device"
             ],

@@ -7,12 +7,10 @@ import typer
 
 from gpuproof import __version__
 from gpuproof.cli import audit, cluster, local, plan, rules, run
+from gpuproof.exiting import BAD_INPUT, INCOMPLETE, INTERRUPTED, exit_with
 from gpuproof.kube.errors import KubeError
 from gpuproof.outcome import InputError, NotVerified
-from gpuproof.redaction import redact
 from gpuproof.sandbox.errors import SandboxError
-
-BAD_INPUT, INTERRUPTED, INCOMPLETE = 4, 2, 10
 
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None, invoke_without_command=True
@@ -39,6 +37,11 @@ def _root(
 
 
 def main() -> None:
+    exit_with(_run_command)
+
+
+def _run_command() -> int | None:
+    status: int | None
     try:
         status = app(prog_name="gpuproof", standalone_mode=False)
     except (InputError, SandboxError) as error:
@@ -47,13 +50,15 @@ def main() -> None:
         status = _complain(error, INCOMPLETE)
     except typer.Abort:
         status = INTERRUPTED
+    except SystemExit as error:  # typer exits with 1 when the output is closed
+        raise error.__context__ or error from None
     except Exception as error:
         if not hasattr(error, "format_message"):  # typer does not export the class of its usage errors
             raise
         status = _complain(f"{error.format_message()} See --help.", BAD_INPUT)
-    sys.exit(INTERRUPTED if status == 130 else status)
+    return INTERRUPTED if status == 130 else status
 
 
 def _complain(error: object, status: int) -> int:
-    print(f"ERROR: {redact(str(error))}", file=sys.stderr)
+    print(f"ERROR: {error}", file=sys.stderr)
     return status

@@ -9,9 +9,9 @@ from typing import Annotated, Literal
 import typer
 
 from gpuproof.cli.options import Overrides
+from gpuproof.exiting import INCOMPLETE
 from gpuproof.outcome import InputError
 
-INCOMPLETE = 10
 Form = Literal["table", "json", "csv", "html"]
 
 
@@ -30,7 +30,6 @@ def audit(
 ) -> None:
     """Find waste in users' workloads. Changes nothing without --email."""
     from gpuproof.audit.request import Request, carry_out, warnings_of
-    from gpuproof.redaction import redact
     from gpuproof.report import audit as forms
     from gpuproof.report.terminal import printable
     from gpuproof.site import load_site
@@ -45,9 +44,9 @@ def audit(
             return
         review = carry_out(request, site)
     render = {"table": forms.as_tables, "json": forms.as_json, "csv": forms.as_csv, "html": forms.as_html}[form]
-    print(printable(redact(render(review))), end="")
+    print(printable(render(review)), end="")
     if form == "csv":
-        print(printable(redact("".join(f"{remark}\n" for remark in forms.remarks(review)))), end="", file=sys.stderr)
+        print(printable("".join(f"{remark}\n" for remark in forms.remarks(review))), end="", file=sys.stderr)
     raise typer.Exit(INCOMPLETE if review.missing or review.failures else 0)
 
 

@@ -59,7 +59,6 @@ def doctor(site_file: SiteFile, overrides: Overrides = None) -> None:
     """Say what a run would do, and what is missing. Changes nothing."""
     from gpuproof.kube.client import Client
     from gpuproof.preflight.doctor import Doctor
-    from gpuproof.redaction import redact
     from gpuproof.report.terminal import printable
     from gpuproof.site import load_site
 
@@ -70,7 +69,7 @@ def doctor(site_file: SiteFile, overrides: Overrides = None) -> None:
     for topic, line in Doctor(client, site, site_file, overrides or []).examine():
         states.add(line.state)
         print(
-            printable(redact(f"{line.state.upper():<12}{topic:<13}{textwrap.indent(line.text, ' ' * 25).lstrip()}")),
+            printable(f"{line.state.upper():<12}{topic:<13}{textwrap.indent(line.text, ' ' * 25).lstrip()}"),
             flush=True,
         )
     status, outlook = (

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from gpuproof.cli.options import Faults, Fleet, Overrides, Platform
+from gpuproof.files import suite_root
 from gpuproof.outcome import InputError
 
 # pytest options whose value can look like a path but selects nothing.
@@ -50,12 +51,8 @@ def run(
     ours += ["--sandbox"] * sandbox + ["--keep"] * keep
     root = suite_root()
     anchored = ["-c", str(root / "pytest.ini"), f"--rootdir={root}", f"--confcutdir={root}"]
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "pytest", *anchored, *ours, *under_root(context.args, root)])
-
-
-def suite_root() -> Path:
-    package = Path(__file__).resolve().parents[1]
-    return package / "suite" if (package / "suite" / "pytest.ini").exists() else package.parents[1]
+    pytest = [sys.executable, "-P", "-m", "gpuproof.plugin"]
+    os.execv(sys.executable, [*pytest, *anchored, *ours, *under_root(context.args, root)])
 
 
 def under_root(arguments: list[str], root: Path) -> list[str]:

@@ -5,10 +5,10 @@ from contextlib import suppress
 from gpuproof.fleet.devices import Seat
 from gpuproof.kube.kinds import Object
 from gpuproof.launch.cohort import Cohort
-from gpuproof.launch.members import Finding
+from gpuproof.launch.members import Finding, Member
 from gpuproof.launch.platforms import find_platform
 from gpuproof.launch.pods import PodLauncher
-from gpuproof.outcome import NotApplicable, NotVerified, some
+from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified, some
 from gpuproof.site.values import parse_quantity
 from gpuproof.steps import step
 from gpuproof.workloads.bundle import Payload
@@ -31,13 +31,11 @@ def assert_claimless_pods_see_no_gpu(pods: PodLauncher) -> None:
         spec["containers"][0]["env"].append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"})
         return spec
 
-    cohort = pods.launch_on(seats, adjust=as_cuda_images_do)
+    cohort = pods.launch_on(seats, adjust=as_cuda_images_do).continue_after_failures()
     cohort.fail_with(
         {
             member: Finding("claimless-access", "see GPUs without a claim", some(each["uuid"] for each in seen))
-            for member, result in zip(
-                cohort.members, _ask_each(cohort, Payload("devices", {"with_bare_cards": True})), strict=True
-            )
+            for member, result in _ask_each(cohort, Payload("devices", {"with_bare_cards": True})).items()
             if (seen := result["devices"])
         }
     )
@@ -49,7 +47,7 @@ def assert_shared_memory_suffices(cohort: Cohort) -> None:
     cohort.fail_with(
         {
             member: Finding("small-shm", f"have {size} MiB in /dev/shm, and data loaders need {least} MiB")
-            for member, result in zip(cohort.members, _ask_each(cohort, Payload("shared-memory")), strict=True)
+            for member, result in _ask_each(cohort, Payload("shared-memory")).items()
             if (size := result["mebibytes"]) < least
         }
     )
@@ -61,14 +59,13 @@ def assert_images_run_on_each_model(pods: PodLauncher) -> None:
     images = [pods.site.pods.image]
     with suppress(NotApplicable):
         images += find_platform(pods.run.client, pods.site).images
-    seats = pods.reserve_one_of_each(lambda kind: kind.model)
     for image in dict.fromkeys(images):
-        cohort = pods.launch_on(seats, image=image)
-        cohort.assert_computed()
+        cohort = pods.launch_on(pods.reserve_one_of_each(lambda kind: kind.model), image=image)
+        with suppress(CheckFailed):  # it is in the journal, and the next image may have another fault
+            cohort.continue_after_failures().assert_computed()
         cohort.remove()
 
 
-def _ask_each(cohort: Cohort, payload: Payload) -> list[Result]:
+def _ask_each(cohort: Cohort, payload: Payload) -> dict[Member, Result]:
     cohort.assert_all_ready()
-    results = cohort.each(lambda member: cohort.commands.run(member, payload), "the answers", cohort.members)
-    return list(results.values())
+    return cohort.each(lambda member: cohort.commands.run(member, payload), "the answers", cohort.members)

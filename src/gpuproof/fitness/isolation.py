@@ -77,15 +77,16 @@ class Isolation:
         fail_on(problems)
 
     def _one_of_each(self, is_wanted: Callable[[DeviceKind], bool]) -> Cohort:
-        seats = self._pods.reserve_one_of_each(lambda kind: kind.hardware if is_wanted(kind) else None)
+        seats = self._pods.reserve_one_of_each(lambda kind: kind.hardware if is_wanted(kind) else None, for_load=True)
         if not seats:
             raise NotApplicable("no node offers MIG slices")
-        cohort = self._pods.launch_on(seats)
+        cohort = self._pods.launch_on(seats).continue_after_failures()
         cohort.assert_distinct_devices()
         return cohort
 
     def _hold_nodes(self, is_wanted: Callable[[DeviceKind], bool], noun: str) -> Cohort:
         """Whole nodes, since only there can a device be timed alone."""
+        self._pods.gate.take_fleet()
         fleet = self._pods.fleet()
         wanted = [pool for pool in fleet.intended if pool.kind.is_exclusive and is_wanted(pool.kind)]
         layouts: dict[object, list[list[Pool]]] = defaultdict(list)
@@ -94,7 +95,9 @@ class Isolation:
                 layouts[tuple((pool.kind, pool.capacity) for pool in pools)].append(pools)
         if not layouts:
             raise NotApplicable(f"no node offers several {noun}")
-        closed = nodes_with_gpu_tenants(fleet) | {pool.node for pool in wanted if pool.obstacle}
+        closed = nodes_with_gpu_tenants(fleet) | {
+            pool.node for pool in wanted if pool.obstacle or pool.free < pool.capacity
+        }
         chosen = [
             pool
             for nodes in layouts.values()
@@ -109,7 +112,7 @@ class Isolation:
         if not seats:
             raise NotVerified(f"no node with several {noun} is free")
         cohort = self._pods.launch_on(within_cap(seats, self._pods.site.limits.max_gpus, self._journal))
-        cohort.assert_distinct_devices()
+        cohort.continue_after_failures().assert_distinct_devices()
         return cohort
 
     def _compare(self, cohort: Cohort, place: Callable[[Member], str], noun: str) -> None:
@@ -120,7 +123,8 @@ class Isolation:
         if not groups:
             raise NotApplicable(f"none of the {noun} has a neighbour")
         timed = cohort.each(lambda first: Neighbourhood(cohort, groups[first]).time(), "the timings", list(groups))
-        timings = {member: timing for group in timed.values() for member, timing in group.items()}
+        if not (timings := {member: timing for group in timed.values() for member, timing in group.items()}):
+            return
         self._journal.record(
             "isolation",
             noun=noun,

@@ -66,14 +66,17 @@ class Neighbourhood:
         heard = {member: len(_replies(self._commands[member])) for member in members}
         for member in members:
             self._commands[member].write_line(order)
-        replies = {member: self._reply(member, heard[member]) for member in members}
-        for command in self._commands.values():
-            command.keep_alive()
-        return replies
+        return {member: self._reply(member, heard[member]) for member in members}
 
     def _reply(self, member: Member, number: int) -> str:
         command = self._commands[member]
-        command.wait(self._cohort.site.timeouts.workload, lambda: len(_replies(command)) > number)
+
+        def has_replied() -> bool:
+            for each in self._commands.values():
+                each.keep_alive()
+            return len(_replies(command)) > number
+
+        command.wait(self._cohort.site.timeouts.workload, has_replied)
         if len(replies := _replies(command)) <= number:
             try:
                 self._cohort.commands.finish(command, self._payload)

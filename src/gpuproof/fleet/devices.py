@@ -5,11 +5,17 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from gpuproof.kube.kinds import Object
+from gpuproof.kube.requests import amounts_requested
 from gpuproof.site import Claim
 
 PRODUCT_LABEL = "nvidia.com/gpu.product"
 DRA_DRIVER = "gpu.nvidia.com"
 WHOLE = "whole"
+GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-(?P<profile>.+?))(?P<renamed>\.shared)?")
+
+
+def gpus_requested(pod_spec: Object) -> Counter[str]:
+    return amounts_requested(pod_spec, GPU_RESOURCE.fullmatch)
 
 
 def as_label(name: str) -> str:
@@ -66,6 +72,14 @@ class Obstacle:
     words: str
 
 
+@dataclass(frozen=True)
+class WaitingPod:
+    """Someone else's pending pod that would fit on a node if none of ours were there."""
+
+    name: str
+    is_blocked_by_us: bool
+
+
 @dataclass
 class Pool:
     """The devices of one kind on one node."""
@@ -77,10 +91,18 @@ class Pool:
     used_by_others: int = 0
     used_by_us: int = 0
     obstacle: Obstacle | None = None
+    held_by_this_check: int = 0  # known only to a check that has the whole fleet
+    wanted_by: WaitingPod | None = None
+    sharing_is_known: bool = True  # without labels, replicas and slices look like whole GPUs
 
     @property
     def free(self) -> int:
-        return max(self.allocatable - self.used_by_others, 0)
+        return 0 if self.wanted_by else max(self.allocatable - self.used_by_others - self.held_by_this_check, 0)
+
+    @property
+    def may_share_with_tenants(self) -> bool:
+        """Then work on a device of ours could slow someone else's, and theirs ours."""
+        return bool(self.used_by_others) and not (self.kind.is_exclusive and self.sharing_is_known)
 
     @property
     def is_intended(self) -> bool:
@@ -99,7 +121,7 @@ class Seat:
     kinds: tuple[DeviceKind, ...]  # all under one resource
     count: int = 1
     node: str | None = None
-    avoid: tuple[str, ...] = ()  # nodes whose product label is the same, but whose devices are not
+    avoid: tuple[str, ...] = ()  # nodes with the same product label but other devices, or that a waiting pod wants
 
     @classmethod
     def without_claim(cls, node: str) -> "Seat":
@@ -114,6 +136,10 @@ class Seat:
         return self.kinds[0].is_dra
 
     @property
+    def pool_key(self) -> str:
+        return f"{self.node} {self.kinds[0]}"
+
+    @property
     def anywhere(self) -> "Seat":
         return Seat(self.kinds, self.count)
 
@@ -125,6 +151,7 @@ class Fleet:
     lowest_priority: dict[str, int] = field(default_factory=dict)  # among other people's pods on each node
     has_tenants: set[str] = field(default_factory=set)  # nodes that run more than their own daemons
     dra_drivers: dict[str, str] = field(default_factory=dict)  # the version on each node that has no labels
+    missing: dict[str, int] = field(default_factory=dict)  # devices that a node should offer and does not
 
     @property
     def intended(self) -> list[Pool]:
@@ -139,8 +166,14 @@ class Fleet:
         return {
             pool.node
             for pool in self.pools
-            if pool.kind in seat.kinds and seat.node in (None, pool.node) and not pool.obstacle
+            if pool.kind in seat.kinds
+            and seat.node in (None, pool.node)
+            and not pool.obstacle
+            and pool.node not in seat.avoid
         }
+
+    def knows_sharing_on(self, node: str | None) -> bool:
+        return all(pool.sharing_is_known for pool in self.pools if pool.node == node)
 
     def kind_at(self, node: str | None, seat: Seat) -> DeviceKind:
         offered = (pool.kind for pool in self.pools if pool.node == node)

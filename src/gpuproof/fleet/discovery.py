@@ -1,10 +1,21 @@
 """Reads the fleet from nodes, resource slices and the pods that hold devices."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 
-from gpuproof.fleet.devices import DRA_DRIVER, PRODUCT_LABEL, WHOLE, DeviceKind, Fleet, Obstacle, Pool, as_label
+from gpuproof.fleet.devices import (
+    DRA_DRIVER,
+    GPU_RESOURCE,
+    PRODUCT_LABEL,
+    WHOLE,
+    DeviceKind,
+    Fleet,
+    Obstacle,
+    Pool,
+    as_label,
+    gpus_requested,
+)
+from gpuproof.fleet.tenants import mark_wanted_pools
 from gpuproof.kube.client import Client
 from gpuproof.kube.kinds import NODE, POD, RESOURCE_CLAIM, RESOURCE_SLICE, Object, condition_of, labels_of, name_of
 from gpuproof.kube.run import RUN_LABEL, name_prefix
@@ -12,8 +23,8 @@ from gpuproof.kube.selectors import may_run_on, untolerated_taint
 from gpuproof.site import Site
 from gpuproof.site.values import parse_quantity
 
-GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-(?P<profile>.+?))(?P<renamed>\.shared)?")
 PRODUCT = re.compile(r"(?P<model>.*?)(-MIG-(?P<profile>.+?))?(?P<shared>-SHARED)?")
+GKE = "cloud.google.com/gke-"
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
@@ -24,17 +35,18 @@ def site_placement(site: Site) -> Object:
 def discover(client: Client, site: Site, run_id: str = "", placement: Object | None = None) -> Fleet:
     """`placement` is the tolerations and node selector that the pods will have."""
     nodes = {name_of(node): node for node in client.items(NODE)}
-    pools = [pool for node in nodes.values() for pool in _device_plugin_pools(node)]
+    pools = [pool for node in nodes.values() for pool in _device_plugin_pools(node, site)]
     by_resource = {(pool.node, pool.kind.resource): pool for pool in pools}
-    fleet = Fleet(nodes)
-    for pod in client.items(POD, fields=UNFINISHED):
+    fleet, pods = Fleet(nodes), client.items(POD, fields=UNFINISHED)
+    for pod in pods:
         if RUN_LABEL not in labels_of(pod) and "nodeName" in pod["spec"]:
             _note_tenant(fleet, pod)
         for resource, count in gpus_requested(pod["spec"]).items():
             if pool := by_resource.get((pod["spec"].get("nodeName"), resource)):
                 _count_use(pool, count, ours=labels_of(pod).get(RUN_LABEL) == run_id)
     slices = [item["spec"] for item in client.items(RESOURCE_SLICE) if item["spec"]["driver"] == DRA_DRIVER]
-    pools += [pool for pool in _dra_pools(slices, client, run_id) if pool.node in nodes]
+    claims = client.items(RESOURCE_CLAIM) if slices else []
+    pools += [pool for pool in _dra_pools(slices, claims, run_id) if pool.node in nodes]
     fleet.dra_drivers = {
         spec.get("nodeName", ""): version
         for spec in sorted(slices, key=lambda spec: spec["pool"]["generation"])
@@ -44,22 +56,8 @@ def discover(client: Client, site: Site, run_id: str = "", placement: Object | N
     for pool in pools:
         pool.obstacle = _obstacle(nodes[pool.node], site, placement or site_placement(site))
     fleet.pools = sorted(pools, key=lambda pool: (pool.node, pool.kind))
+    mark_wanted_pools(fleet, pods, claims, run_id)
     return fleet
-
-
-def gpus_requested(pod_spec: Object) -> Counter[str]:
-    """As the scheduler counts: containers and sidecars add up, and other init containers run one at a time."""
-
-    def limits(container: Object) -> Counter[str]:
-        amounts = container.get("resources", {}).get("limits", {}).items()
-        return Counter({name: int(parse_quantity(amount)) for name, amount in amounts if GPU_RESOURCE.fullmatch(name)})
-
-    starters = pod_spec.get("initContainers", [])
-    lasting = pod_spec["containers"] + [each for each in starters if each.get("restartPolicy") == "Always"]
-    total = sum(map(limits, lasting), Counter[str]())
-    for container in starters:
-        total |= limits(container)
-    return total
 
 
 def _note_tenant(fleet: Fleet, pod: Object) -> None:
@@ -76,11 +74,13 @@ def _count_use(pool: Pool, count: int, *, ours: bool) -> None:
         pool.used_by_others += count
 
 
-def _device_plugin_pools(node: Object) -> Iterator[Pool]:
+def _device_plugin_pools(node: Object, site: Site) -> Iterator[Pool]:
     labels, status = labels_of(node), node.get("status", {})
     product = labels.get(PRODUCT_LABEL, "")
     parts = PRODUCT.fullmatch(product)
     assert parts is not None
+    on_gke = {"time-sharing": "time-slicing", "mps": "mps"}.get(labels.get(f"{GKE}gpu-sharing-strategy", "").lower())
+    is_known = bool(product or f"{GKE}accelerator" in labels or site.gpus.unlabelled_are_exclusive)
     for resource, amount in status.get("capacity", {}).items():
         name = GPU_RESOURCE.fullmatch(resource)
         if not name or not (capacity := int(parse_quantity(amount))):  # old names linger at 0
@@ -89,12 +89,14 @@ def _device_plugin_pools(node: Object) -> Iterator[Pool]:
         replicas = labels.get(f"{prefix}.replicas", "1")
         shared = name["renamed"] or (parts["shared"] and not name["profile"]) or replicas not in ("0", "1")
         sharing = "mps" if labels.get(f"{prefix}.sharing-strategy") == "mps" else "time-slicing"
-        profile = name["profile"] or parts["profile"] or WHOLE
-        kind = DeviceKind(resource, parts["model"] or "unlabelled", profile, sharing if shared else "none", product)
-        yield Pool(name_of(node), kind, capacity, int(parse_quantity(status.get("allocatable", {}).get(resource, "0"))))
+        profile = name["profile"] or parts["profile"] or labels.get(f"{GKE}gpu-partition-size") or WHOLE
+        model = parts["model"] or "unlabelled"
+        kind = DeviceKind(resource, model, profile, on_gke or (sharing if shared else "none"), product)
+        allocatable = int(parse_quantity(status.get("allocatable", {}).get(resource, "0")))
+        yield Pool(name_of(node), kind, capacity, allocatable, sharing_is_known=is_known)
 
 
-def _dra_pools(slices: list[Object], client: Client, run_id: str) -> list[Pool]:
+def _dra_pools(slices: list[Object], claims: list[Object], run_id: str) -> list[Pool]:
     # Slices of a pool's older generations are stale.
     newest = {
         spec["pool"]["name"]: spec["pool"]["generation"]
@@ -115,7 +117,7 @@ def _dra_pools(slices: list[Object], client: Client, run_id: str) -> list[Pool]:
                 )
                 pool.capacity += 1
                 pool.allocatable += 1
-    for claim in client.items(RESOURCE_CLAIM) if pools else []:
+    for claim in claims:
         for result in claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", []):
             held = by_device.get((result["pool"], result["device"]))
             if held and result["driver"] == DRA_DRIVER and not result.get("adminAccess"):

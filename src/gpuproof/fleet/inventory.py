@@ -24,6 +24,21 @@ def offered_by_node(fleet: Fleet, amount: str = "allocatable") -> dict[str, tupl
     return {name: (product, dict(+counts[name])) for name, product in sorted(products.items())}
 
 
+def capacities(fleet: Fleet) -> dict[str, dict[str, int]]:
+    return {node: resources for node, (_, resources) in offered_by_node(fleet, "capacity").items()}
+
+
+def missing_devices(fleet: Fleet, site: Site, seen: dict[str, dict[str, int]]) -> dict[str, int]:
+    """By node, against the inventory and what the run has seen. A card that offers nothing counts as one."""
+    now, listed = capacities(fleet), {node: group.resources for group in site.inventory for node in group.nodes}
+    missing = {}
+    for node in sorted({*now, *listed, *seen} - set(site.limits.exclude_nodes)):
+        expected = Counter(listed.get(node)) | Counter(seen.get(node))
+        if count := (expected - Counter(now.get(node))).total() or int(not now.get(node)):
+            missing[node] = count
+    return missing
+
+
 def describe(product: str, resources: dict[str, int]) -> str:
     return f"{', '.join(f'{count} {name}' for name, count in sorted(resources.items())) or 'no devices'} of {product}"
 

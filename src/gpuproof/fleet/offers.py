@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gpuproof.fleet.devices import Fleet, Pool, Seat
-from gpuproof.outcome import CheckFailed, NotVerified, Problem
+from gpuproof.outcome import CheckFailed, NotVerified, Problem, some
 from gpuproof.site import Claim
 
 ADVICE = {
@@ -34,7 +34,9 @@ class Offer:
         kinds = tuple(sorted({pool.kind for pool in self.usable}))
         products = {kind.product for kind in kinds}
         lookalikes = {pool.node for pool in self.unsuitable if pool.kind.product in products or "" in products}
-        return Seat(kinds, self.claim.count, avoid=tuple(sorted(lookalikes - {pool.node for pool in self.usable})))
+        wanted_by_others = {pool.node for pool in self.usable if pool.wanted_by}
+        avoid = lookalikes - {pool.node for pool in self.usable} | wanted_by_others
+        return Seat(kinds, self.claim.count, avoid=tuple(sorted(avoid)))
 
     def room(self, pools: Iterable[Pool], amount: str = "allocatable") -> int:
         """How many pods fit: a pod's devices all come from one node."""
@@ -53,11 +55,13 @@ class Offer:
                 f"{wanted} {noun} need {wanted * self.claim.count} devices, and limits.max_gpus allows {cap}"
             )
         if free < wanted:
-            raise NotVerified(
-                f"only {free} of {wanted} {noun} fit now: other people's pods hold "
-                f"{sum(pool.used_by_others for pool in self.usable)} of the {self._described} devices; "
-                "run when they are free"
-            )
+            theirs = sum(pool.used_by_others for pool in self.usable)
+            reasons = [f"other people's pods hold {theirs} of the {self._described} devices"]
+            if ours := sum(pool.held_by_this_check for pool in self.usable):
+                reasons.append(f"this check holds {ours}")
+            if waiting := sorted({pool.wanted_by.name for pool in self.usable if pool.wanted_by}):
+                reasons.append(f"some are left for the waiting {some(waiting, 3)}")
+            raise NotVerified(f"only {free} of {wanted} {noun} fit now: {', '.join(reasons)}; run when they are free")
 
     @property
     def _described(self) -> Claim:

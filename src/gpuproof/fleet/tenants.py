@@ -1,74 +1,94 @@
-"""Other people's pods: ours never preempt them, and notice one that waits for devices which we hold."""
+"""Other people's pending pods, and the devices that they could use if we held none."""
 
-import time
-from collections.abc import Iterable
+from collections import Counter, defaultdict
 
-from gpuproof.fleet.devices import Fleet
-from gpuproof.fleet.discovery import gpus_requested
-from gpuproof.kube.client import Client
-from gpuproof.kube.kinds import POD, PRIORITY_CLASS, Object, condition_of, is_deleting, name_of
+from gpuproof.fleet.devices import Fleet, Pool, WaitingPod, gpus_requested
+from gpuproof.kube.kinds import Object, condition_of, is_deleting, labels_of, name_of
+from gpuproof.kube.requests import amounts_requested
 from gpuproof.kube.run import RUN_LABEL
 from gpuproof.kube.selectors import may_run_on
-from gpuproof.kube.watch import Watch
-from gpuproof.outcome import NotVerified, some
-from gpuproof.site import Site
+from gpuproof.site.values import parse_quantity
 
-SECONDS_GATED = 15  # a queue gates every pod for a moment
+SHORTAGES = ("Insufficient ", "cannot allocate all claims")
+ALSO_NEEDED, MILLI = ("cpu", "memory"), 1000
 
 
-def refuse_to_preempt(client: Client, site: Site, fleet: Fleet, nodes: set[str]) -> None:
-    """Only a PriorityClass can turn preemption off, so without one we stay away from pods that ours would outrank."""
-    classes = client.items(PRIORITY_CLASS)
-    named = (
-        each
-        for each in classes
-        if (name_of(each) == site.priority_class if site.priority_class else each.get("globalDefault"))
+def full_name(pod: Object) -> str:
+    return f"{pod['metadata']['namespace']}/{name_of(pod)}"
+
+
+def waits_for_room(pod: Object) -> bool:
+    """The scheduler has turned it away, from at least one node, for want of resources."""
+    scheduled = condition_of(pod, "PodScheduled")
+    return (
+        scheduled.get("reason") == "Unschedulable"
+        and any(words in scheduled.get("message", "") for words in SHORTAGES)
+        and not is_deleting(pod)
     )
-    ours = next(named, {"value": 0})
-    outranked = sorted(node for node in nodes if fleet.lowest_priority.get(node, ours["value"]) < ours["value"])
-    if outranked and ours.get("preemptionPolicy") != "Never":
-        raise NotVerified(
-            f"our pods could preempt others on {some(outranked)}; "
-            "set priority_class to a class with preemptionPolicy: Never"
-        )
 
 
-class Tenants:
-    def __init__(self, client: Client, fleet: Fleet, *, uses_a_queue: bool) -> None:
-        self._fleet = fleet
-        self._reasons = ("Unschedulable", "SchedulingGated") if uses_a_queue else ("Unschedulable",)
-        self._since: dict[str, float] = {}
-        self._waiting: dict[str, Object] = {}
-        self._watch = Watch(client, POD, None, self._notice, labels=f"!{RUN_LABEL}", fields="spec.nodeName=")
-        # Whoever waited before we took anything is not waiting for us.
-        self._waited_before = set(self._waiting)
+def mark_wanted_pools(fleet: Fleet, pods: list[Object], claims: list[Object], run_id: str) -> None:
+    """Judge every waiting pod by the room that there is now, however long it has waited."""
+    waiting = [pod for pod in pods if RUN_LABEL not in labels_of(pod) and waits_for_room(pod)]
+    hosted, pools = defaultdict(list), defaultdict(list)
+    for pod in pods if waiting else []:
+        hosted[pod["spec"].get("nodeName")].append(pod)
+    by_name = {full_name(claim): claim for claim in claims}
+    wishes = [(pod, gpus_requested(pod["spec"]) + _claimed_through_dra(pod, by_name)) for pod in waiting]
+    for pool in fleet.pools if waiting else []:
+        pools[pool.node].append(pool)
+    for name, offered in pools.items():
+        node = fleet.nodes[name]
+        theirs = [pod for pod in hosted[name] if labels_of(pod).get(RUN_LABEL) != run_id]
+        room_without_us, room_now = _room(node, theirs), _room(node, hosted[name])
+        for pod, devices in wishes:
+            if pod["status"].get("nominatedNodeName") == name:
+                _mark(offered, WaitingPod(full_name(pod), is_blocked_by_us=bool(devices)))
+            elif devices and not node["spec"].get("unschedulable") and may_run_on(pod["spec"], node):
+                needs = _needs(pod)
+                if needs <= room_without_us and _fit(devices, offered, beside_ours=False):
+                    # A DRA claim's selectors are not evaluated, so it may want the very devices that we hold.
+                    fits_now = needs <= room_now and _fit(devices, offered, beside_ours=True)
+                    is_blocked = not fits_now or bool(pod["spec"].get("resourceClaims"))
+                    wanted = [pool for pool in offered if any(_serves(pool, resource) for resource in devices)]
+                    _mark(wanted, WaitingPod(full_name(pod), is_blocked))
 
-    def stop(self) -> None:
-        self._watch.stop()
 
-    def waiting_for(self, holdings: Iterable[tuple[str, str]]) -> str | None:
-        """The name of a pod that could run on one of these nodes, if we let go of that resource there."""
-        newcomers = [pod for uid, pod in list(self._waiting.items()) if uid not in self._waited_before]
-        for node, resource in set(holdings) if newcomers else ():
-            if pod := next((pod for pod in newcomers if self._wants(pod, node, resource)), None):
-                return f"{pod['metadata']['namespace']}/{name_of(pod)}"
-        return None
+def _mark(pools: list[Pool], pod: WaitingPod) -> None:
+    for pool in pools:
+        if not (pool.wanted_by and pool.wanted_by.is_blocked_by_us):
+            pool.wanted_by = pod
 
-    def _wants(self, pod: Object, node: str, resource: str) -> bool:
-        if pod["spec"].get("schedulingGates"):  # we may be using up its queue's quota
-            waited = time.monotonic() - self._since[pod["metadata"]["uid"]]
-            return waited > SECONDS_GATED and gpus_requested(pod["spec"])[resource] > 0
-        if node not in self._fleet.nodes or not may_run_on(pod["spec"], self._fleet.nodes[node]):
-            return False
-        refusal = condition_of(pod, "PodScheduled").get("message", "")
-        if "/" not in resource:
-            return "cannot allocate all claims" in refusal
-        without_us = sum(pool.free for pool in self._fleet.pools if (pool.node, pool.kind.resource) == (node, resource))
-        return f"Insufficient {resource}" in refusal and 0 < gpus_requested(pod["spec"])[resource] <= without_us
 
-    def _notice(self, pod: Object, gone: bool, at: float) -> None:
-        if gone or is_deleting(pod) or condition_of(pod, "PodScheduled").get("reason") not in self._reasons:
-            self._waiting.pop(pod["metadata"]["uid"], None)
-        else:
-            self._since.setdefault(pod["metadata"]["uid"], at)
-            self._waiting[pod["metadata"]["uid"]] = pod
+def _needs(pod: Object) -> Counter[str]:
+    return amounts_requested(pod["spec"], ALSO_NEEDED.__contains__, MILLI)
+
+
+def _room(node: Object, pods: list[Object]) -> Counter[str]:
+    allocatable = node["status"].get("allocatable", {})
+    total = Counter({name: int(parse_quantity(allocatable.get(name, "0")) * MILLI) for name in ALSO_NEEDED})
+    return total - sum(map(_needs, pods), Counter[str]())
+
+
+def _fit(devices: Counter[str], pools: list[Pool], *, beside_ours: bool) -> bool:
+    def unused(pool: Pool) -> int:
+        return pool.allocatable - pool.used_by_others - pool.used_by_us * beside_ours
+
+    return all(count <= sum(unused(pool) for pool in pools if _serves(pool, name)) for name, count in devices.items())
+
+
+def _serves(pool: Pool, resource: str) -> bool:
+    """A DRA device class of the site's own may select any of NVIDIA's devices."""
+    is_own_class = "/" not in resource and not resource.endswith(".nvidia.com")
+    return pool.kind.is_dra if is_own_class else pool.kind.resource == resource
+
+
+def _claimed_through_dra(pod: Object, claims: dict[str, Object]) -> Counter[str]:
+    entries = [*pod["spec"].get("resourceClaims", []), *pod["status"].get("resourceClaimStatuses", [])]
+    names = {f"{pod['metadata']['namespace']}/{entry.get('resourceClaimName')}" for entry in entries}
+    devices: Counter[str] = Counter()
+    for claim in (claims[name] for name in names & claims.keys()):
+        for request in claim["spec"]["devices"]["requests"]:
+            choice = request.get("exactly") or request["firstAvailable"][-1]
+            devices[choice["deviceClassName"]] += choice.get("count", 1)
+    return devices

@@ -14,8 +14,9 @@ import urllib3
 
 from gpuproof import __version__
 from gpuproof.kube.connection import Connection
-from gpuproof.kube.errors import ApiError, CredentialRefused, Forbidden, NotFound, Unreachable
+from gpuproof.kube.errors import ApiError, CredentialRefused, Forbidden, NotFound, NotFromKubernetes, Unreachable
 from gpuproof.kube.kinds import ACCESS_REVIEW, POD, SELF_REVIEW, Kind, Object, labels_of
+from gpuproof.kube.requests import claims_devices
 from gpuproof.kube.traffic import Traffic
 from gpuproof.site import Site
 
@@ -104,8 +105,10 @@ class Client:
                 return items, page["metadata"]["resourceVersion"]
             query["continue"] = page["metadata"]["continue"]
 
-    def create(self, kind: Kind, item: Object, *, dry_run: bool = False) -> Object:
+    def create(self, kind: Kind, item: Object, *, dry_run: bool = False, has_permit: bool = False) -> Object:
         """Safe to repeat: an object that has the labels we sent was made by a request whose reply was lost."""
+        if not (dry_run or has_permit) and claims_devices(item.get("spec", {})):
+            raise RuntimeError(f"a {kind.name} that claims devices must be created through the safety gate")
         namespace, name = item["metadata"].get("namespace"), item["metadata"]["name"]
         try:
             return self.call("POST", kind.path(namespace), item, query={"dryRun": "All" if dry_run else ""})
@@ -144,11 +147,12 @@ class Client:
         try:
             return dict(json.loads(reply.data))
         except (ValueError, TypeError):
-            raise ApiError(reply.status, "NotJson", f"the answer to {path} is not JSON") from None
+            raise NotFromKubernetes(reply.status, "NotJson", f"the answer to {path} is not JSON") from None
 
-    def headers(self) -> dict[str, str]:
-        acting = {"Impersonate-User": self.user} if self.user else {}
-        return {"User-Agent": f"gpuproof/{__version__}", **self.connection.authorization(), **acting}
+    def headers(self) -> list[tuple[str, str]]:
+        """A user from the site file replaces the kubeconfig's `as`."""
+        acting = [("Impersonate-User", self.user)] if self.user else self.connection.impersonation
+        return [("User-Agent", f"gpuproof/{__version__}"), *self.connection.authorization().items(), *acting]
 
     def request(
         self,
@@ -163,17 +167,18 @@ class Client:
         parameters = urlencode({key: value for key, value in (query or {}).items() if value != ""})
         url = f"{self.connection.server}{path}{parameters and '?'}{parameters}"
         media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        formats = [("Content-Type", media_type), ("Accept", accept or "application/json, */*")]
         deadline, pause, refused_credentials = None, 0.1, 0
         while True:
             self.traffic.wait_turn()
             deadline = deadline or time.monotonic() + self.patience
-            least_pause = 0.0
+            least_pause, sent = 0.0, time.monotonic()
             try:
                 reply = self.connection.pool.urlopen(
                     method,
                     url,
                     body=None if body is None else json.dumps(body).encode(),
-                    headers={"Content-Type": media_type, "Accept": accept or "application/json, */*", **self.headers()},
+                    headers=urllib3.HTTPHeaderDict([*formats, *self.headers()]),
                     timeout=urllib3.Timeout(connect=self.timeout, read=stream_seconds or self.timeout),
                     retries=False,
                     redirect=False,
@@ -182,14 +187,19 @@ class Client:
             except urllib3.exceptions.HTTPError as cause:
                 error: Exception = Unreachable(f"cannot reach {self.connection.server}: {_plainly(cause)}")
                 setback = "no answer"
+                self.traffic.unanswered(sent)
                 if "CERTIFICATE_VERIFY_FAILED" in str(cause):
                     raise error from None
             else:
                 busy = reply.status == 429 or reply.status >= 500
-                self.traffic.answered(refused=busy)
                 if reply.status < 300:
+                    self.traffic.answered(refused=False)
                     return reply
                 error, setback = _api_error(reply), f"HTTP {reply.status}"
+                if isinstance(error, NotFromKubernetes):
+                    self.traffic.unanswered(sent)
+                else:
+                    self.traffic.answered(refused=busy)
                 least_pause = _retry_after(reply)
                 if busy:
                     self.traffic.last_refusal = str(error)
@@ -223,6 +233,8 @@ def _api_error(reply: urllib3.BaseHTTPResponse) -> ApiError:
         reason, message = status.get("reason", ""), str(status["message"])
     except (ValueError, KeyError, AttributeError):
         reason, message = "", f"HTTP {reply.status} {reply.data[:200].decode(errors='replace').strip()}"
+        if reply.status not in (404, 429):  # the API server sends these two as plain text too
+            return NotFromKubernetes(reply.status, reason, message)
     lacks_permission = reply.status == 403 and LACKS_PERMISSION.search(message)
     return (Forbidden if lacks_permission else NotFound if reply.status == 404 else ApiError)(
         reply.status, reason, message

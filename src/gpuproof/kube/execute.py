@@ -13,13 +13,13 @@ import websocket
 
 from gpuproof.kube.client import LACKS_PERMISSION, Client
 from gpuproof.kube.connection import Connection
-from gpuproof.kube.errors import ExecError, Forbidden
+from gpuproof.kube.errors import ExecCutOff, ExecError, Forbidden
 from gpuproof.kube.kinds import POD
 
 STDIN, STDOUT, STDERR, STATUS = range(4)
 KEPT_BYTES = 1 << 20
 SERVER_ERROR_ATTEMPTS = 4
-PING_SECONDS = 20  # load balancers drop a connection that stays silent
+PING_SECONDS = 5  # proxies and load balancers drop a connection that stays silent
 
 
 class Command:
@@ -75,9 +75,9 @@ class Command:
             except websocket.WebSocketTimeoutException:
                 continue
             except (OSError, websocket.WebSocketException) as error:
-                raise ExecError(f"the connection broke before the command ended: {error}") from None
+                raise ExecCutOff(f"the connection broke before the command ended: {error}") from None
             if opcode == websocket.ABNF.OPCODE_CLOSE:
-                raise ExecError("the connection closed before the command ended")
+                raise ExecCutOff("the connection closed before the command ended")
             if opcode == websocket.ABNF.OPCODE_BINARY and data[1:] and data[0] in self._output:
                 self._output[data[0]] = (self._output[data[0]] + data[1:])[-KEPT_BYTES:]
                 if data[0] == STATUS:
@@ -93,7 +93,7 @@ class Command:
                 connected: websocket.WebSocket = websocket.create_connection(
                     "ws" + client.connection.server.removeprefix("http") + path,
                     client.timeout,
-                    header=client.headers(),
+                    header=[f"{name}: {value}" for name, value in client.headers()],
                     subprotocols=["v4.channel.k8s.io"],
                     suppress_origin=True,
                     redirect_limit=0,
@@ -106,13 +106,15 @@ class Command:
                     raise Forbidden(status, "Forbidden", reason) from None
                 if status == 401:
                     client.connection.reload()
+                # A gateway's error or a refused credential says nothing about the pod or its node.
+                failure = ExecCutOff(reason) if status in (401, 407, 502, 504) else ExecError(reason)
                 if status != 429 and (attempt >= SERVER_ERROR_ATTEMPTS or not (status == 401 or status >= 500)):
-                    raise ExecError(reason) from None
+                    raise failure from None
                 setback = f"HTTP {status}"
             except (OSError, websocket.WebSocketException) as error:
-                setback, reason = "no answer", str(error)
+                setback, failure = "no answer", ExecCutOff(str(error))
             if time.monotonic() > deadline or client.abandon.wait(min(attempt, 4)):
-                raise ExecError(reason)
+                raise failure
             client.traffic.setback(setback)
 
 

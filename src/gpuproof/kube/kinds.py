@@ -75,6 +75,10 @@ def name_of(item: Object) -> str:
     return str(item["metadata"]["name"])
 
 
+def uid_of(item: Object) -> str:
+    return str(item["metadata"]["uid"])
+
+
 def labels_of(item: Object) -> dict[str, str]:
     return item["metadata"].get("labels") or {}
 

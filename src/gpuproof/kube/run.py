@@ -4,13 +4,12 @@ import datetime
 import math
 import secrets
 import string
-import threading
 import time
 from contextlib import suppress
 
 from gpuproof.kube.client import Client
-from gpuproof.kube.errors import ApiError, KubeError, NotFound
-from gpuproof.kube.kinds import JOB, NAMESPACE, Kind, Object, annotations_of
+from gpuproof.kube.errors import ApiError, NotFound
+from gpuproof.kube.kinds import JOB, NAMESPACE, Kind, Object, annotations_of, is_deleting, uid_of
 from gpuproof.outcome import NotVerified
 from gpuproof.site import Site
 
@@ -65,12 +64,20 @@ class Run:
 
     def announce(self, namespaces: list[str]) -> None:
         """Write further namespaces on the first owner before using them, for the heartbeat and for `cleanup`."""
-        self._owners.clear()  # an owner may have expired during an outage
+        if self.has_lost_its_owner():  # it expired during an outage, while the run held nothing
+            self._owners.clear()
         self.owner(self.site.namespace)
         known = self.namespaces()
         if not set(namespaces) <= set(known):
             changes = {"metadata": {"annotations": {NAMESPACES: ",".join(sorted({*known, *namespaces}))}}}
             self.client.patch(JOB, self.site.namespace, self.prefix, changes)
+
+    def has_lost_its_owner(self) -> bool:
+        """If so, the cluster is removing the run's objects, as it should."""
+        if not (made := self._owners.get(self.site.namespace)):
+            return False
+        owner = self.client.get(JOB, self.site.namespace, self.prefix)
+        return owner is None or is_deleting(owner) or uid_of(owner) != uid_of(made)
 
     def namespaces(self) -> list[str]:
         home = self.client.get(JOB, self.site.namespace, self.prefix)
@@ -82,13 +89,17 @@ class Run:
     def create(self, kind: Kind, name: str, namespace: str, labels: dict[str, str], **fields: object) -> Object:
         return self.client.create(kind, kind.new(self.metadata(name, namespace, labels), **fields))
 
-    def extend(self, seconds: float, annotations: dict[str, str]) -> None:
+    def extend(self, seconds: float, annotations: dict[str, str]) -> set[str]:
+        """Return the namespaces whose owner is suspended, and so has no deadline."""
+        suspended = set()
         for namespace in self.namespaces():
             with suppress(ApiError):  # one namespace's refusal must not let the others expire
                 if owner := self.client.get(JOB, namespace, self.prefix):
-                    deadline = math.ceil(max(time.time() - created_at(owner), 0) + seconds)
+                    suspended |= {namespace} if is_suspended(owner) else set()
+                    deadline = math.ceil(max(time.time() - _started_at(owner), 0) + seconds)
                     changes = {"metadata": {"annotations": annotations}, "spec": {"activeDeadlineSeconds": deadline}}
                     self.client.patch(JOB, namespace, self.prefix, changes)
+        return suspended
 
     @property
     def heartbeat_seconds(self) -> float:
@@ -125,21 +136,11 @@ def is_alive(owner: Object) -> bool:
     return until.isdigit() and int(until) > time.time()
 
 
-class Heartbeat:
-    """Pushes the owners' deadline back for as long as this process lives."""
+def is_suspended(owner: Object) -> bool:
+    return bool(owner["spec"].get("suspend"))
 
-    def __init__(self, run: Run) -> None:
-        self._stopped = threading.Event()
-        self._run = Run(run.client.variant(abandon=self._stopped), run.site, run.id)
-        self._thread = threading.Thread(target=self._beat, daemon=True)
-        self._thread.start()
 
-    def stop(self) -> None:
-        self._stopped.set()
-        self._thread.join(5)
-
-    def _beat(self) -> None:
-        run = self._run
-        while not self._stopped.wait(run.heartbeat_seconds):
-            with suppress(KubeError):  # the checks report an outage; the next beat tries again
-                run.extend(run.site.timeouts.expiry, run.sign_of_life())
+def _started_at(owner: Object) -> float:
+    """A Job's deadline counts from here, which is later than its creation if a queue held it back."""
+    started = owner.get("status", {}).get("startTime")
+    return datetime.datetime.fromisoformat(started).timestamp() if started else created_at(owner)

@@ -14,6 +14,8 @@ class Traffic:
         self._next_turn = 0.0
         self._setbacks: Counter[str] = Counter()
         self._recent: deque[bool] = deque(maxlen=RECENT)
+        self._last_answer = self._longest_outage = 0.0
+        self._outage_began: float | None = None
         self._lock = threading.Lock()
 
     def wait_turn(self) -> None:
@@ -27,6 +29,21 @@ class Traffic:
     def answered(self, *, refused: bool) -> None:
         with self._lock:
             self._recent.append(refused)
+            self._last_answer = time.monotonic()
+            if self._outage_began is not None:
+                self._longest_outage = max(self._longest_outage, self._last_answer - self._outage_began)
+                self._outage_began = None
+
+    def unanswered(self, sent: float) -> None:
+        with self._lock:
+            if self._outage_began is None:
+                self._outage_began = max(sent, self._last_answer)
+
+    def take_longest_outage(self) -> float:
+        """Of those that ended since the last call: the seconds in which no request was answered."""
+        with self._lock:
+            longest, self._longest_outage = self._longest_outage, 0.0
+        return longest
 
     def setback(self, kind: str) -> None:
         with self._lock:

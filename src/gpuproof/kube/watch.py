@@ -31,7 +31,7 @@ class Watch:
         self._labels, self._fields = labels, fields
         self._known: dict[str, Object] = {}
         self._reply: urllib3.BaseHTTPResponse | None = None
-        self.error: KubeError | None = None
+        self.error: Exception | None = None  # while it is set, the listener may be missing changes
         self._version = self._list()
         threading.Thread(target=self._follow, daemon=True).start()
 
@@ -55,13 +55,15 @@ class Watch:
             began = time.monotonic()
             try:
                 self._version = self._version or self._list()
-                self.error = None
                 self._read_changes()
-            except (urllib3.exceptions.HTTPError, ValueError):
+            except (urllib3.exceptions.HTTPError, json.JSONDecodeError):
                 if not self._stopped.is_set():
                     self._client.traffic.setback("broken watch")
             except KubeError as error:
                 self.error, self._version = error, ""
+            except Exception as error:
+                self.error = None if self._stopped.is_set() else error
+                return
             self._stopped.wait(began + 0.5 - time.monotonic())
 
     def _read_changes(self) -> None:
@@ -77,6 +79,7 @@ class Watch:
         self._reply = reply = self._client.request(
             "GET", path, query=query, stream_seconds=WATCH_SECONDS + GRACE_SECONDS
         )
+        self.error = None
         with reply:
             for line in reply:
                 change = json.loads(line)

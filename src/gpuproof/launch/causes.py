@@ -10,6 +10,8 @@ from gpuproof.site.values import parse_quantity
 
 PULLS_THROTTLED = "pull QPS exceeded"
 OCCUPIED = ("queued", "quota-in-use", "gpus-busy", "nodes-busy")  # the cluster is well, but others come first
+CONNECTION_LOST = "connection-lost"
+NOT_FAULTS = (*OCCUPIED, CONNECTION_LOST)  # these leave a check not verified
 PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 QUOTA = re.compile(r"exceeded quota: ([^,]+), requested: (\S+), used: (\S+), limited: (\S+)")
 REFUSALS = (

@@ -10,7 +10,7 @@ from gpuproof.launch.cohort import Cohort
 from gpuproof.launch.members import Finding, Member
 from gpuproof.launch.platforms import STOPPED
 from gpuproof.launch.published import published_urls, refuses_anything, try_url
-from gpuproof.outcome import NotVerified, some
+from gpuproof.outcome import NotVerified, fail_on, some
 from gpuproof.steps import step
 from gpuproof.waiting import in_parallel, wait_for
 from gpuproof.web import Web
@@ -51,8 +51,13 @@ class Classroom(Cohort):
             wait_for("the URLs", is_settled, self.site.timeouts.settle, self.journal, every=2)
         except (NotVerified, Forbidden) as reason:
             return self.journal.could_not_verify(f"the published URLs were not checked: {reason}")
-        self.keep &= not any(finding.cause == "auth-open" for finding in findings.values())
-        self.fail_with(findings | self._unready())
+        unready = self._unready()
+        is_open = any(finding.cause == "auth-open" for finding in findings.values())
+        self.keep &= not is_open
+        self.fail_with({member: finding for member, finding in findings.items() if member not in unready})
+        self.drop(unready)
+        if is_open:  # an open shell must not stay up while other things are measured
+            fail_on(self.journal.problems)
         if not self.site.notebooks.student_token_file:
             self.journal.note("Without notebooks.student_token_file, the URLs were tried only as a stranger.")
             # On OpenShift AI 2 the refusal comes from the notebook's own proxy, which proves the way to it.
@@ -67,9 +72,9 @@ class Classroom(Cohort):
     def assert_work_together(self) -> None:
         """All compute and save for `scale.hold.duration`, with no restart and no collapse in speed."""
         self.assert_computed()
-        crowded = {pool.node for pool in self.fleet.pools if pool.used_by_others and not pool.kind.is_exclusive}
+        crowded = {pool.node for pool in self.fleet.pools if pool.may_share_with_tenants}
         if spared := sorted(crowded & {str(member.node) for member in self.members}):
-            self.journal.could_not_verify(f"the class did not compute on {some(spared)}, whose GPUs others are sharing")
+            self.journal.could_not_verify(f"the class did not compute on {some(spared)}, whose GPUs others may share")
         if able := [member for member in self.members if member.computed and member.node not in crowded]:
             classwork.hold(self, able)
 

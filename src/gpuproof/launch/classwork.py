@@ -16,10 +16,13 @@ def hold(cohort: Cohort, members: list[Member]) -> None:
     settings = cohort.site.scale.hold
     soloists = {(cohort.kind_of(member), member.image): member for member in members}
     alone = {
-        key: _speed(_work_together(cohort, [member], min(settings.duration, SECONDS_ALONE))[member])
+        key: _speed(result)
         for key, member in soloists.items()
+        for result in _work_together(cohort, [member], min(settings.duration, SECONDS_ALONE)).values()
     }
-    results = _work_together(cohort, members, settings.duration)
+    members = [m for m in members if m in cohort.members and (cohort.kind_of(m), m.image) in alone]
+    if not (results := _work_together(cohort, members, settings.duration)):
+        return
 
     # Under MPS a notebook is capped at its share even when it is alone.
     sharers = Counter(_device(member) for member in members if cohort.kind_of(member).sharing == "time-slicing")

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from gpuproof.fleet.devices import DeviceKind, Fleet
 from gpuproof.fleet.discovery import discover
@@ -12,7 +12,7 @@ from gpuproof.journal import Journal
 from gpuproof.kube.cleanup import Sweep
 from gpuproof.kube.run import LAUNCH_LABEL, Run
 from gpuproof.launch import timeline
-from gpuproof.launch.causes import OCCUPIED, PULLS_THROTTLED, diagnose, wrong_devices
+from gpuproof.launch.causes import NOT_FAULTS, PULLS_THROTTLED, diagnose, wrong_devices
 from gpuproof.launch.commands import Commands
 from gpuproof.launch.evidence import gather_evidence
 from gpuproof.launch.guard import Guard
@@ -22,6 +22,8 @@ from gpuproof.launch.remedies import REMEDIES, group
 from gpuproof.launch.tracker import Tracker
 from gpuproof.outcome import CheckFailed, NotVerified, Problem, fail_on
 from gpuproof.payload.protocol import PayloadError
+from gpuproof.safety.gate import Permit
+from gpuproof.safety.waiting_tenants import Holdings
 from gpuproof.site.values import show_duration
 from gpuproof.steps import step
 from gpuproof.waiting import in_parallel, wait_for
@@ -37,18 +39,26 @@ Outcome = TypeVar("Outcome")
 class Cohort:
     noun = "pods"
 
-    def __init__(self, run: Run, tag: str, members: list[Member], fleet: Fleet, journal: Journal) -> None:
-        self.run, self.site, self.members, self.fleet, self.journal = run, run.site, members, fleet, journal
+    def __init__(self, run: Run, tag: str, members: list[Member], permit: Permit) -> None:
+        self.run, self.site, self.permit, self.journal = run, run.site, permit, permit.gate.journal
+        self.fleet = permit.fleet or Fleet()
+        self.launched = members
+        self.members = members  # without those that `continue_after_failures` has set aside
         self.abandon = threading.Event()
         self.client = run.client.variant(abandon=self.abandon)
         self.commands = Commands(self.client, self.site)
         self.guard: Guard | None = None
-        self.keep = False
+        self.keep = permit.gate.keep
         self._sweep = Sweep(run.client, run.id, {member.namespace for member in members}, tag)
         self._tracker = Tracker(run.client, members, f"{run.selector},{LAUNCH_LABEL}={tag}")
         self._blamed: list[Member] = []
         self._sharing_a_quota = Counter(member.namespace for member in members)
-        self._closed = False
+        self._goes_on = self._closed = self._given_back = False
+
+    def continue_after_failures(self) -> Self:
+        """From now on a failure goes into the journal, and the members that still work are checked further."""
+        self._goes_on = True
+        return self
 
     @property
     def time_to_ready(self) -> timeline.Percentiles:
@@ -62,7 +72,7 @@ class Cohort:
         self.journal.raise_if_interrupted()
         if self._tracker.error:
             raise self._tracker.error
-        self.fail_with(self._unready())
+        self.drop(self._unready())
 
     @step
     def assert_in_time(self) -> None:
@@ -72,30 +82,34 @@ class Cohort:
         phases = timeline.by_phase(self.members)
         for phase in self.site.scale.phase_limits.keys() - phases.keys():
             self.journal.note(f"None of the {self.noun} had a {phase} phase, so its limit did not apply.")
-        fail_on(timeline.lateness(self.members, self.site.scale))
+        self.fail(timeline.lateness(self.members, self.site.scale))
 
     @step
     def assert_distinct_devices(self) -> None:
         """Each sees exactly what it claimed, and no exclusive device is in two of them."""
         self.look_inside()
-        self.fail_with(
+        self.drop(
             {member: finding for member in self.members if (finding := wrong_devices(member, self.kind_of(member)))}
         )
         holders = defaultdict(list)
         for member in (member for member in self.members if self.kind_of(member).is_exclusive):
             for device in member.devices or []:
                 holders[device["uuid"]].append(member)
-        fail_on(
-            Problem(
-                "device-shared",
-                f"the exclusive device {uuid} is in {len(sharers)} {self.noun}",
-                REMEDIES["device-shared"],
-                nodes=sorted({str(member.node) for member in sharers}),
-                subjects=[member.name for member in sharers],
-            )
-            for uuid, sharers in holders.items()
-            if len(sharers) > 1
-        )
+        shared = {uuid: sharers for uuid, sharers in holders.items() if len(sharers) > 1}
+        problems = []
+        for uuid, sharers in shared.items():
+            nodes = sorted({str(member.node) for member in sharers})
+            if self.fleet.knows_sharing_on(nodes[0]):
+                summary = f"the exclusive device {uuid} is in {len(sharers)} {self.noun}"
+                names = [member.name for member in sharers]
+                problems.append(Problem("device-shared", summary, REMEDIES["device-shared"], "", nodes, names))
+            else:
+                self.journal.could_not_verify(
+                    f"our {self.noun} share devices on {nodes[0]}, and no label says whether they should; "
+                    "run GPU Feature Discovery there, or set gpus.unlabelled_are_exclusive"
+                )
+        self.fail(problems)
+        self._set_aside(member for sharers in shared.values() for member in sharers[1:])
 
     @step
     def assert_computed(self) -> None:
@@ -116,10 +130,8 @@ class Cohort:
         short: list[str] = []
 
         def are_back() -> bool:
-            now = {
-                pool.key: pool.allocatable - pool.used_by_us
-                for pool in discover(self.client, self.site, self.run.id).pools
-            }
+            # Its pods are gone by now, so what others hold there, in this run or not, is no concern of it.
+            now = {pool.key: pool.allocatable for pool in discover(self.client, self.site, self.run.id).pools}
             short[:] = [key for key, count in before.items() if now.get(key, 0) < count]
             return not short
 
@@ -161,8 +173,8 @@ class Cohort:
                 findings[member] = self.explain(member, error, what)
 
         in_parallel(attempt, members, min(len(members), threads), self.journal, what, self.abandon)
-        self.fail_with(findings | self._unready())  # a pod that died explains its failed command
-        return {member: outcomes[member] for member in members}
+        self.drop(findings | self._unready())  # a pod that died explains its failed command
+        return {member: outcomes[member] for member in members if member in outcomes}
 
     def explain(self, member: Member, error: PayloadError, what: str) -> Finding:
         """Members are grouped by the summary, so it names what is to blame."""
@@ -173,18 +185,36 @@ class Cohort:
             blamed = f" in {member.image} on {self.kind_of(member).model}"
         return Finding(error.cause, f"failed while we waited for {what}{blamed}", str(error))
 
-    def blame(self, findings: dict[Member, Finding]) -> list[Problem]:
-        """Group the findings, and keep those members' evidence."""
-        self._blamed += [member for member in findings if member not in self._blamed]
-        return group(
-            with_cluster_facts(findings, self.run, self.fleet, len(self.members)), len(self.members), self.noun
-        )
-
     def fail_with(self, findings: dict[Member, Finding]) -> None:
-        problems = self.blame(findings)
-        if problems and all(problem.cause in OCCUPIED for problem in problems):
-            raise NotVerified("; ".join(f"{problem.summary} ({problem.words})" for problem in problems))
-        fail_on(problems)
+        """Group the findings, and keep those members' evidence."""
+        if not findings:
+            return
+        self._blamed += [member for member in findings if member not in self._blamed]
+        size = len(self.launched)
+        grouped = group(with_cluster_facts(findings, self.run, self.fleet, size), size, self.noun)
+        gaps = [f"{each.summary} ({each.words})" for each in grouped if each.cause in NOT_FAULTS]
+        self.journal.raise_if_interrupted()
+        for gap in gaps:
+            self.journal.could_not_verify(gap)
+        self.fail(each for each in grouped if each.cause not in NOT_FAULTS)
+        if gaps and not self._goes_on:
+            raise NotVerified(gaps[0])
+
+    def drop(self, findings: dict[Member, Finding]) -> None:
+        """Fail with findings that leave their members of no further use."""
+        self.fail_with(findings)
+        self._set_aside(findings)
+        if not self.members:
+            fail_on(self.journal.problems)
+            raise NotVerified(self.journal.gaps[-1])
+
+    def fail(self, problems: Iterable[Problem]) -> None:
+        self.journal.raise_if_interrupted()  # pods that we gave back look like failures
+        (self.journal.fail if self._goes_on else fail_on)(problems)
+
+    def _set_aside(self, members: Iterable[Member]) -> None:
+        if self._goes_on and (unusable := set(members)):
+            self.members = [member for member in self.members if member not in unusable]
 
     def wait_until_settled(self) -> None:
         """Until all are ready at once, or those that are not have shown that they will not be."""
@@ -221,22 +251,36 @@ class Cohort:
         if skewed := timeline.skewed_nodes(self.members):
             self.journal.note(f"The clock of {', '.join(skewed)} is a minute or more off ours. Timings use only ours.")
 
+    def holdings(self) -> Holdings:
+        leaving = self._closed and not self.keep
+        return set() if leaving else {(node, m.seat.resource) for m in self.launched if (node := m.node)}
+
+    def give_back(self) -> None:
+        """For the gate: a waiting tenant or a strained cluster comes before the check, and before --keep."""
+        was_kept, self.keep = self._closed and self.keep, False
+        if was_kept or not (self._closed or self._given_back):
+            self._given_back = True
+            self.abandon.set()
+            self._tracker.stop()
+            gather_evidence(self.run.client, list(self._blamed), self.journal)
+            self._sweep.delete()
+
     def remove(self, *, interrupted: bool = False) -> None:
         """Record and gather evidence, then delete. After Ctrl-C, that is left to the final clean-up."""
         if self._closed:
             return
         self._closed = True
-        self.keep &= not self.journal.was_interrupted  # a waiting tenant or a strained cluster comes before --keep
         self._tracker.stop()
         try:
-            ready = sum(member.is_ready for member in self.members)
+            ready = sum(member.is_ready for member in self.launched)
             self.journal.record(
-                "launch", noun=self.noun, size=len(self.members), ready=ready, **timeline.as_record(self.members)
+                "launch", noun=self.noun, size=len(self.launched), ready=ready, **timeline.as_record(self.launched)
             )
             if not interrupted:
                 gather_evidence(self.run.client, self._blamed, self.journal)
                 if not self.keep:
                     self._delete()
+                    self.permit.gate.release(self.permit)
         finally:
             if self.guard:
                 self.guard.stop()

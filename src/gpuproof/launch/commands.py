@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gpuproof.kube.client import Client
-from gpuproof.kube.errors import ExecError
+from gpuproof.kube.errors import ExecCutOff, ExecError
 from gpuproof.kube.execute import Command
+from gpuproof.launch.causes import CONNECTION_LOST
 from gpuproof.launch.members import Member
 from gpuproof.launch.platforms import base_url
 from gpuproof.payload.protocol import PayloadError
@@ -36,7 +37,7 @@ class Commands:
                         self.wait_for_the_reason(member)
                     raise
         except ExecError as error:
-            raise PayloadError("no-python" if _lacks_python(str(error)) else "exec-failed", str(error)) from None
+            raise PayloadError("no-python" if _lacks_python(str(error)) else cause_of(error), str(error)) from None
 
     def finish(self, command: Command, payload: Payload, extra_seconds: float = 0) -> Result:
         command.wait(self._site.timeouts.workload + extra_seconds)
@@ -48,7 +49,7 @@ class Commands:
         try:
             return self._run_once(member, payload)
         except PayloadError as error:
-            if "the connection" not in str(error) or error.cause != "exec-failed":
+            if error.cause != CONNECTION_LOST:
                 raise
         self._client.traffic.setback("broken exec")  # as when an API server restarts; payloads are safe to repeat
         return self._run_once(member, payload)
@@ -66,6 +67,10 @@ class Commands:
     def _run_once(self, member: Member, payload: Payload) -> Result:
         with self.started(member, payload) as command:
             return self.finish(command, payload)
+
+
+def cause_of(error: ExecError) -> str:
+    return CONNECTION_LOST if isinstance(error, ExecCutOff) else "exec-failed"
 
 
 def _lacks_python(text: str) -> bool:

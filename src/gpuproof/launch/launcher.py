@@ -3,15 +3,13 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from gpuproof.fleet.devices import DeviceKind, Fleet, Pool, Seat
-from gpuproof.fleet.discovery import discover, site_placement
-from gpuproof.fleet.ledger import Ledger
+from gpuproof.fleet.discovery import site_placement
 from gpuproof.fleet.offers import offer_for
-from gpuproof.fleet.tenants import refuse_to_preempt
 from gpuproof.journal import Journal
 from gpuproof.kube.errors import ApiError, Forbidden
 from gpuproof.kube.kinds import CLAIM_TEMPLATE, Object
@@ -22,6 +20,7 @@ from gpuproof.launch.manifests import claim_template_spec, template_name
 from gpuproof.launch.members import Member
 from gpuproof.launch.strain import CriticalAlerts, Strain
 from gpuproof.outcome import CheckFailed, NotVerified, Problem
+from gpuproof.safety.gate import Gate
 from gpuproof.site import Claim
 from gpuproof.steps import step
 from gpuproof.waiting import in_parallel, wait_for
@@ -36,9 +35,7 @@ class Stage:
 
     run: Run
     journal: Journal
-    ledger: Ledger
-    has_whole_fleet: bool = False
-    keep: bool = False
+    gate: Gate
     critical_alerts: CriticalAlerts | None = None
 
 
@@ -47,6 +44,7 @@ class Launcher(ABC, Generic[Launched]):
 
     def __init__(self, stage: Stage) -> None:
         self.stage, self.run, self.site, self.journal = stage, stage.run, stage.run.site, stage.journal
+        self.gate = stage.gate
         self._cohorts: list[Launched] = []
 
     @property
@@ -54,8 +52,8 @@ class Launcher(ABC, Generic[Launched]):
         return site_placement(self.site)
 
     def fleet(self) -> Fleet:
-        """What `--keep` has kept counts as someone else's."""
-        return discover(self.run.client, self.site, "" if self.stage.keep else self.run.id, self.placement)
+        """All of it, for a check that then cannot pass while devices are missing."""
+        return self.gate.whole_fleet(self.placement)
 
     @step
     def launch(self, count: int = 1, claim: Claim | None = None) -> Launched:
@@ -67,7 +65,7 @@ class Launcher(ABC, Generic[Launched]):
         """One for every way in which the fleet offers a device."""
         return self.launch_on(self.reserve_one_of_each(str))
 
-    def reserve_one_of_each(self, sort: Callable[[DeviceKind], str | None]) -> list[Seat]:
+    def reserve_one_of_each(self, sort: Callable[[DeviceKind], str | None], *, for_load: bool = False) -> list[Seat]:
         """One seat for each name that `sort` gives to the fleet's kinds of device."""
         offered = self.fleet().intended
         if not offered:
@@ -77,28 +75,28 @@ class Launcher(ABC, Generic[Launched]):
         pools: dict[str, list[Pool]] = {}
         for pool in offered:
             if name := sort(pool.kind):
-                pools.setdefault(name, []).extend([pool] if pool.free and not pool.obstacle else [])
+                is_usable = pool.free and not pool.obstacle and not (for_load and pool.may_share_with_tenants)
+                pools.setdefault(name, []).extend([pool] if is_usable else [])
         for name in (name for name, free in pools.items() if not free):
             self.journal.could_not_verify(f"no {name} is free on a node that we may use")
         if pools and not any(pools.values()):
             raise NotVerified("no device is free on a node that we may use")
-        return self.stage.ledger.reserve([(free, 1) for free in pools.values() if free], self.site.limits.max_gpus)
+        return self.gate.reserve([(free, 1) for free in pools.values() if free])
 
-    def reserve(self, count: int = 1, claim: Claim | None = None) -> list[Seat]:
+    def reserve(self, count: int = 1, claim: Claim | None = None, *, for_load: bool = False) -> list[Seat]:
         """Make sure of room. A check that shares the fleet gets seats on named nodes, which no other worker takes."""
-        claim, cap = claim or self.site.scale.claim, self.site.limits.max_gpus
+        claim = claim or self.site.scale.claim
         try:
-            offer = offer_for(self.fleet(), claim)
+            offer = offer_for(self.gate.look(self.placement), claim)
         except Forbidden:
-            # Unseen tenants cannot be protected, so without the read-only ClusterRole we take one device at most.
-            if count * claim.count > 1:
+            if for_load:
                 raise
-            self.stage.ledger.take_fleet()
-            return [Seat((DeviceKind(claim.resource or "nvidia.com/gpu", "unknown"),))]
-        offer.require_room(count, self.noun, cap)
-        if self.stage.has_whole_fleet:
+            return [Seat((DeviceKind(claim.resource or "nvidia.com/gpu", "unknown"),), claim.count)] * count
+        offer.require_room(count, self.noun, self.site.limits.max_gpus)
+        if self.gate.has_whole_fleet and not for_load:
             return [offer.seat] * count
-        return self.stage.ledger.reserve([(offer.usable, claim.count)] * count, cap)
+        usable = [pool for pool in offer.usable if not (for_load and pool.may_share_with_tenants)]
+        return self.gate.reserve([(usable, claim.count)] * count)
 
     @abstractmethod
     def launch_on(self, seats: list[Seat]) -> Launched: ...
@@ -108,23 +106,28 @@ class Launcher(ABC, Generic[Launched]):
             for cohort in self._cohorts:
                 removals.callback(cohort.remove, interrupted=interrupted)
 
-    def _open(self, kind: type[Launched], make_members: Callable[[str], list[Member]]) -> tuple[Launched, str]:
-        """A cohort that is being watched but not yet created, and its tag."""
-        tag, stage = random_name(4), self.stage
-        members = make_members(f"{self.run.prefix}-{tag}")
-        self.run.announce([member.namespace for member in members])
-        fleet = None
-        with suppress(Forbidden):
-            fleet = self.fleet()
-        if fleet:
-            nodes = {node for seat in {member.seat for member in members} for node in fleet.nodes_for(seat)}
-            refuse_to_preempt(self.run.client, self.site, fleet, nodes)
-        cohort = kind(self.run, tag, members, fleet or Fleet(), self.journal)
-        cohort.keep = stage.keep
+    def _open(
+        self,
+        kind: type[Launched],
+        make_members: Callable[[str], list[Member]],
+        make_spec: Callable[[Member, str], Object],
+    ) -> tuple[Launched, str]:
+        """A cohort that the gate has admitted and that is being watched but not yet created, and its tag."""
+        tag = random_name(4)
+        launch = f"{self.run.prefix}-{tag}"
+        members = make_members(launch)
+        specs = {seat: make_spec(member, launch) for seat, member in {m.seat: m for m in members}.items()}
+        permit = self.gate.admit([member.seat for member in members], specs, self.placement)
+        with ExitStack() as unused:
+            unused.callback(self.gate.release, permit)
+            self.run.announce([member.namespace for member in members])
+            cohort = permit.holder = kind(self.run, tag, members, permit)
+            unused.pop_all()
         self._cohorts.append(cohort)
-        if fleet:
-            strain = Strain(self.run, fleet, self.journal, stage.critical_alerts) if stage.has_whole_fleet else None
-            cohort.guard = Guard(self.run, fleet, members, self.journal, strain)
+        if fleet := permit.fleet:
+            is_large = self.gate.has_whole_fleet
+            strain = Strain(self.run, fleet, self.journal, self.stage.critical_alerts) if is_large else None
+            cohort.guard = Guard(self.run, fleet, self.gate, strain)
         return cohort, tag
 
     def _labels(self, tag: str) -> dict[str, str]:
@@ -133,7 +136,7 @@ class Launcher(ABC, Generic[Launched]):
     def _prepare(self, cohort: Launched, tag: str) -> None:
         """Make what members need, before any clock starts."""
         launch = f"{self.run.prefix}-{tag}"
-        in_parallel(self.run.owner, {member.namespace for member in cohort.members}, CREATES_AT_ONCE)
+        self.gate.create_owners({member.namespace for member in cohort.members})
         for namespace, seat in {
             (member.namespace, member.seat.anywhere) for member in cohort.members if member.seat.is_dra
         }:

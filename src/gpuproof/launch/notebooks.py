@@ -54,7 +54,7 @@ class NotebookLauncher(Launcher[Classroom]):
 
             return [member(number, seat) for number, seat in enumerate(seats, 1)]
 
-        cohort, tag = self._open(Classroom, members)
+        cohort, tag = self._open(Classroom, members, self._pod_spec)
         cohort.platform = self.platform.name
         if settings.namespace_per_student:
             labels = {LAUNCH_LABEL: tag, "opendatahub.io/dashboard": "true"}
@@ -79,7 +79,7 @@ class NotebookLauncher(Launcher[Classroom]):
 
         def create(member: Member) -> None:
             student(member).create(VOLUME_CLAIM, self.volume(member, tag))
-            student(member).create(NOTEBOOK, self.notebook(member, tag))
+            cohort.permit.create(student(member), NOTEBOOK, self.notebook(member, tag))
 
         if refusal := self._attempt(rehearse, 0):
             for member in cohort.members:
@@ -120,10 +120,11 @@ class NotebookLauncher(Launcher[Classroom]):
         for namespace in {member.namespace for member in cohort.members}:
             self.run.create(NETWORK_POLICY, f"{self.run.prefix}-{tag}", namespace, labels, spec=spec)
 
+    def _pod_spec(self, member: Member, launch: str) -> Object:
+        return pod_spec(self.site, member, launch, self.placement, is_openshift=is_openshift(self.run.client))
+
     def notebook(self, member: Member, tag: str) -> Object:
-        spec = pod_spec(
-            self.site, member, f"{self.run.prefix}-{tag}", self.placement, is_openshift=is_openshift(self.run.client)
-        )
+        spec = self._pod_spec(member, f"{self.run.prefix}-{tag}")
         return self.platform.dress(
             member, self.run.metadata(member.name, member.namespace, self._labels(tag)), spec, self.site
         )

@@ -31,7 +31,11 @@ class PodLauncher(Launcher[Cohort]):
                 for n, seat in enumerate(seats, 1)
             ]
 
-        cohort, tag = self._open(Cohort, members)
+        def spec(member: Member, launch: str) -> Object:
+            common = pod_spec(site, member, launch, self.placement, is_openshift=is_openshift(self.run.client))
+            return adjust(as_plain_pod(common, site, launch, payload))
+
+        cohort, tag = self._open(Cohort, members, spec)
         launch = f"{self.run.prefix}-{tag}"
         self._prepare(cohort, tag)
         if payload:
@@ -40,8 +44,7 @@ class PodLauncher(Launcher[Cohort]):
             )
 
         def create(member: Member) -> None:
-            spec = pod_spec(site, member, launch, self.placement, is_openshift=is_openshift(self.run.client))
             metadata = self.run.metadata(member.name, member.namespace, self._labels(tag))
-            cohort.client.create(POD, POD.new(metadata, spec=adjust(as_plain_pod(spec, site, launch, payload))))
+            cohort.permit.create(cohort.client, POD, POD.new(metadata, spec=spec(member, launch)))
 
         return self._submit(cohort, create)

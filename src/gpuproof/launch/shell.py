@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from gpuproof.kube.errors import ExecError
 from gpuproof.kube.execute import Command
 from gpuproof.launch.cohort import Cohort
+from gpuproof.launch.commands import cause_of
 from gpuproof.launch.members import Member
 from gpuproof.payload.protocol import PayloadError
 from gpuproof.workloads.bundle import Payload
@@ -47,5 +48,5 @@ def _naming_a_hang() -> Iterator[None]:
     try:
         yield
     except (ExecError, PayloadError) as error:
-        cause = error.cause if isinstance(error, PayloadError) else "exec-failed"
+        cause = error.cause if isinstance(error, PayloadError) else cause_of(error)
         raise PayloadError("payload-hung" if TIMED_OUT in str(error) else cause, str(error)) from None

@@ -42,6 +42,10 @@ class Strain:
                 journal.could_not_verify(f"no permission to watch the controllers in {namespace}")
         self.sample()
 
+    @property
+    def error(self) -> Exception | None:
+        return next((watch.error for watch in self._watches if watch.error), None)
+
     def stop(self) -> None:
         for watch in self._watches:
             watch.stop()

@@ -3,7 +3,7 @@
 import time
 
 from gpuproof.kube.client import Client
-from gpuproof.kube.errors import Forbidden, KubeError
+from gpuproof.kube.errors import Forbidden
 from gpuproof.kube.kinds import (
     EVENT,
     NOTEBOOK,
@@ -41,7 +41,7 @@ class Tracker:
             raise
 
     @property
-    def error(self) -> KubeError | None:
+    def error(self) -> Exception | None:
         """Set while a watch has outlasted its patience, when what we know may be stale."""
         return next((watch.error for watch in self._watches if watch.error), None)
 

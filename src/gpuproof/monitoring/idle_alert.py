@@ -122,7 +122,7 @@ class IdleAlert:
     @step
     def assert_resolves(self, idle: list[Subject]) -> None:
         """Remove the pods; their alerts must then end."""
-        if self._pods.stage.keep:
+        if self._pods.gate.keep:
             raise NotVerified("with --keep the pods stay, so the alert cannot resolve")
         self._pods.close()
 

@@ -11,6 +11,7 @@ from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.monitoring.telemetry import Telemetry
 from gpuproof.outcome import NotApplicable, NotVerified, Problem, fail_on
 from gpuproof.payload.protocol import STARTED
+from gpuproof.site.lifetimes import require_time_for
 from gpuproof.steps import step
 from gpuproof.waiting import wait_for
 from gpuproof.workloads.bundle import Payload
@@ -48,9 +49,13 @@ class StagedLoad:
         if self._site.device == "cpu":
             raise NotApplicable("the site file asks for the CPU")
         self._prometheus.now()  # before five minutes are spent
-        if not (seats := self._pods.reserve_one_of_each(_whole_or_slice)):
+        require_time_for(self._site, "monitoring.load.stage")
+        # The pods idle while the last samples arrive, and a light stage can count as idle too.
+        seconds = len(self._settings.percents) * self._settings.stage + self._site.timeouts.telemetry
+        self._pods.gate.require_consent(seconds)
+        if not (seats := self._pods.reserve_one_of_each(_whole_or_slice, for_load=True)):
             raise NotVerified("no exclusive device exists, and a shared device's load cannot be attributed to one pod")
-        cohort = self._pods.launch_on(seats)
+        cohort = self._pods.launch_on(seats).continue_after_failures()
         cohort.assert_distinct_devices()
         traces = cohort.each(lambda member: self._trace(cohort, member), "the stages", cohort.members)
         for trace in traces.values():

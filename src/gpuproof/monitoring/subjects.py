@@ -46,7 +46,7 @@ def problem_with(subjects: list[Subject], cause: str, summary: str, advice: str,
 def start_subjects(pods: PodLauncher) -> list[Subject]:
     """The controls start first, so a rule that ignores load fires for them first."""
     site, plan = pods.site, _plan(pods)
-    reserved = pods.stage.ledger.reserve([(pools, 1) for _, pools in plan], site.limits.max_gpus)
+    reserved = pods.gate.reserve([(pools, 1) for _, pools in plan])
     seats: dict[str, list[Seat]] = defaultdict(list)
     for (form, _), seat in zip(plan, reserved, strict=True):
         seats[form].append(seat)
@@ -77,7 +77,7 @@ def _plan(pods: PodLauncher) -> list[tuple[str, list[Pool]]]:
     most = max((pods.site.limits.max_gpus or 10**9) // len(kinds), 2)
     forms, plan = itertools.cycle(IDLE_FORMS), []
     for kind, pools in kinds.items():
-        usable = [pool for pool in pools if not pool.obstacle]
+        usable = [pool for pool in pools if not pool.obstacle and not pool.may_share_with_tenants]
         free, capacity = sum(pool.free for pool in usable), sum(pool.capacity for pool in pools)
         if free < min(capacity, 2):
             journal.could_not_verify(f"too few {kind} are free for an idle pod and a busy one")

@@ -28,7 +28,8 @@ class Profiler:
     @step
     def assert_answers_right_at_each_batch_size(self) -> None:
         settings = self._site.packing
-        cohort = self._pods.launch_on(self._seats())
+        self._pods.gate.take_fleet()
+        cohort = self._pods.launch_on(self._seats()).continue_after_failures()
         cohort.assert_distinct_devices()
 
         def measure(member: Member) -> list[dict[str, Any]]:
@@ -57,11 +58,7 @@ class Profiler:
         seats: list[Seat] = []
         for name, pools in kinds.items():
             # A device that others share can be neither timed nor spared.
-            usable = [
-                pool
-                for pool in pools
-                if pool.free and not pool.obstacle and (pool.kind.is_exclusive or not pool.used_by_others)
-            ]
+            usable = [pool for pool in pools if pool.free and not pool.obstacle and not pool.may_share_with_tenants]
             if not usable:
                 self._journal.could_not_verify(f"no {name} is free on a node that we may use, so it has no profile")
             elif len(seats) == self._site.limits.max_gpus:

@@ -40,7 +40,7 @@ class Seating:
         free = [
             (pool, pool.free)
             for pool in pools
-            if is_plannable(pool) and not pool.obstacle and (pool.kind.is_exclusive or not pool.used_by_others)
+            if is_plannable(pool) and not pool.obstacle and not pool.may_share_with_tenants
         ]
         self._chosen, busy = self._assign(devices, free)
         if busy:

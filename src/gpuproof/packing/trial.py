@@ -10,6 +10,7 @@ from gpuproof.launch.together import run_together
 from gpuproof.outcome import CheckFailed, Problem, fail_on, some
 from gpuproof.packing.plan import Plan, Prediction, Tenant
 from gpuproof.packing.seating import Seating, uuid_of
+from gpuproof.site.lifetimes import require_time_for
 from gpuproof.site.packing import BuiltInModel
 from gpuproof.steps import step
 from gpuproof.workloads.bundle import Payload
@@ -36,6 +37,8 @@ class Trial:
     def __init__(self, pods: PodLauncher, plan: Plan) -> None:
         self._site, self._journal, self._plan = pods.site, pods.journal, plan
         self._workloads = {workload.name: workload for workload in self._plan.workloads}
+        require_time_for(self._site, "packing.duration")
+        pods.gate.take_fleet()
         self._seating = Seating(self._plan, pods.fleet(), self._site.limits.max_gpus)
         self._cohort: Cohort = pods.launch_on(self._seating.seats)
 

@@ -1,4 +1,7 @@
-"""The pytest plugin. A `Director` runs the whole, and a `Recorder` in each process that runs checks follows them."""
+"""The pytest plugin. A `Director` runs the whole, and a `Recorder` in each process that runs checks follows them.
+
+PYTEST_DONT_REWRITE: `gpuproof run` imports this before pytest can.
+"""
 
 import os
 import signal
@@ -6,6 +9,7 @@ from collections.abc import Generator
 
 import pytest
 
+from gpuproof.exiting import discard_unwritable_output, report_crash
 from gpuproof.outcome import InputError
 from gpuproof.plugin.briefing import BRIEFING, Briefing
 from gpuproof.plugin.director import Director
@@ -44,21 +48,30 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
     if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
+    director = config.stash[DIRECTOR] = Director(config)
     try:
-        director = config.stash[DIRECTOR] = Director(config)
         if briefing := director.begin():
             _brief(config, briefing)
     except (InputError, SandboxError) as error:
         raise pytest.UsageError(str(error)) from None
+    except Exception as error:
+        director.early_status = director.crashed(error)
     config.pluginmanager.register(director)
     try:
         status = yield
     except KeyboardInterrupt:
         status = pytest.ExitCode.INTERRUPTED
+    except Exception as error:
+        status = director.crashed(error)
     except BaseException:
         director.finish(pytest.ExitCode.INTERNAL_ERROR)
         raise
-    return director.finish(status)
+    try:
+        return director.finish(status)
+    except Exception as error:
+        return report_crash(error)
+    finally:
+        discard_unwritable_output()
 
 
 @pytest.hookimpl(specname="pytest_cmdline_main", tryfirst=True)

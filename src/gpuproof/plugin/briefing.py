@@ -11,8 +11,8 @@ from gpuproof.files import write_atomically
 from gpuproof.journal import Journal
 from gpuproof.kube.client import Client
 from gpuproof.kube.run import Run
-from gpuproof.outcome import NotVerified
 from gpuproof.report.results import Check
+from gpuproof.safety.stop import StopSignal
 from gpuproof.site import load_site
 
 CHECKS = TypeAdapter(list[Check])
@@ -42,12 +42,9 @@ class Briefing:
     def announced(self) -> list[Check]:
         return CHECKS.validate_json(Path(self.scratch, "checks.json").read_bytes())
 
-    def stop_the_run(self) -> None:
-        Path(self.scratch, "stop").touch()
-
-    def raise_if_stopped(self) -> None:
-        if Path(self.scratch, "stop").exists():
-            raise NotVerified("the run stopped to spare the cluster")
+    @cached_property
+    def stop(self) -> StopSignal:
+        return StopSignal(Path(self.scratch))
 
 
 BRIEFING = pytest.StashKey[Briefing]()

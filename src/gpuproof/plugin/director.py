@@ -4,6 +4,7 @@ import datetime
 import signal
 import tempfile
 import time
+from collections.abc import Generator
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -13,18 +14,23 @@ import pytest
 
 from gpuproof import __version__
 from gpuproof.baselines.store import load_baselines
+from gpuproof.exiting import INCOMPLETE, describe_crash, discard_unwritable_output, report_crash
 from gpuproof.fitness.releases import find_releases
 from gpuproof.journal import Journal
 from gpuproof.kube.cleanup import Sweep
-from gpuproof.kube.errors import Forbidden, KubeError, Unreachable
-from gpuproof.kube.run import Heartbeat, Run, random_name
-from gpuproof.outcome import InputError, Problem
+from gpuproof.kube.errors import Forbidden, KubeError
+from gpuproof.kube.kinds import NODE, name_of
+from gpuproof.kube.run import Run, random_name
+from gpuproof.outcome import InputError
 from gpuproof.plugin.briefing import Briefing
 from gpuproof.plugin.scope import close_scope, open_scope, rerun_command
+from gpuproof.plugin.verdicts import Verdicts
 from gpuproof.redaction import redact
 from gpuproof.report import terminal
 from gpuproof.report.folder import write_results
-from gpuproof.report.results import EXIT_STATUSES, Check, Leftover, Results
+from gpuproof.report.results import EXIT_STATUSES, Leftover, Results
+from gpuproof.safety.expiry import Heartbeat
+from gpuproof.safety.placement import refuse_unknown_exclusions
 from gpuproof.sandbox.embedded import DEFAULT_FLEET, DEFAULT_PLATFORM, EmbeddedSandbox
 from gpuproof.site import Site, load_site
 from gpuproof.site.presets import find_preset
@@ -50,11 +56,12 @@ class Director:
             gpuproof=__version__,
             started=now.isoformat(timespec="seconds"),
         )
-        self._checks: dict[str, Check] = {}
+        self._verdicts = Verdicts()
         self._resources = ExitStack()
         self._briefing: Briefing | None = None
         self._heartbeat: Heartbeat | None = None
         self._trouble: str | None = None
+        self._unclean: str | None = None
         self.early_status: int | None = None
 
     def begin(self) -> Briefing | None:
@@ -67,10 +74,13 @@ class Director:
             load_baselines(run.site.perf.baselines, simulated=run.site.simulated)
             self._describe(run.site, site_file)
             self._results.cluster |= run.client.introduce()
+            with suppress(Forbidden):  # the gate then holds the names to the inventory alone
+                if run.site.limits.exclude_nodes:
+                    refuse_unknown_exclusions(run.site, list(map(name_of, run.client.items(NODE, metadata_only=True))))
             self._results.releases = find_releases(run.client)
             self._open_folder()
-        except Unreachable as error:
-            self._trouble, self.early_status = str(error), EXIT_STATUSES["incomplete"]
+        except KubeError as error:
+            self._trouble, self.early_status = str(error), INCOMPLETE
             return None
         except KeyboardInterrupt:
             self.early_status = pytest.ExitCode.INTERRUPTED
@@ -78,11 +88,11 @@ class Director:
         except BaseException:
             self._resources.close()
             raise
-        _say(
+        self._briefing, self._heartbeat = briefing, Heartbeat(run, briefing.stop)
+        self._say(
             f"Run {run.id} on {self._results.cluster['name']} ({self._results.cluster['server']}), "
             f"namespace {run.site.namespace}"
         )
-        self._briefing, self._heartbeat = briefing, Heartbeat(run)
         return briefing
 
     @pytest.hookimpl(optionalhook=True)
@@ -93,53 +103,82 @@ class Director:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
         assert self._briefing
-        for unfinished in self._briefing.announced():
-            self._checks.setdefault(unfinished.id, unfinished)
+        self._verdicts.announce(self._briefing.announced())
 
     def pytest_collection_finish(self) -> None:
         self.pytest_xdist_node_collection_finished()
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
-            self._checks[report.nodeid] = Check(
-                id=report.nodeid, reasons=[f"it could not be loaded: {report.longreprtext[-1000:]}"]
-            )
+            self._verdicts.could_not_load(report.nodeid, report.longreprtext[-1000:])
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if finished := getattr(report, "gpuproof_check", None):
-            self._checks[report.nodeid] = Check.model_validate_json(finished)
-            _say(terminal.check_lines(self._checks[report.nodeid]))
-        elif report.failed:  # stands if the rest never arrives, as when a worker crashes
-            problem = Problem("unfinished", redact(report.longreprtext[-1000:]))
-            self._checks[report.nodeid] = Check(id=report.nodeid, status="failed", problems=[problem])
+        name = self._verdicts.add(report)
+        if report.when not in ("setup", "call"):
+            self._say(terminal.check_lines(self._verdicts.of(name)))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, error: object) -> None:
+        """No one watches a dead worker's pods, so they must go, along with the rest."""
+        if error and error != "keyboard-interrupt":
+            self._stop("trouble on the runner: one of pytest's workers died")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        """pytest would take a full disk or a closed pipe for an internal error."""
+        try:
+            return (yield)
+        except OSError as error:
+            self.crashed(error)
+            return True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self) -> tuple[str, str, str]:
         """We print each check's line ourselves."""
         return "", "", ""
 
+    def crashed(self, error: Exception) -> int:
+        """Return the exit status for an error that no check was there to take."""
+        self._stop(describe_crash(error))
+        return report_crash(error)
+
     def finish(self, status: int) -> int:
-        results = self._results
+        results, stopped = self._results, self._briefing and self._briefing.stop.reason
         self._ask_before_giving_up()
         with self._resources:
             if self._briefing:
-                self._clean_up(self._briefing.run)
-        results.checks = list(self._checks.values())
-        if self._checks:
-            close_scope(results.scope, self._config.rootpath, list(self._checks))
-        results.unfinished = UNFINISHED.get(status) or self._trouble
+                self._clean_up(self._briefing.run, is_stopped=bool(stopped))
+        results.checks = self._verdicts.checks()
+        if results.checks:
+            close_scope(results.scope, [check.id for check in results.checks])
+        why = [UNFINISHED.get(status), stopped or self._trouble, self._unclean]
+        results.unfinished = "; ".join(filter(None, why)) or None
         results.seconds = round(time.monotonic() - self._began, 1)
         results.verdict = results.judge()
         results = Results.model_validate_json(redact(results.model_dump_json()))
-        _say(terminal.summary(results) if self._briefing or not self._trouble else f"ERROR: {results.unfinished}")
         try:
             self._out.mkdir(parents=True, exist_ok=True)
             write_results(self._out, results)
-            _say(f"Report: {self._out / 'report.html'}")
+            last_line = f"Report: {self._out / 'report.html'}"
         except OSError as error:
-            _say(f"ERROR: cannot write the report into {self._out}: {error.strerror}")
-            return pytest.ExitCode.INTERNAL_ERROR
+            results.unfinished = results.unfinished or "trouble on the runner: the report could not be written"
+            results.verdict = results.judge()
+            last_line = f"ERROR: cannot write the report into {self._out}: {error.strerror}"
+        self._say(terminal.summary(results) if self._briefing or not self._trouble else f"ERROR: {results.unfinished}")
+        self._say(last_line)
         return status if status in UNFINISHED else EXIT_STATUSES[results.verdict]
+
+    def _stop(self, reason: str) -> None:
+        self._trouble = self._trouble or reason
+        if self._briefing:
+            self._briefing.stop.set(reason)
+
+    def _say(self, text: str) -> None:
+        try:
+            print(terminal.printable(text), flush=True)
+        except OSError as error:  # a closed terminal must not stop the clean-up
+            discard_unwritable_output()
+            self._stop(describe_crash(error))
 
     def _brief(self, site_file: Path) -> Briefing:
         options = self._options
@@ -173,7 +212,7 @@ class Director:
 
     def _start_sandbox(self) -> Path:
         options = self._options
-        _say(
+        self._say(
             "Starting the sandbox, a simulated cluster on this machine"
             + ("" if options.sandbox else " (no --site was given)")
         )
@@ -203,33 +242,31 @@ class Director:
 
     def _ask_before_giving_up(self) -> None:
         def warn(number: int, frame: object) -> None:
-            _say("Still cleaning up. Interrupt again to leave the objects until they expire.")
+            self._say("Still cleaning up. Interrupt again to leave the objects until they expire.")
             signal.signal(number, signal.default_int_handler)
 
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, warn)
 
-    def _clean_up(self, run: Run) -> None:
+    def _clean_up(self, run: Run, *, is_stopped: bool) -> None:
         assert self._heartbeat
         self._heartbeat.stop()
-        waited = any(problem.cause == "leftover" for check in self._checks.values() for problem in check.problems)
+        waited = any(problem.cause == "leftover" for check in self._verdicts.checks() for problem in check.problems)
         try:
-            if self._options.keep:
-                return run.extend(run.site.timeouts.keep, {})
+            if self._options.keep and not is_stopped:
+                run.extend(run.site.timeouts.keep, {})
+                return
+            self._results.scope.kept = False
             sweep = Sweep(run.client, run.id, run.namespaces())
-            remaining = sweep.remove(
-                LAST_LOOK_SECONDS if waited else run.site.timeouts.cleanup, Journal(lambda text: _say(f"  ... {text}"))
-            )
+            timeout = LAST_LOOK_SECONDS if waited else run.site.timeouts.cleanup
+            remaining = sweep.remove(timeout, Journal(lambda text: self._say(f"  ... {text}")))
         except (KubeError, KeyboardInterrupt) as error:
             reason = "no permission" if isinstance(error, Forbidden) else str(error) or "interrupted"
-            self._trouble = f"the clean-up did not finish ({reason}); use gpuproof cleanup --run {run.id}"
-            return None
+            self._unclean = f"the clean-up did not finish ({reason}); use gpuproof cleanup --run {run.id}"
+            return
         self._results.leftovers = [Leftover(**found.as_leftover(run.site)) for found in remaining]
         if sweep.unreadable:
-            self._results.notes.append(f"No permission to look for leftover {', '.join(sorted(sweep.unreadable))}")
-        return None
-
-
-def _say(text: str) -> None:
-    with suppress(OSError):  # a closed terminal must not stop the clean-up
-        print(terminal.printable(text), flush=True)
+            unseen = f"permission to look for leftover {', '.join(sorted(sweep.unreadable))}"
+            self._results.notes.append(f"No {unseen}")
+            self._results.scope.reductions += [f"it had no {unseen}"] * find_preset(self._options.preset).must_be_whole
+        return

@@ -1,10 +1,9 @@
-"""Follows each check in the process that runs it, and turns how it ended into one of the four statuses."""
+"""Follows each check in the process that runs it, and attaches what each of its phases found to pytest's report."""
 
 import inspect
 import os
 import re
 import shlex
-import traceback
 from collections.abc import Generator
 from contextlib import suppress
 from pathlib import Path
@@ -13,16 +12,18 @@ import allure
 import pytest
 
 from gpuproof.journal import Journal
-from gpuproof.kube.errors import CredentialRefused, Forbidden, KubeError
-from gpuproof.outcome import CheckFailed, InputError, NotApplicable, NotVerified, Problem
+from gpuproof.outcome import CheckFailed, NotApplicable, Problem
+from gpuproof.plugin.blame import NEED_NO_CLOCK, RunnerTrouble, record_error
 from gpuproof.plugin.briefing import JOURNAL, Briefing
+from gpuproof.plugin.scope import selector_of, unique_ids
 from gpuproof.redaction import redact
 from gpuproof.report.allure import CHECK_LABEL
-from gpuproof.report.results import Check, Status
+from gpuproof.report.results import Check
 from gpuproof.report.terminal import printable
 from gpuproof.site.presets import find_preset
 
-CHECK = pytest.StashKey[Check]()
+# Kept over reruns, since some rerun plugins never pass on a failed attempt's reports.
+PROBLEMS = pytest.StashKey[list[Problem]]()
 TAKE_THE_FLEET = ("tests/scale/", "tests/perf/")
 MOST_EXCERPTS, EXCERPT_CHARACTERS = 4, 4000
 
@@ -30,148 +31,125 @@ MOST_EXCERPTS, EXCERPT_CHARACTERS = 4, 4000
 class Recorder:
     def __init__(self, briefing: Briefing, terminal: int) -> None:
         self._briefing, self._terminal = briefing, terminal
+        self._trouble = RunnerTrouble(briefing.run)
+        self._ids: dict[pytest.Item, str] = {}
+
+    def pytest_sessionstart(self) -> None:
+        self._trouble.start()
+
+    def pytest_unconfigure(self) -> None:
+        self._trouble.stopped.set()
+        os.close(self._terminal)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         preset = find_preset(self._briefing.preset)
-        items[:] = [item for item in items if preset.includes(item.nodeid)]
+        items[:] = [item for item in items if preset.includes(selector_of(item))]
         for item in items:
-            if item.nodeid.startswith(TAKE_THE_FLEET):
+            if selector_of(item).startswith(TAKE_THE_FLEET):
                 item.add_marker("whole_fleet")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        unfinished = ["the run ended before this check did"]
-        self._briefing.announce([self._describe(item, "not verified", unfinished) for item in session.items])
+        self._ids = unique_ids(session.items)
+        self._briefing.announce([self._describe(item) for item in session.items])
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_keyboard_interrupt(self) -> None:
         self._briefing.interrupted = True
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
         def progress(text: str) -> None:
             with suppress(OSError):
                 os.write(self._terminal, printable(redact(f"  ... {item.name}: {text}\n")).encode())
 
-        item.stash[CHECK] = self._describe(item, "passed", [])
         item.stash[JOURNAL] = Journal(progress)
-        allure.dynamic.label(CHECK_LABEL, item.nodeid)
-        try:
-            yield
-            self._briefing.raise_if_stopped()
-        except Exception as error:
-            # Whatever goes wrong in a fixture, the cluster has not been tested.
-            self._skip_if_unmeasured(item, error)
-            item.stash[JOURNAL].evidence["traceback.txt"] = traceback.format_exc()
-            self._skip(item, f"its set-up failed: {error}")
-
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        journal = item.stash[JOURNAL]
-        try:
-            try:
-                yield
-            except Exception:
-                journal.raise_if_interrupted()  # that is why it failed
-                raise
-            journal.raise_if_interrupted()
-        except Exception as error:
-            self._skip_if_unmeasured(item, error)
-            raise
-        finally:
-            journal.interruption = None
-        if journal.gaps:
-            self._skip(item, journal.gaps[0])
-
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None]:
-        journal = item.stash[JOURNAL]
-        try:
-            yield
-        except CredentialRefused as error:
-            journal.could_not_verify(str(error))
-        if isinstance(journal.interruption, CheckFailed) and item.stash[CHECK].status != "failed":
-            raise journal.interruption
+        allure.dynamic.label(CHECK_LABEL, self._ids[item])
+        self._trouble.forget()
+        self._briefing.stop.raise_if_set()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        check, journal = item.stash[CHECK], item.stash[JOURNAL]
-        check.seconds += call.duration
-        if report.failed:
-            check.status = "failed"
-            check.problems += _problems(call, journal)
-        elif report.skipped and check.status == "passed":  # by pytest's own skip or xfail
-            check.status = "not verified"
-            journal.could_not_verify(f"it was skipped: {call.excinfo.value if call.excinfo else 'no reason'}")
-        if journal.stops_the_run:
-            self._briefing.stop_the_run()
+        journal = item.stash.setdefault(JOURNAL, Journal())
+        phase = Check(id=self._ids[item], status="passed", seconds=call.duration)
+        self._record_ending(call, report, journal, phase)
+        phase.problems = self._with_evidence(journal, item.stash.setdefault(PROBLEMS, []))
         if call.when == "teardown":
-            self._close(check, journal)
-            report.gpuproof_check = redact(check.model_dump_json())  # type: ignore[attr-defined]
+            self._close(phase, journal)
+        phase.reasons += journal.gaps
+        if phase.problems or journal.gaps:
+            phase.status = "failed" if phase.problems else "not verified"
+        _show_to_pytest(report, phase, item)
+        report.gpuproof_check = redact(phase.model_dump_json())  # type: ignore[attr-defined]
         return report
 
-    def _describe(self, item: pytest.Item, status: Status, reasons: list[str]) -> Check:
+    def _record_ending(
+        self, call: pytest.CallInfo[None], report: pytest.TestReport, journal: Journal, phase: Check
+    ) -> None:
+        error = call.excinfo.value if call.excinfo else None
+        if call.when != "teardown" and (paused := self._trouble.pause()):
+            journal.could_not_verify(paused)  # nothing was watched meanwhile
+        if call.when != "teardown" and journal.interruption:
+            journal.could_not_verify(journal.interruption)  # that is why it failed, if it did
+        elif isinstance(error, NotApplicable):
+            phase.status, phase.reasons = "not applicable", [str(error)]
+        elif report.skipped:  # by pytest's own skip or xfail
+            journal.could_not_verify(f"it was skipped: {error or 'no reason'}")
+        elif report.failed:
+            unexpected = CheckFailed(Problem("assertion", "it passed, though it was expected to fail"))
+            record_error(error or unexpected, journal, self._briefing.stop)
+            if call.when == "setup":  # whatever goes wrong in a fixture, the cluster has not been tested
+                journal.gaps += [f"its set-up failed: {problem}" for problem in journal.problems]
+                journal.problems.clear()
+
+    def _with_evidence(self, journal: Journal, accepted: list[Problem]) -> list[Problem]:
+        """Move the journal's new problems to those accepted, or, if the runner may have caused them, to its gaps."""
+        new = [problem for problem in journal.problems if problem not in accepted]
+        doubtful = [problem for problem in new if problem.cause not in NEED_NO_CLOCK]
+        if doubtful and (trouble := self._trouble.any()):
+            journal.could_not_verify(trouble)
+            for problem in doubtful:
+                journal.could_not_verify(f"so this may not be the cluster's fault: {problem.summary} [{problem.cause}]")
+                journal.problems.remove(problem)
+        accepted += [problem for problem in new if problem in journal.problems]
+        return list(accepted)
+
+    def _describe(self, item: pytest.Item) -> Check:
         title = (inspect.getdoc(getattr(item, "function", None)) or "").partition("\n")[0]
-        rerun = f"{self._briefing.command} {shlex.quote(_selector(item))}"
-        return Check(id=item.nodeid, title=title, status=status, reasons=reasons, rerun=rerun)
+        return Check(
+            id=self._ids[item], title=title, rerun=f"{self._briefing.command} {shlex.quote(selector_of(item))}"
+        )
 
     def _close(self, check: Check, journal: Journal) -> None:
         if setbacks := self._briefing.run.client.traffic.take_setbacks():
             journal.note(f"Retried after: {setbacks}.")
-        check.reasons += journal.gaps
         check.notes, check.records = journal.notes, journal.records
-        if journal.gaps and check.status != "failed":
-            check.status = "not verified"
-        for name, text in journal.evidence.items():
+        for name, text in list(journal.evidence.items()):
             path, text = Path("evidence", _file_name(check.id), _file_name(name)), redact(text)
-            (self._briefing.out / path).parent.mkdir(parents=True, exist_ok=True)
-            (self._briefing.out / path).write_text(text, encoding="utf-8", errors="replace")
-            allure.attach(text, name, allure.attachment_type.TEXT)
-            check.evidence.append(str(path))
             if len(check.excerpts) < MOST_EXCERPTS:
                 check.excerpts[str(path)] = text[-EXCERPT_CHARACTERS:]
-
-    def _skip_if_unmeasured(self, item: pytest.Item, error: Exception) -> None:
-        if isinstance(error, NotApplicable):
-            item.stash[CHECK].status = "not applicable"
-            item.stash[CHECK].reasons.append(str(error))
-            pytest.skip(f"not applicable: {error}")
-        if isinstance(error, NotVerified | InputError | CredentialRefused):
-            self._skip(item, str(error))
-        if isinstance(error, Forbidden):
-            self._skip(item, f"no permission: {error}")
-
-    def _skip(self, item: pytest.Item, reason: str) -> None:
-        item.stash[CHECK].status = "not verified"
-        item.stash[JOURNAL].could_not_verify(reason)
-        pytest.skip(f"not verified: {reason}")
+            try:
+                (self._briefing.out / path).parent.mkdir(parents=True, exist_ok=True)
+                (self._briefing.out / path).write_text(text, encoding="utf-8", errors="replace")
+                allure.attach(text, name, allure.attachment_type.TEXT)
+                check.evidence.append(str(path))
+            except OSError as error:
+                journal.could_not_verify(f"trouble on the runner: evidence could not be saved: {error.strerror}")
 
 
-def _problems(call: pytest.CallInfo[None], journal: Journal) -> list[Problem]:
-    error = call.excinfo.value if call.excinfo else AssertionError("it passed, though it was expected to fail")
-    if isinstance(error, CheckFailed):
-        return error.problems
-    if isinstance(error, KubeError):
-        return [Problem("api-error", "a request to the API server failed", "look at the API server", str(error))]
-    journal.evidence["traceback.txt"] = "".join(traceback.format_exception(error))
-    if isinstance(error, AssertionError):
-        return [Problem("assertion", str(error) or "an assertion failed")]
-    return [
-        Problem(
-            "suite-error", f"the check itself broke: {error!r}", "report this, with traceback.txt from the evidence"
-        )
-    ]
-
-
-def _selector(item: pytest.Item) -> str:
-    """A site's own file is named by its whole path."""
-    if item.path.is_relative_to(item.config.rootpath / "tests"):
-        return item.nodeid
-    return f"{item.path}::{item.nodeid.partition('::')[2]}"
+def _show_to_pytest(report: pytest.TestReport, phase: Check, item: pytest.Item) -> None:
+    """So that -x and other plugins see the same outcome, and no credential. A good set-up must stay one."""
+    if phase.status == "passed" or (report.passed and report.when != "call" and not phase.problems):
+        return
+    if phase.status != "failed":
+        report.outcome = "skipped"
+        report.longrepr = (str(item.path), 1, redact(f"{phase.status}: {'; '.join(phase.reasons)}"))
+    elif report.when == "call" or report.failed:
+        report.outcome, report.longrepr = "failed", redact("\n".join(map(str, phase.problems)))
 
 
 def _file_name(text: str) -> str:

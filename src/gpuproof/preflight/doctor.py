@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from gpuproof.baselines.coverage import cover
-from gpuproof.baselines.store import load_baselines
+from gpuproof.baselines.store import load_baselines, why_not_read
 from gpuproof.fitness.labels import assert_drivers_agree, assert_labels_are_sound, assert_mig_layouts_hold
 from gpuproof.fleet.devices import DeviceKind, Fleet, Seat
 from gpuproof.fleet.discovery import discover, site_placement
 from gpuproof.fleet.inventory import assert_inventory_matches
 from gpuproof.fleet.offers import offer_for
-from gpuproof.fleet.tenants import refuse_to_preempt
 from gpuproof.journal import Journal
 from gpuproof.kube import kinds
 from gpuproof.kube.client import Client
@@ -29,7 +28,9 @@ from gpuproof.monitoring.rules import AlertRule
 from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified, some
 from gpuproof.preflight.estimate import estimate
 from gpuproof.preflight.quota import needs_of_one_notebook, shortfalls
+from gpuproof.safety.placement import refuse_to_preempt, refuse_unknown_exclusions
 from gpuproof.site import Site, load_site
+from gpuproof.site.lifetimes import planned_seconds, require_lifetime, require_time_for
 from gpuproof.site.presets import PRESETS
 from gpuproof.site.values import show_duration
 from gpuproof.workloads import catalog
@@ -49,6 +50,8 @@ class Doctor:
         self._namespaces = site.notebooks.namespaces or [site.namespace]
 
     def examine(self) -> Iterator[tuple[str, Line]]:
+        with suppress(Forbidden):
+            refuse_unknown_exclusions(self._site, self._fleet.nodes)
         topics: dict[str, Callable[[], Iterator[Line]]] = {
             "permissions": self._permissions,
             "inventory": self._inventory,
@@ -58,6 +61,7 @@ class Doctor:
             "storage": self._storage,
             "quota": self._quota,
             "workloads": self._workloads,
+            "durations": self._durations,
             "idle alert": self._alert,
             "presets": self._presets,
         }
@@ -162,7 +166,7 @@ class Doctor:
     def _room(self, fleet: Fleet, wanted: int, noun: str) -> Line:
         offer = offer_for(fleet, self._site.scale.claim)
         offer.require_room(wanted, noun, self._site.limits.max_gpus)
-        refuse_to_preempt(self._client, self._site, fleet, fleet.nodes_for(offer.seat))
+        refuse_to_preempt(self._client, self._site.priority_class, fleet, fleet.nodes_for(offer.seat))
         return Line(
             "ok", f"{wanted} would be launched; there is room for {offer.room(offer.usable, 'free')} with {offer.claim}"
         )
@@ -222,6 +226,8 @@ class Doctor:
     def _workloads(self) -> Iterator[Line]:
         site = self._site
         known = {key[1:3] for key in load_baselines(site.perf.baselines, simulated=site.simulated)}
+        if gap := why_not_read(site.perf.baselines):
+            yield Line("missing", gap)
         for name in (*catalog.BUILT_IN, *catalog.added_names(site)):
             workload, gaps = catalog.workload(name, site), Journal()
             try:
@@ -233,6 +239,19 @@ class Doctor:
             judges = "" if has_judge else "; with no baseline, only siblings and published floors can judge it"
             yield Line("ok", f"{name} would take {len(coverage.seats)} of {coverage.offered} {coverage.noun}{judges}")
             yield from (Line("missing", f"{name}: {gap}") for gap in gaps.gaps)
+
+    def _durations(self) -> Iterator[Line]:
+        for key in planned_seconds(self._site):
+            try:
+                require_time_for(self._site, key)
+            except NotVerified as reason:
+                yield Line("missing", str(reason))
+        with suppress(CheckFailed, NotApplicable, NotVerified):  # the next topic says why it has no deadline
+            seconds = self._alert_seconds()
+            try:
+                require_lifetime(self._site, self._rule.name, seconds)
+            except NotVerified as reason:
+                yield Line("missing", str(reason))
 
     def _alert(self) -> Iterator[Line]:
         rule, settings = self._rule, self._site.monitoring

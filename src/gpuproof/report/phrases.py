@@ -73,7 +73,7 @@ def headline(record: dict[str, Any]) -> str | None:
             )
         case "workload":
             sampled = f", sampled {record['sample']} of each kind" if record["sample"] else ""
-            missed = "".join(f"; {record[key]} {key}" for key in ("busy", "failed") if record[key])
+            missed = "".join(f"; {record[key]} {key}" for key in ("busy", "missing", "failed") if record.get(key))
             return f"{record['name']}: {record['covered']} of {record['offered']} {record['noun']}{sampled}{missed}"
         case "isolation":
             worst = max(1 - each["together"] / each["alone"] for each in record["timings"])

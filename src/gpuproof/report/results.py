@@ -100,6 +100,7 @@ def load_results(folder: Path) -> Results:
         raise InputError(f"{path} is damaged: {first_complaint(error)}") from None
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error!r}") from None
-    if results.verdict != results.judge():
+    # The verdict stands as it was given, whatever today's rules would say. But no release passes a failed check.
+    if results.verdict == "passed" and results.with_status("failed") + results.with_status("not verified"):
         raise InputError(f"{path} is damaged: its verdict does not follow from its checks")
     return results

@@ -28,6 +28,7 @@ def summary(results: Results) -> str:
     lines = []
     for check in results.with_status("failed"):
         lines += ["", f"FAILED {check.id}", *(textwrap.indent(str(problem), "  ") for problem in check.problems)]
+        lines += [f"  also not verified: {reason}" for reason in check.reasons]
     for check in results.with_status("not verified"):
         lines += ["", f"NOT VERIFIED {check.id}", *(f"  {reason}" for reason in check.reasons)]
     if results.leftovers:

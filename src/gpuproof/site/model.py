@@ -67,7 +67,11 @@ class Limits(Section):
     max_gpus: Count | None = None
     """Devices that a run may hold at once."""
     exclude_nodes: list[Name] = Field(default_factory=list)
-    """Nodes that get no pod of ours."""
+    """Nodes that get no pod of ours. Each must exist, or be in `inventory`."""
+    allow_preemption: bool = False
+    """Launch without the ClusterRole even if our pod could preempt others, which we then cannot see."""
+    allow_no_expiry: bool = False
+    """Launch even if Kueue keeps the run's Job suspended, so that a killed run's pods would stay."""
     requests_per_second: Annotated[float, Field(ge=0)] = 50
     """To the API server, from each process; 0 lifts the cap."""
     api_latency: Timeout = 10
@@ -110,7 +114,7 @@ class Site(Section):
     runtime_class: Name | None = None
     """Such as `nvidia`, where that runtime is not the default."""
     priority_class: Name | None = None
-    """One with `preemptionPolicy: Never`. Needed only where GPU nodes run pods below the default priority."""
+    """One with `preemptionPolicy: Never`. Needed without the ClusterRole, or beside pods of low priority."""
     run_as_user: Annotated[int, Field(ge=1)] | None = None
     """Unset: OpenShift chooses; elsewhere 1000."""
     queue: LabelValue | None = None

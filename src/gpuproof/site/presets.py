@@ -29,7 +29,6 @@ REDUCE_NOTHING = (
     "timeouts",
     "limits.requests_per_second",
     "monitoring.notify_receivers",
-    "perf.baselines",
 )
 MAY_GROW = ("scale.notebooks", "scale.pods", "scale.hold.duration", "perf.burn.duration")
 
@@ -82,6 +81,8 @@ def _key(override: str) -> str:
 def _may_reduce(key: str, written: Site, site: Site) -> bool:
     if key in MAY_GROW:
         return bool(attrgetter(key)(site) < attrgetter(key)(written))
+    if key == "perf.baselines":
+        return site.perf.baselines is None
     return key not in REDUCE_NOTHING and key.partition(".")[0] not in REDUCE_NOTHING
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from gpuproof.journal import Journal
+from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError, Forbidden, KubeError
-from gpuproof.kube.kinds import LEASE, Object, labels_of
+from gpuproof.kube.kinds import LEASE, Object, is_deleting, labels_of
 from gpuproof.kube.run import RUN_LABEL, Run
 from gpuproof.outcome import NotVerified
 from gpuproof.waiting import wait_for
@@ -14,7 +15,7 @@ FLEET_LEASE = "gpuproof-fleet"
 
 
 @contextmanager
-def fleet_lease(run: Run, journal: Journal) -> Iterator[None]:
+def fleet_lease(run: Run, journal: Journal) -> Iterator[Object]:
     ours: Object | None = None
     holder = "another run"
 
@@ -36,11 +37,22 @@ def fleet_lease(run: Run, journal: Journal) -> Iterator[None]:
             raise NotVerified(
                 f"run {holder} is using the whole fleet; if it is dead, use gpuproof cleanup --run {holder}"
             )
-        yield
+        assert ours
+        yield ours
     finally:
         if ours:
             with suppress(KubeError):  # the final clean-up tries again, and reports it
                 run.client.variant(patience=10).delete(LEASE, ours)
+
+
+def is_lost(client: Client, lease: Object) -> bool:
+    now = client.get(LEASE, lease["metadata"]["namespace"], FLEET_LEASE)
+    return (
+        now is None
+        or is_deleting(now)
+        or now["metadata"]["uid"] != lease["metadata"]["uid"]
+        or now["spec"] != lease["spec"]
+    )
 
 
 def _leases(run: Run) -> list[Object]:

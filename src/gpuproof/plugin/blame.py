@@ -1,0 +1,104 @@
+"""Decides whose fault an error is. `failed` blames the cluster, so it needs the cluster's evidence."""
+
+import threading
+import time
+import traceback
+from pathlib import Path
+
+import pytest
+
+import gpuproof
+from gpuproof.exiting import describe_crash
+from gpuproof.files import suite_root
+from gpuproof.journal import Journal
+from gpuproof.kube.errors import ApiError, Forbidden, KubeError, NotFromKubernetes, Unreachable
+from gpuproof.kube.run import Run
+from gpuproof.outcome import CheckFailed, InputError, NotVerified, Problem
+from gpuproof.safety.stop import StopSignal
+from gpuproof.waiting import repeat
+
+LONGEST_HARMLESS_GAP = 10.0
+# A device or the cluster said these in so many words, so no pause or outage of the runner can explain them.
+NEED_NO_CLOCK = {
+    *("wrong-results", "ecc-errors", "power-brake", "overheating", "pcie-degraded", "slow-gpu", "memory-held"),
+    *("device-shared", "wrong-devices", "claimless-access", "no-cuda", "nvml-error", "no-kernel-image"),
+    *("auth-open", "auth-missing", "missing-gpu", "mig-layout", "driver-skew", "device-admission"),
+    *("gpu-quota", "quota", "limit-range", "policy-denied", "image-pull", "out-of-memory", "controller-strain"),
+}
+
+
+def record_error(error: BaseException, journal: Journal, stop: StopSignal) -> None:
+    """As a problem of the cluster, or as a reason why the check is not verified."""
+    if isinstance(error, BaseExceptionGroup):
+        for each in error.exceptions:
+            record_error(each, journal, stop)
+    elif isinstance(error, CheckFailed):
+        journal.fail(error.problems)
+    elif isinstance(error, NotVerified | InputError):
+        journal.could_not_verify(str(error))
+    elif isinstance(error, Forbidden):
+        journal.could_not_verify(f"no permission: {error}")
+    elif isinstance(error, Unreachable | NotFromKubernetes):
+        reason = f"the runner lost its connection to the API server: {error}"
+        journal.could_not_verify(reason)
+        stop.set(reason)  # or every later check would wait out the same outage
+    elif isinstance(error, ApiError):
+        journal.fail([Problem("api-error", "a request to the API server failed", "look at the API server", str(error))])
+    else:
+        journal.evidence["traceback.txt"] = "".join(traceback.format_exception(error))
+        if isinstance(error, AssertionError | pytest.fail.Exception) and not _is_raised_by_the_library(error):
+            journal.fail([Problem("assertion", str(error) or "an assertion failed")])
+        else:
+            journal.could_not_verify(f"{describe_crash(error)}; see traceback.txt in the evidence [suite-error]")
+
+
+def _is_raised_by_the_library(error: BaseException) -> bool:
+    file = Path(traceback.extract_tb(error.__traceback__)[-1].filename).resolve()
+    library = Path(gpuproof.__file__).resolve().parent
+    return file.is_relative_to(library) and not file.is_relative_to(suite_root() / "tests")
+
+
+class RunnerTrouble:
+    """Notices when this process was suspended or cut off, which makes a healthy cluster look late or silent."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._harmless = min(LONGEST_HARMLESS_GAP, run.site.timeouts.expiry * 0.75)
+        self._awake, self._longest_pause, self._longest_outage = time.time(), 0.0, 0.0
+        self._lock, self.stopped = threading.Lock(), threading.Event()
+
+    def start(self) -> None:
+        repeat(self._tick, 0.5, self.stopped, lambda error: None)  # without ticks, all time counts as a pause
+
+    def forget(self) -> None:
+        self._run.client.traffic.take_longest_outage()
+        self._tick()
+        self._longest_pause = self._longest_outage = 0.0
+
+    def pause(self) -> str | None:
+        self._tick()
+        if self._longest_pause > self._harmless:
+            return f"trouble on the runner: its process was suspended for {self._longest_pause:.0f}s"
+        return None
+
+    def any(self) -> str | None:
+        """It also asks the API server, since a network that drops everything shows no error for a long time."""
+        if paused := self.pause():
+            return paused
+        try:
+            self._run.client.call("GET", "/version")
+            if self._run.has_lost_its_owner():
+                return f"the run's Job {self._run.prefix} expired or was deleted, and its pods with it"
+        except (Unreachable, NotFromKubernetes) as error:
+            return f"the runner lost its connection to the API server: {error}"
+        except KubeError:
+            pass  # a refusal is an answer
+        self._longest_outage = max(self._longest_outage, self._run.client.traffic.take_longest_outage())
+        if self._longest_outage > self._harmless:
+            return f"the runner could not reach the API server for {self._longest_outage:.0f}s"
+        return None
+
+    def _tick(self) -> None:
+        with self._lock:
+            now = time.time()  # the monotonic clock stands still while a laptop sleeps
+            self._longest_pause, self._awake = max(self._longest_pause, now - self._awake), now

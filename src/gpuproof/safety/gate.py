@@ -1,0 +1,231 @@
+"""The one way to take devices. Whenever it cannot tell that this is safe, it gives them back and takes no more."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from gpuproof.fleet.devices import Fleet, Seat
+from gpuproof.fleet.discovery import discover
+from gpuproof.fleet.inventory import capacities, missing_devices
+from gpuproof.journal import Journal
+from gpuproof.kube.client import Client
+from gpuproof.kube.errors import Forbidden, KubeError
+from gpuproof.kube.kinds import Kind, Object
+from gpuproof.kube.run import Run
+from gpuproof.outcome import NotVerified, RulesUnknown, some
+from gpuproof.safety import lease, placement
+from gpuproof.safety.expiry import create_owners
+from gpuproof.safety.reservations import Request, Reservations
+from gpuproof.safety.stop import StopSignal
+from gpuproof.safety.waiting_tenants import Holdings, WaitingTenants
+from gpuproof.site.values import show_duration
+from gpuproof.waiting import repeat
+
+SECONDS_BETWEEN_LOOKS = 1.0
+
+# Raises NotVerified if GPUs left idle for so many seconds, or the given rules, could notify someone unasked.
+AskConsent = Callable[[float, Sequence[Object]], None]
+
+
+class Holder(Protocol):
+    """The pods of one launch, as the gate sees them."""
+
+    def holdings(self) -> Holdings: ...
+
+    def give_back(self) -> None:
+        """Delete them now, from any thread."""
+
+
+@dataclass(eq=False)
+class Permit:
+    """The gate's leave for one launch."""
+
+    gate: "Gate"
+    seats: list[Seat]
+    fleet: Fleet | None  # None without the ClusterRole
+    holder: Holder | None = None
+
+    def create(self, client: Client, kind: Kind, item: Object) -> None:
+        self.gate.journal.raise_if_interrupted()
+        client.create(kind, item, has_permit=True)
+
+
+class Gate:
+    """One check's. The gates of a run share its reservations and its stop signal, through a folder."""
+
+    def __init__(
+        self, run: Run, folder: Path, stop: StopSignal, journal: Journal, ask_consent: AskConsent, *, keep: bool = False
+    ) -> None:
+        self.journal, self.keep = journal, keep
+        self._run, self._site, self._stop, self._ask_consent = run, run.site, stop, ask_consent
+        self._reservations = Reservations(folder, run.site.limits.max_gpus, stop, journal)
+        self._unlaunched: Counter[Seat] = Counter()
+        self._permits: list[Permit] = []
+        self._lease: Object | None = None
+        self._tenants: WaitingTenants | None = None
+        self._watcher: threading.Thread | None = None
+        self._closed, self._held = threading.Event(), ExitStack()
+
+    @property
+    def has_whole_fleet(self) -> bool:
+        return self._lease is not None
+
+    def take_fleet(self) -> None:
+        """Wait until no other check of this run holds a device, and no other run holds the Lease."""
+        if not self._lease:
+            self._reservations.take_fleet()
+            self.create_owners({self._site.namespace})
+            self._lease = self._held.enter_context(lease.fleet_lease(self._run, self.journal))
+            self._watch()
+
+    def look(self, pod_placement: Object | None = None) -> Fleet:
+        """The fleet as it is now. What `--keep` has kept counts as someone else's."""
+        fleet = discover(self._run.client, self._site, "" if self.keep else self._run.id, pod_placement)
+        placement.refuse_unknown_exclusions(self._site, fleet.nodes)
+        fleet.missing = missing_devices(fleet, self._site, self._reservations.remember(capacities(fleet)))
+        for pool in fleet.intended:
+            pool.held_by_this_check = pool.used_by_us if self._lease else 0
+            if pool.wanted_by:
+                self.journal.note(f"The devices of {pool.node} were left for the waiting pod {pool.wanted_by.name}.")
+        return fleet
+
+    def whole_fleet(self, pod_placement: Object | None = None) -> Fleet:
+        """For a check that speaks of every node or device, and so cannot pass while some are missing."""
+        fleet = self.look(pod_placement)
+        if fleet.missing:
+            self.journal.could_not_verify(
+                f"devices that should exist are not offered, and were not checked: "
+                f"{some(f'{count} on {node}' for node, count in fleet.missing.items())}"
+            )
+        return fleet
+
+    def reserve(self, requests: list[Request]) -> list[Seat]:
+        """Seats on named nodes, which no other check of the run takes."""
+        seats = self._reservations.reserve(requests)
+        self._unlaunched.update(seats)
+        return seats
+
+    def require_consent(self, seconds: float, rules: Sequence[Object] = ()) -> None:
+        """Before pods leave their GPUs idle, or nearly so, for this long."""
+        self._ask_consent(seconds, rules)
+
+    def create_owners(self, namespaces: set[str]) -> None:
+        create_owners(self._run, namespaces, self._stop, self.journal)
+
+    def admit(self, seats: list[Seat], specs: dict[Seat, Object], pod_placement: Object) -> Permit:
+        """`specs` has a pod's spec for each distinct seat. Seats that were not reserved need the whole fleet."""
+        self._stop.raise_if_set()
+        self.journal.raise_if_interrupted()
+        claims = [seat for seat in seats if seat.count]
+        unreserved = list((Counter(claims) - self._unlaunched).elements())
+        for seat, spec in specs.items():
+            placement.refuse_other_claims(seat, spec)
+        if claims and self.keep:
+            self._require_consent_to_keep()
+        if unreserved:
+            self.take_fleet()
+        fleet = None
+        try:
+            fleet = self.look(pod_placement)
+        except Forbidden as refusal:
+            self._refuse_harm_unseen(claims, specs, refusal)
+        if fleet:
+            self._refuse_harm(claims, specs, fleet)
+            if not self._tenants:
+                self._tenants = WaitingTenants(self._run, fleet)
+                self._held.callback(self._tenants.watch.stop)
+        if unreserved:
+            self._reservations.add(unreserved)
+        self._unlaunched -= Counter(claims)
+        self._permits.append(permit := Permit(self, claims, fleet))
+        self._watch()
+        return permit
+
+    def release(self, permit: Permit) -> None:
+        """Once its pods are gone."""
+        self._permits.remove(permit)
+        self._reservations.remove(permit.seats)
+
+    def stop_the_run(self, reason: str) -> None:
+        self._stop.set(reason)
+        self._give_back(str(self._stop.reason))
+
+    def stop_for(self, error: Exception) -> None:
+        """For an error in anything that watches the cluster for us."""
+        cause = str(error) if isinstance(error, KubeError) else repr(error)
+        self.stop_the_run(f"it could no longer watch the cluster ({cause}), so it gave its devices back")
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._watcher:
+            self._watcher.join(5)
+        try:
+            self._held.close()
+        finally:
+            self._reservations.close(kept=self._devices_held())
+
+    def _devices_held(self) -> int:
+        return sum(seat.count for permit in self._permits for seat in permit.seats)
+
+    def _refuse_harm(self, claims: list[Seat], specs: dict[Seat, Object], fleet: Fleet) -> None:
+        nodes = {seat: placement.possible_nodes(fleet, self._site, seat, spec) for seat, spec in specs.items()}
+        for name in {spec.get("priorityClassName") for spec in specs.values()}:
+            placement.refuse_to_preempt(self._run.client, name, fleet, set().union(*nodes.values()))
+        for seat, count in Counter(claims).items():
+            pools = [pool for pool in fleet.pools if pool.node in nodes[seat] and pool.kind in seat.kinds]
+            if waiting := next(filter(None, (pool.wanted_by for pool in pools)), None):
+                raise NotVerified(f"the pod {waiting.name} waits for devices that we were about to take")
+            # The seats were counted earlier, perhaps before a long wait for other checks.
+            is_occupied = any(pool.used_by_others or pool.held_by_this_check for pool in pools)
+            if is_occupied and sum(pool.free // seat.count for pool in pools) < count:
+                raise NotVerified(f"the {seat.resource} devices that we were about to take are no longer free")
+
+    def _refuse_harm_unseen(self, claims: list[Seat], specs: dict[Seat, Object], refusal: Forbidden) -> None:
+        """Unseen tenants cannot be protected, so without the ClusterRole we take one device at most."""
+        if self._devices_held() + sum(seat.count for seat in claims) > 1:
+            raise refusal
+        placement.refuse_unknown_exclusions(self._site, [])
+        for spec in specs.values():
+            placement.refuse_to_preempt_unseen(self._run.client, self._site, spec)
+
+    def _require_consent_to_keep(self) -> None:
+        seconds = self._site.timeouts.keep
+        kept = f"--keep leaves GPUs idle for {show_duration(seconds)}"
+        try:
+            self.require_consent(seconds)
+        except RulesUnknown as reason:
+            self.journal.note(f"Warning: {kept}, which may fire your alerts: {reason}.")
+        except NotVerified as reason:
+            raise NotVerified(f"{kept}: {reason}") from None
+
+    def _watch(self) -> None:
+        if not self._watcher:
+            self._watcher = repeat(self._look_around, SECONDS_BETWEEN_LOOKS, self._closed, self.stop_for)
+
+    def _look_around(self) -> None:
+        if reason := self._stop.reason:
+            return self._give_back(reason)
+        if self._run.has_lost_its_owner():
+            return self.stop_the_run(f"its Job {self._run.prefix} expired or was deleted, and its pods with it")
+        if self._lease and lease.is_lost(self._run.client, self._lease) and not self._closed.is_set():
+            return self.stop_the_run(f"its Lease {lease.FLEET_LEASE} was deleted or taken")
+        if self._tenants:
+            if error := self._tenants.watch.error:
+                raise error
+            if tenant := self._tenants.blocked_by({each for holder in self._holders() for each in holder.holdings()}):
+                self._give_back(f"the pod {tenant} waits for devices that we held, so we gave them back")
+        return None
+
+    def _holders(self) -> list[Holder]:
+        return [permit.holder for permit in list(self._permits) if permit.holder]
+
+    def _give_back(self, reason: str) -> None:
+        """At once, since the check itself may be busy for a long time."""
+        self.journal.interrupt(reason)
+        for holder in self._holders():
+            with suppress(KubeError):  # the check's own clean-up tries again, and reports it
+                holder.give_back()
