@@ -1,5 +1,6 @@
 """The kinds of value that a site file holds."""
 
+import os
 import re
 from decimal import Decimal
 from pathlib import Path
@@ -12,7 +13,10 @@ from gpuproof.documents import normal_key
 SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 SCALES: dict[str, Decimal | int] = {"": 1, "m": Decimal("0.001"), "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 SCALES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "P": 10**15, "Pi": 2**50, "E": 10**18, "Ei": 2**60}
-_SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d) ?")
+SCALES |= {"u": Decimal("1e-6"), "n": Decimal("1e-9")}
+MOST_DAYS = 3650  # several of these together still fit Kubernetes' 32-bit counts of seconds
+_SPAN = r"(\d+(?:\.\d+)?|\.\d+) ?(ms|s|m|h|d) ?"
+_QUANTITY = r"\+?((?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?)([A-Za-z]*)"
 
 
 class Section(BaseModel):
@@ -32,9 +36,12 @@ def parse_duration(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     text = value.strip().lower()
-    if text != "0" and (not text or _SPAN.sub("", text)):
+    if text != "0" and not re.fullmatch(f"(?:{_SPAN})+", text):
         raise ValueError("expected a duration with its unit, such as 90s, 5m or 1h30m")
-    return float(sum(float(number) * SECONDS[unit] for number, unit in _SPAN.findall(text)))
+    seconds = float(sum(float(number) * SECONDS[unit] for number, unit in re.findall(_SPAN, text)))
+    if seconds > MOST_DAYS * SECONDS["d"]:
+        raise ValueError(f"a duration may be at most {MOST_DAYS}d")
+    return seconds
 
 
 def show_duration(seconds: float) -> str:
@@ -45,24 +52,36 @@ def show_duration(seconds: float) -> str:
 
 
 def parse_quantity(text: str) -> Decimal:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?(?:e\d{1,2})?)([A-Za-z]*)", str(text))
+    found = re.fullmatch(_QUANTITY, str(text), re.ASCII)
     if not found or found[2] not in SCALES:
         raise ValueError("expected a Kubernetes quantity, such as 500m, 2 or 8Gi")
     return Decimal(found[1]) * SCALES[found[2]]
 
 
 def _quantity(text: str) -> str:
-    parse_quantity(text)
+    if parse_quantity(text) >= 8 * SCALES["Ei"]:
+        raise ValueError("a Kubernetes quantity must be below 8Ei")
     return text
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("folder", "")) / path.expanduser()
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold the NUL character")
+    try:
+        path = Path((info.context or {}).get("folder", "")) / path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"the home folder of {path.parts[0]} is unknown") from None
+    if len(os.fsencode(path)) >= 4096 or any(len(os.fsencode(part)) > 255 for part in path.parts):
+        raise ValueError("this is too long for a path")
+    return path
 
 
 def _existing(path: Path) -> Path:
-    if not path.is_file():
-        raise ValueError(f"there is no file {path}")
+    try:
+        if not path.is_file():
+            raise ValueError(f"there is no file {path}")
+    except OSError as error:
+        raise ValueError(f"cannot reach {path}: {error.strerror}") from None
     return path
 
 
