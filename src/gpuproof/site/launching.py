@@ -150,7 +150,7 @@ class Scale(Section):
     """What each student claims. A bare name is the resource."""
     course_namespaces: list[Namespace] = Field(default_factory=list)
     """Where real classes will run. `doctor` checks that the quota of each holds a whole class."""
-    arrivals_per_second: Annotated[float, Field(gt=0)] | None = None
+    arrivals_per_second: Annotated[float, Field(ge=0.001)] | None = None
     """Unset: all at once."""
     steps: list[Count] = Field(default_factory=list)
     """Class sizes to try in rising order, to find the largest that works."""

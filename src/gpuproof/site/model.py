@@ -1,5 +1,6 @@
 """The site file: everything that gpuproof is told about a cluster."""
 
+from collections import Counter
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -87,6 +88,13 @@ class Limits(Section):
     critical_alerts: Allowance = 0
     """Critical alerts allowed to begin firing."""
 
+    @field_validator("requests_per_second")
+    @classmethod
+    def _can_be_waited_for(cls, rate: float) -> float:
+        if 0 < rate < 0.001:
+            raise ValueError("expected 0, or at least 0.001")
+        return rate
+
 
 class Site(Section):
     version: int = SITE_VERSION
@@ -116,6 +124,8 @@ class Site(Section):
     priority_class: Name | None = None
     """One with `preemptionPolicy: Never`. Needed without the ClusterRole, or beside pods of low priority."""
     run_as_user: Annotated[int, Field(ge=1)] | None = None
+    """One with `preemptionPolicy: Never`. Needed only where GPU nodes run pods below the default priority."""
+    run_as_user: Annotated[int, Field(ge=1, le=2**31 - 1)] | None = None
     """Unset: OpenShift chooses; elsewhere 1000."""
     queue: LabelValue | None = None
     """A Kueue LocalQueue for every pod and notebook."""
@@ -152,9 +162,9 @@ class Site(Section):
     @field_validator("inventory")
     @classmethod
     def _each_node_once(cls, groups: list[NodeGroup]) -> list[NodeGroup]:
-        names = [name for group in groups for name in group.nodes]
-        if len(set(names)) < len(names):
-            raise ValueError(f"the node {next(name for name in names if names.count(name) > 1)} is listed twice")
+        counts = Counter(name for group in groups for name in group.nodes)
+        if twice := [name for name, count in counts.items() if count > 1]:
+            raise ValueError(f"the node {twice[0]} is listed twice")
         return groups
 
     @model_validator(mode="after")

@@ -1,6 +1,7 @@
 """Site keys for the GPUs and the workloads that measure them."""
 
 import re
+from collections import Counter
 from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator, Field, field_validator
@@ -152,7 +153,7 @@ class SiteWorkload(Timed):
     def _compiles(cls, pattern: str) -> str:
         try:
             re.compile(pattern)
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"this is no regular expression: {error}") from None
         return pattern
 
@@ -203,7 +204,7 @@ class Perf(Section):
     @classmethod
     def _each_name_once(cls, workloads: list[SiteWorkload]) -> list[SiteWorkload]:
         ours = [*(name.replace("_", "-") for name in cls.model_fields), *get_args(UpstreamName)]
-        names = ours + [workload.name for workload in workloads]
-        if twice := [workload.name for workload in workloads if names.count(workload.name) > 1]:
+        counts = Counter(ours + [workload.name for workload in workloads])
+        if twice := [workload.name for workload in workloads if counts[workload.name] > 1]:
             raise ValueError(f"the name {twice[0]} is taken")
         return workloads
