@@ -112,3 +112,24 @@ def test_a_pod_that_could_not_run_on_our_node_is_not_waiting_for_us():
     assert may_run_on(tolerant, tainted)
     assert not may_run_on({"tolerations": [{"key": "gpu", "value": "h100"}]}, tainted)
     assert not may_run_on(tolerant | {"nodeSelector": {"nvidia.com/gpu.product": "H100"}}, tainted)
+
+
+@pytest.mark.parametrize(
+    ("labels", "declared", "hardware", "may_share"),
+    [
+        ({}, False, "unlabelled", True),
+        ({}, True, "unlabelled", False),
+        ({"accelerator": "nvidia-l4"}, False, "unlabelled", False),
+        ({"accelerator": "nvidia-l4", "gpu-sharing-strategy": "time-sharing"}, True, "unlabelled time-slicing", True),
+        ({"accelerator": "nvidia-l4", "gpu-sharing-strategy": "mps"}, False, "unlabelled mps", True),
+        ({"accelerator": "nvidia-tesla-a100", "gpu-partition-size": "1g.5gb"}, False, "unlabelled MIG 1g.5gb", False),
+    ],
+)
+def test_unknown_sharing_is_not_exclusive_and_gkes_labels_are_read(labels, declared, hardware, may_share):
+    bare = node({}, {"gpu": 4})
+    bare["metadata"]["labels"] = {f"cloud.google.com/gke-{key}": value for key, value in labels.items()}
+    (pool,) = fleet_of(bare, gpus={"unlabelled_are_exclusive": declared}).pools
+    assert not pool.may_share_with_tenants
+
+    pool.used_by_others = 1
+    assert (pool.kind.hardware, pool.may_share_with_tenants) == (hardware, may_share)

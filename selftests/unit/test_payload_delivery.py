@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from gpuproof.payload.jupyter import TOKEN_CONFIG
 from gpuproof.payload.protocol import RESULT_PREFIX, PayloadError
 from gpuproof.web import Web
 from gpuproof.workloads.bundle import Payload
@@ -54,7 +55,7 @@ def test_anything_but_one_whole_result_is_a_named_failure(output, status, cause)
     assert failure.value.cause == cause
 
 
-def test_a_real_jupyter_kernel_runs_the_probe(tmp_path):
+def test_a_real_jupyter_kernel_runs_the_probe_and_demands_our_token(tmp_path, monkeypatch):
     with socket.socket() as holder:
         holder.bind(("127.0.0.1", 0))
         port = holder.getsockname()[1]
@@ -65,9 +66,14 @@ def test_a_real_jupyter_kernel_runs_the_probe(tmp_path):
     def in_kernel(code):
         return shipped(Payload("jupyter", {"base_url": base, "port": port, "code": code, "timeout": 120}), "-S")
 
-    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"HOME": str(tmp_path)}) as server:
+    # As on Kubeflow: the image turns the token off, and our configuration must win.
+    (tmp_path / "jupyter_server_config.py").write_text(TOKEN_CONFIG)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    environment = os.environ | dict.fromkeys(("HOME", "JUPYTER_CONFIG_PATH"), str(tmp_path))
+    with subprocess.Popen(command, cwd=tmp_path, env=environment) as server:
         try:
             eventually(lambda: Web(None, 5).get(f"http://127.0.0.1:{port}{base}/api").status == 200)
+            assert in_kernel(None)["demands_token"]
             output = in_kernel(Payload("probe", {"device": DEVICES[-1]}).as_cell())["output"]
             assert read_result("probe", output)["computed_on"]["type"] == DEVICES[-1]
             with pytest.raises(PayloadError, match="ZeroDivisionError"):

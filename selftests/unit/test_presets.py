@@ -41,6 +41,7 @@ def test_a_preset_narrows_samples_and_semester_lifts_them(tmp_path):
         ("", ["notebooks.platform=none"], "notebooks.platform=none"),
         ("", ["perf.matmul.sample=1"], "sampled for matmul"),
         ("limits: {exclude_nodes: [gpu-7]}", [], "gpu-7"),
+        ("perf: {baselines: ours.yaml}", ["perf.baselines="], "perf.baselines="),
         ("device: cpu", [], "CPU"),
         ("monitoring: {quick: {enabled: true}}", [], "copy of the alert"),
     ],

@@ -4,8 +4,9 @@ from functools import cached_property
 
 from gpuproof.fleet.devices import Seat
 from gpuproof.kube.client import Client
-from gpuproof.kube.kinds import NETWORK_POLICY, NOTEBOOK, VOLUME_CLAIM, Object
-from gpuproof.kube.run import LAUNCH_LABEL, RUN_LABEL
+from gpuproof.kube.kinds import NOTEBOOK, VOLUME_CLAIM, Object
+from gpuproof.kube.run import LAUNCH_LABEL
+from gpuproof.launch import unpublished
 from gpuproof.launch.classroom import Classroom
 from gpuproof.launch.launcher import CREATES_AT_ONCE, Launcher
 from gpuproof.launch.manifests import is_openshift, pod_spec, volume_spec
@@ -63,8 +64,8 @@ class NotebookLauncher(Launcher[Classroom]):
                 lambda member: self.run.create_namespace(member.namespace, labels), cohort.members, CREATES_AT_ONCE
             )
         self._prepare(cohort, tag)
-        if not self.platform.is_openshift_ai and not settings.url:
-            self._close_to_other_pods(cohort, tag)
+        if self._is_unpublished:
+            unpublished.close_to_other_pods(self.run, {member.namespace for member in cohort.members}, tag)
 
         def student(member: Member) -> Client:
             return cohort.client.variant(
@@ -85,7 +86,10 @@ class NotebookLauncher(Launcher[Classroom]):
             for member in cohort.members:
                 member.refusal = refusal
             return cohort
-        return self._submit(cohort, create)
+        self._submit(cohort, create)
+        if self._is_unpublished:
+            unpublished.require_token(cohort)
+        return cohort
 
     @step
     def largest_class(self, sizes: list[int], claim: Claim | None = None) -> int:
@@ -113,15 +117,13 @@ class NotebookLauncher(Launcher[Classroom]):
             raise NotVerified(f"scale.steps ends at {largest}, below the class of {needed}")
         return largest
 
-    def _close_to_other_pods(self, cohort: Classroom, tag: str) -> None:
-        """Kubeflow's Jupyter has no token. Probes and exec do not pass through a NetworkPolicy, so we can shut it."""
-        labels = {LAUNCH_LABEL: tag}
-        spec = {"podSelector": {"matchLabels": {RUN_LABEL: self.run.id, **labels}}, "policyTypes": ["Ingress"]}
-        for namespace in {member.namespace for member in cohort.members}:
-            self.run.create(NETWORK_POLICY, f"{self.run.prefix}-{tag}", namespace, labels, spec=spec)
+    @property
+    def _is_unpublished(self) -> bool:
+        return not self.platform.is_openshift_ai and not self.site.notebooks.url
 
     def _pod_spec(self, member: Member, launch: str) -> Object:
-        return pod_spec(self.site, member, launch, self.placement, is_openshift=is_openshift(self.run.client))
+        spec = pod_spec(self.site, member, launch, self.placement, is_openshift=is_openshift(self.run.client))
+        return unpublished.with_token(spec, launch) if self._is_unpublished else spec
 
     def notebook(self, member: Member, tag: str) -> Object:
         spec = self._pod_spec(member, f"{self.run.prefix}-{tag}")

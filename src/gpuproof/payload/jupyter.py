@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import tempfile
 import uuid
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
@@ -13,11 +15,28 @@ import websocket
 from .protocol import Json, PayloadError
 
 HOST = "127.0.0.1"
+TOKEN_FILE = "gpuproof-jupyter-token"
+# For a Jupyter that its image starts with --ServerApp.token="". That sets IdentityProvider.token, over which the
+# default provider's own key wins. The token never leaves the pod.
+TOKEN_CONFIG = f"""
+import os, secrets, tempfile
+path = os.path.join(tempfile.gettempdir(), "{TOKEN_FILE}")
+if not os.path.exists(path):
+    with open(path, "w") as file:
+        file.write(secrets.token_hex(24))
+with open(path) as file:
+    c.PasswordIdentityProvider.token = file.read()
+"""
 
 
-def run(base_url: str, code: str, timeout: float, port: int = 8888) -> Json:
+def run(base_url: str, code: str | None, timeout: float, port: int = 8888) -> Json:
+    """Without code, only tell whether Jupyter refuses a request that has no token."""
     server = _Server(port, base_url, timeout)
     try:
+        if code is None:
+            return {"demands_token": server.request("GET", "/api/kernels")[0] in (401, 403)}
+        with suppress(FileNotFoundError), open(os.path.join(tempfile.gettempdir(), TOKEN_FILE)) as file:
+            server.headers["Authorization"] = f"token {file.read()}"
         version = server.call("GET", "/api")["version"]
         kernel = server.call("POST", "/api/kernels")["id"]
         try:
@@ -36,13 +55,16 @@ class _Server:
         xsrf = uuid.uuid4().hex
         self.headers = {"Cookie": f"_xsrf={xsrf}", "X-XSRFToken": xsrf}
 
-    def call(self, method: str, path: str) -> Any:
+    def request(self, method: str, path: str) -> tuple[int, bytes]:
         with closing(HTTPConnection(HOST, self.port, timeout=self.timeout)) as connection:
             connection.request(method, self.base_url + path, "{}" if method == "POST" else None, self.headers)
             reply = connection.getresponse()
-            body = reply.read()
-        if reply.status >= 300:
-            raise PayloadError("jupyter-error", f"{method} {self.base_url}{path}: {reply.status} {body[:200]!r}")
+            return reply.status, reply.read()
+
+    def call(self, method: str, path: str) -> Any:
+        status, body = self.request(method, path)
+        if status >= 300:
+            raise PayloadError("jupyter-error", f"{method} {self.base_url}{path}: {status} {body[:200]!r}")
         return json.loads(body) if body else None
 
     def execute(self, kernel: str, code: str) -> str:

@@ -1,4 +1,4 @@
-"""Simulated mutating webhooks, called by the real API server: OpenShift AI's for notebooks, and Kueue's for pods."""
+"""Simulated mutating webhooks, called by the real API server: OpenShift AI's for notebooks, and Kueue's."""
 
 import base64
 import json
@@ -38,11 +38,15 @@ class Webhooks:
     def __init__(self, api: Api, world: World) -> None:
         self._api, self._world = api, world
         self.routes = [web.post("/notebook", _reviewer(self._notebook)), web.post("/pod", _reviewer(self._queued_pod))]
+        self.routes.append(web.post("/job", _reviewer(self._queued_job)))
 
     def configurations(self, port: int, ca_bundle: str) -> list[Object]:
-        pods, notebooks = ({"url": f"https://127.0.0.1:{port}/{p}", "caBundle": ca_bundle} for p in ("pod", "notebook"))
+        paths = ("pod", "job", "notebook")
+        pods, jobs, notebooks = ({"url": f"https://127.0.0.1:{port}/{p}", "caBundle": ca_bundle} for p in paths)
         queued = {"matchExpressions": [{"key": QUEUE_LABEL, "operator": "Exists"}]}
         hooks = [webhook("mpod.kueue.x-k8s.io", pods, "", "pods", objectSelector=queued)]
+        if self._world.suspends_jobs:
+            hooks.append(webhook("mjob.kueue.x-k8s.io", jobs, "batch", "jobs"))
         if self._world.is_openshift and self._world.controllers_run:
             hooks.append(webhook("notebooks.opendatahub.io", notebooks, "kubeflow.org", "notebooks"))
         return hooks
@@ -64,6 +68,10 @@ class Webhooks:
 
     async def _queued_pod(self, pod: Object) -> None:
         pod["spec"]["schedulingGates"] = [QUEUE_GATE]
+
+    async def _queued_job(self, job: Object) -> None:
+        """As with manageJobsWithoutQueueName: a Job that names no queue is never admitted."""
+        job["spec"]["suspend"] = True
 
     async def _notebook(self, notebook: Object) -> None:
         name, pod = notebook["metadata"]["name"], notebook["spec"]["template"]["spec"]

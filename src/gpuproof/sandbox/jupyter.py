@@ -1,6 +1,7 @@
 """A simulated Jupyter server for every notebook, and the router that publishes them. Kernels really run their code."""
 
 import uuid
+from weakref import WeakKeyDictionary
 
 from aiohttp import web
 
@@ -13,14 +14,23 @@ from gpuproof.sandbox.runtime import KILLED, STDOUT
 from gpuproof.sandbox.world import World
 
 BASE = "/notebook/{namespace}/{name}"
+# Jupyter runs a configuration file with `c` defined, and PasswordIdentityProvider.token wins over --ServerApp.token.
+READ_TOKEN = """
+import sys, types
+c = types.SimpleNamespace(PasswordIdentityProvider=types.SimpleNamespace(token=""))
+exec(open(sys.argv[1]).read())
+print(c.PasswordIdentityProvider.token)
+"""
 VERSION = {"version": "2.17.0"}
 
 
 class Jupyter:
     def __init__(self, kubelets: Kubelets, world: World, student_token: str) -> None:
         self._kubelets, self._world, self._student_token = kubelets, world, student_token
+        self._tokens: WeakKeyDictionary[Container, str] = WeakKeyDictionary()
         self.routes_in_pods = [
             web.get(BASE + "/api", self._version),
+            web.get(BASE + "/api/kernels", self._list_kernels),
             web.post(BASE + "/api/kernels", self._start_kernel),
             web.delete(BASE + "/api/kernels/{kernel}", self._stop_kernel),
             web.get(BASE + "/api/kernels/{kernel}/channels", self._channels),
@@ -42,6 +52,26 @@ class Jupyter:
             raise web.HTTPForbidden(text="'_xsrf' argument missing from POST")
         return container
 
+    async def _logged_in(self, request: web.Request) -> Container:
+        container = self._server(request)
+        folder = container.environment.get("JUPYTER_CONFIG_PATH")
+        if folder and not self._world.jupyter_ignores_its_config and container not in self._tokens:
+            printed = bytearray()
+
+            async def keep(channel: int, data: bytes) -> None:
+                printed.extend(data)
+
+            file = container.root / folder.lstrip("/") / "jupyter_server_config.py"
+            await container.run(["python", "-c", READ_TOKEN, str(file)], keep, wait_turn=False)
+            self._tokens[container] = printed.decode().strip()
+        if (token := self._tokens.get(container)) and request.headers.get("Authorization") != f"token {token}":
+            raise web.HTTPForbidden
+        return container
+
+    async def _list_kernels(self, request: web.Request) -> web.Response:
+        await self._logged_in(request)
+        return web.json_response([])
+
     async def _published(self, request: web.Request) -> web.Response:
         pod = self._pod(request)
         if pod is None or not self._world.routes_answer or {c.ready for c in pod.containers.values()} != {True}:
@@ -58,15 +88,15 @@ class Jupyter:
         return web.json_response(VERSION)
 
     async def _start_kernel(self, request: web.Request) -> web.Response:
-        self._server(request)
+        await self._logged_in(request)
         return web.json_response({"id": str(uuid.uuid4()), "name": "python3"}, status=201)
 
     async def _stop_kernel(self, request: web.Request) -> web.Response:
-        self._server(request)
+        await self._logged_in(request)
         return web.Response(status=204)
 
     async def _channels(self, request: web.Request) -> web.WebSocketResponse:
-        container = self._server(request)
+        container = await self._logged_in(request)
         socket = web.WebSocketResponse()
         await socket.prepare(request)
         async for frame in socket:

@@ -76,6 +76,8 @@ class World:
     routes_check_identity: bool = True
     holds_one_finalizer: bool = False
     broken_operand: str | None = None
+    suspends_jobs: bool = False
+    jupyter_ignores_its_config: bool = False
     queue_admits: int = 1000
 
     @property

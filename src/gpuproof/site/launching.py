@@ -107,6 +107,8 @@ class Notebooks(Section):
     """The address before `/notebook/NAMESPACE/NAME`. Unset: from the Route or Gateway."""
     ca_file: ExistingFile | None = None
     """An authority to trust for that address, beside the system's."""
+    trust_network_policy: bool = False
+    """On Kubeflow without `url`: accept images whose Jupyter ignores our token, since a NetworkPolicy closes them."""
     student_token_file: ExistingFile | None = None
     """A bearer token that every notebook must admit."""
 

@@ -123,8 +123,6 @@ class Site(Section):
     """Such as `nvidia`, where that runtime is not the default."""
     priority_class: Name | None = None
     """One with `preemptionPolicy: Never`. Needed without the ClusterRole, or beside pods of low priority."""
-    run_as_user: Annotated[int, Field(ge=1)] | None = None
-    """One with `preemptionPolicy: Never`. Needed only where GPU nodes run pods below the default priority."""
     run_as_user: Annotated[int, Field(ge=1, le=2**31 - 1)] | None = None
     """Unset: OpenShift chooses; elsewhere 1000."""
     queue: LabelValue | None = None

@@ -1,9 +1,12 @@
 """Other people on the cluster. The suite must leave them alone, and say what it could not verify."""
 
+import asyncio
+
+from gpuproof.sandbox.api import collection
 from gpuproof.sandbox.cluster import Cluster
 from gpuproof.sandbox.furniture import waiting_pod
 from gpuproof.sandbox.nodes import PRODUCT
-from gpuproof.sandbox.world import World
+from gpuproof.sandbox.world import NAMESPACE, World
 
 
 def gpus_busy(world: World) -> None:
@@ -29,3 +32,30 @@ def queue_full(world: World) -> None:
     """has a Kueue queue that admits only four pods"""
     world.queue_admits = 4
     world.site["queue"] = "a100-localqueue"
+
+
+def tenant_waited(world: World) -> None:
+    """has a pod that waits for two GPUs from before the run, and frees one of them once the run holds the other"""
+    node = world.node("h100-1")
+    world.objects += [
+        waiting_pod("thesis", "research", gpus=len(node.devices) - 1, nodeName=node.name),
+        waiting_pod("deadline", "research", gpus=len(node.devices), nodeSelector={"kubernetes.io/hostname": node.name}),
+    ]
+
+    async def finish(cluster: Cluster) -> None:
+        while not any(pod.namespace == NAMESPACE for pod in cluster.kubelets.by_node[node.name].pods.values()):
+            await asyncio.sleep(0.05)
+        await cluster.api.delete(f"{collection('v1', 'Pod', 'research')}/thesis")
+
+    world.scripts.append(finish)
+
+
+def job_suspended(world: World) -> None:
+    """has a Kueue that suspends every Job, so that a killed run would never expire"""
+    world.suspends_jobs = True
+
+
+def token_ignored(world: World) -> None:
+    """has Kubeflow notebooks with no gateway, whose Jupyter lets other pods in whatever it is told"""
+    world.platform, world.jupyter_ignores_its_config = "kubeflow", True
+    world.site["notebooks.url"] = None
