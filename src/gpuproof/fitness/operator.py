@@ -1,85 +1,126 @@
 """NVIDIA's GPU Operator and the daemons that it runs."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
+from gpuproof.fitness.operands import Operand, is_ready, node_of, owners_of, why_unready
 from gpuproof.journal import Journal
 from gpuproof.kube.client import Client
-from gpuproof.kube.kinds import CLUSTER_POLICY, DAEMON_SET, GPU_CLUSTER, POD, Object, condition_of, name_of
-from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified, Problem, fail_on
+from gpuproof.kube.kinds import (
+    CLUSTER_POLICY,
+    DAEMON_SET,
+    GPU_CLUSTER,
+    NODE,
+    POD,
+    Object,
+    condition_of,
+    labels_of,
+    name_of,
+)
+from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified, Problem, fail_on, some
 from gpuproof.site import Site
 from gpuproof.steps import step
 from gpuproof.waiting import wait_for
 
 CAUSE = "operator-not-ready"
+OPERAND_NAMES = ("nvidia-", "gpu-feature-discovery")
+WAITS_FOR_OPERANDS = ("OperandNotReady", "DriverNotReady")
+
+
+@dataclass
+class OperatorState:
+    """What one look at the operator found."""
+
+    problems: list[Problem] = field(default_factory=list)
+    excused_nodes: set[str] = field(default_factory=set)  # excluded ones on which an operand is down
+    unverified: str = ""
 
 
 def find_policy(client: Client) -> Object | None:
-    """A DRA cluster has a GPUCluster in place of a ClusterPolicy. The operator ignores all but one."""
-    policies = client.items(CLUSTER_POLICY) + client.items(GPU_CLUSTER)
-    return next((each for each in policies if each.get("status", {}).get("state") != "ignored"), None)
+    """The operator ignores all but one."""
+    return next((each for each in _policies(client) if each.get("status", {}).get("state") != "ignored"), None)
 
 
 @step
 def assert_operator_is_ready(client: Client, site: Site, journal: Journal) -> None:
-    if not site.gpus.operator and not find_policy(client):
+    if not site.gpus.operator and not _policies(client):
         raise NotApplicable("the cluster has no GPU Operator, and gpus.operator does not ask for one")
-    problems: list[Problem] = []
+    state = OperatorState()
 
-    def is_ready() -> bool:
-        problems[:] = _problems(client, site)
-        return not problems
+    def is_settled() -> bool:
+        nonlocal state
+        state = _look(client, set(site.limits.exclude_nodes))
+        return not state.problems and not state.unverified
 
     # A daemon that is just restarting gets time to come back.
-    wait_for("the GPU Operator", is_ready, site.timeouts.settle, journal, every=2)
-    fail_on(problems)
+    wait_for("the GPU Operator", is_settled, site.timeouts.settle, journal, every=2)
+    if state.excused_nodes:
+        journal.note(f"Operands are down on the excluded nodes {some(sorted(state.excused_nodes))}.")
+    fail_on(state.problems)
+    if state.unverified:
+        raise NotVerified(state.unverified)
 
 
-def _problems(client: Client, site: Site) -> list[Problem]:
+def _policies(client: Client) -> list[Object]:
+    """A DRA cluster has a GPUCluster in place of a ClusterPolicy."""
+    return client.items(CLUSTER_POLICY) + client.items(GPU_CLUSTER)
+
+
+def _look(client: Client, excluded: set[str]) -> OperatorState:
     if not (policy := find_policy(client)):
-        raise CheckFailed(Problem(CAUSE, "there is no ClusterPolicy or GPUCluster", "install the GPU Operator"))
-    status = policy.get("status", {})
-    namespace, state = status.get("namespace"), status.get("state", "without a state")
-    operands = client.items(DAEMON_SET, namespace) if namespace else []
-    operands = [each for each in operands if name_of(each).startswith(("nvidia-", "gpu-feature-discovery"))]
-    down = list(_operands_down(operands, client.items(POD, namespace))) if operands else []
-    if down:
-        excluded = set(site.limits.exclude_nodes)
-        return [problem for problem in down if not (problem.nodes and set(problem.nodes) <= excluded)]
-    if state != "ready":
-        words = condition_of(policy, "Error").get("message", "")
-        return [Problem(CAUSE, f"{name_of(policy)} is {state}", "read the operator's log", words)]
-    if not namespace:
-        raise NotVerified(f"{name_of(policy)} is ready, but does not say in which namespace its operands are")
-    if not any(each["status"].get("desiredNumberScheduled") for each in operands):
-        return [Problem(CAUSE, f"no operand in {namespace} runs on any node", "look at Node Feature Discovery")]
-    return []
+        summary = "there is no ClusterPolicy or GPUCluster that the operator acts on"
+        raise CheckFailed(Problem(CAUSE, summary, "install the GPU Operator"))
+    if not (namespace := policy.get("status", {}).get("namespace")):
+        unverified = f"{name_of(policy)} is ready, but does not say in which namespace its operands are"
+        return OperatorState(list(_policy_problems(policy, has_operands_down=False)), unverified=unverified)
+    daemon_sets = [each for each in client.items(DAEMON_SET, namespace) if _is_operand(each, policy)]
+    pods, nodes = client.items(POD, namespace), client.items(NODE)
+    operands = [Operand(each, pods, nodes) for each in daemon_sets]
+    controllers = [pod for pod in pods if labels_of(pod).get("app") == "gpu-operator"]
+
+    state = OperatorState(excused_nodes={node for each in operands for node in each.down_nodes & excluded})
+    state.problems += _operand_problems(operands, excluded)
+    state.problems += _policy_problems(policy, has_operands_down=bool(state.problems or state.excused_nodes))
+    if not state.problems and not any(each.wanted for each in operands):
+        summary = f"no operand in {namespace} runs on any node"
+        state.problems.append(Problem(CAUSE, summary, "look at Node Feature Discovery"))
+    # A policy keeps its last state for as long as the operator is away.
+    if controllers and not any(map(is_ready, controllers)):
+        summary, names = "the GPU Operator's own pod is not ready", list(map(name_of, controllers))
+        state.problems.append(Problem(CAUSE, summary, "read its log", why_unready(controllers[0]), subjects=names))
+    if not controllers:
+        state.unverified = f"{namespace} has no pod labelled app=gpu-operator, so {name_of(policy)} may be out of date"
+    elif not any(each.ready_nodes - excluded for each in operands):
+        state.unverified = "the operands run only on excluded nodes"
+    return state
 
 
-def _operands_down(operands: list[Object], pods: list[Object]) -> Iterator[Problem]:
+def _is_operand(daemon_set: Object, policy: Object) -> bool:
+    owners = [owner["uid"] for owner in owners_of(daemon_set)]
+    return name_of(daemon_set).startswith(OPERAND_NAMES) or policy["metadata"]["uid"] in owners
+
+
+def _operand_problems(operands: list[Operand], excluded: set[str]) -> Iterator[Problem]:
     for operand in operands:
-        ready, wanted = (operand["status"].get(key, 0) for key in ("numberReady", "desiredNumberScheduled"))
-        if ready >= wanted:
-            continue
-        unready = [
-            pod
-            for pod in pods
-            if any(owner["uid"] == operand["metadata"]["uid"] for owner in pod["metadata"].get("ownerReferences", []))
-            and condition_of(pod, "Ready").get("status") != "True"
-        ]
-        yield Problem(
-            CAUSE,
-            f"{name_of(operand)} is ready on {ready} of {wanted} nodes",
-            f"read the logs of its pods in {operand['metadata']['namespace']}",
-            next(filter(None, map(_why_unready, unready)), ""),
-            sorted({pod["spec"]["nodeName"] for pod in unready if "nodeName" in pod["spec"]}),
-            [name_of(pod) for pod in unready],
-        )
+        if not operand.is_counted:
+            summary = f"the DaemonSet {operand.name} has no current status"
+            yield Problem(CAUSE, summary, "look at the controller manager", subjects=[operand.name])
+        elif operand.is_down_outside(excluded):
+            yield Problem(
+                CAUSE,
+                f"{operand.name} is ready on {operand.ready} of {operand.wanted} nodes",
+                f"read the events and logs of the DaemonSet and its pods in {operand.namespace}",
+                operand.why_down(excluded),
+                sorted(operand.down_nodes - excluded - {""}),
+                [name_of(pod) for pod in operand.unready_pods if node_of(pod) not in excluded] or [operand.name],
+            )
 
 
-def _why_unready(pod: Object) -> str:
-    status = pod.get("status", {})
-    for container in (*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])):
-        if not container["ready"]:
-            for state, detail in container["state"].items():
-                return f"{container['name']}: {detail.get('reason', state)} {detail.get('message', '')}".strip()
-    return ""
+def _policy_problems(policy: Object, *, has_operands_down: bool) -> Iterator[Problem]:
+    """An operand that is down, even on an excluded node, explains the state notReady, and nothing else."""
+    state, error = policy.get("status", {}).get("state") or "without a state", condition_of(policy, "Error")
+    reason = error.get("reason", "Error") if error.get("status") == "True" else None
+    is_explained = has_operands_down and state == "notReady" and reason in (None, *WAITS_FOR_OPERANDS)
+    if (state != "ready" or reason) and not is_explained:
+        summary = f"{name_of(policy)} is {state}" + (f", and reports {reason}" if reason else "")
+        yield Problem(CAUSE, summary, "read the operator's log", error.get("message", ""), subjects=[name_of(policy)])
