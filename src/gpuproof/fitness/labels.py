@@ -1,8 +1,10 @@
 """What the GPU nodes say of themselves: their labels, drivers and MIG layouts."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
+from gpuproof.fitness.cards import Labels, counts_cards, more_than_the_cards_hold
 from gpuproof.fleet.devices import Fleet, Pool
 from gpuproof.fleet.inventory import describe, offered_by_node
 from gpuproof.kube.kinds import labels_of
@@ -14,8 +16,7 @@ PREFIX = "nvidia.com/"
 NEEDED = ("gpu.product", "gpu.count", "gpu.memory")
 NODE_SOFTWARE = {"system": "osImage", "kubelet": "kubeletVersion", "runtime": "containerRuntimeVersion"}
 UNPARTITIONED = ("all-disabled", "all-enabled")
-
-Labels = dict[str, str]
+SLICE_COUNT = re.compile(r"(mig-.+)\.count")
 
 
 @step
@@ -27,11 +28,8 @@ def assert_labels_are_sound(fleet: Fleet, site: Site) -> None:
             return  # GPU Feature Discovery need not run there
         if lacking := [PREFIX + key for key in NEEDED if key not in labels]:
             yield f"the labels {', '.join(lacking)} are missing"
-        elif labels.get("mig.strategy") != "mixed" and labels["gpu.count"].isdigit():
-            replicas = labels.get("gpu.replicas", "1")
-            labelled = int(labels["gpu.count"]) * (int(replicas) if replicas.isdigit() else 1)
-            if labelled != (offered := sum(pool.capacity for pool in pools)):
-                yield f"the labels count {labelled} devices, but {offered} are offered"
+        else:
+            yield from _miscounts(labels, pools)
 
     if not site.gpus.operator and not any(NEEDED[0] in labels for labels in _labels_by_node(fleet, site).values()):
         raise NotApplicable("no node has GPU Feature Discovery's labels, and gpus.operator does not ask for them")
@@ -51,11 +49,24 @@ def assert_mig_layouts_hold(fleet: Fleet, site: Site) -> None:
             yield f"the MIG layout {layout} is said to have succeeded, but the node offers {offered}"
         elif labels.get("gpu.product", "").endswith("-MIG-INVALID"):
             yield f"the MIG layout {layout or 'of the node'} does not fit the strategy 'single'"
+        if excess := more_than_the_cards_hold(labels, pools):
+            yield excess
 
-    labelled = (labels for labels in _labels_by_node(fleet, site).values())
-    if not any("mig.config" in labels or "-MIG-" in labels.get("gpu.product", "") for labels in labelled):
-        raise NotApplicable("no node names a MIG layout")
-    _fail_by_node(fleet, site, faults, "mig-layout", "read the MIG manager's log, and apply the layout again")
+    if not any(
+        "mig.config" in labels or "-MIG-" in labels.get("gpu.product", "") or counts_cards(labels, _pools(fleet, node))
+        for node, labels in _labels_by_node(fleet, site).items()
+    ):
+        raise NotApplicable("no node names a MIG layout or uses the mixed strategy")
+    advice = "read the MIG manager's and the device plugin's logs, and apply the layout again"
+    _fail_by_node(fleet, site, faults, "mig-layout", advice)
+
+
+def doubtful_counts(fleet: Fleet, site: Site) -> Iterator[tuple[str, str]]:
+    """Each node whose resources its own labels or cards contradict, with what is wrong."""
+    for node, labels in _labels_by_node(fleet, site).items():
+        if (pools := _pools(fleet, node)) and not any(pool.kind.is_dra for pool in pools):
+            found = (*_miscounts(labels, pools), more_than_the_cards_hold(labels, pools))
+            yield from ((node, summary) for summary in found if summary)
 
 
 def drivers_by_node(fleet: Fleet, site: Site) -> dict[str, str | None]:
@@ -122,12 +133,34 @@ def _labels_by_node(fleet: Fleet, site: Site) -> dict[str, Labels]:
     }
 
 
+def _pools(fleet: Fleet, node: str) -> list[Pool]:
+    return [pool for pool in fleet.pools if pool.node == node]
+
+
+def _miscounts(labels: Labels, pools: list[Pool]) -> Iterator[str]:
+    """Under the mixed strategy each profile has a count of its own, and gpu.count is not what the node offers."""
+    if labels.get("mig.strategy") != "mixed":
+        counted = {"gpu": ("devices", pools)}
+    else:
+        names = [found[1] for key in sorted(labels) if (found := SLICE_COUNT.fullmatch(key))]
+        counted = {
+            name: (PREFIX + name, [p for p in pools if p.kind.resource.removesuffix(".shared") == PREFIX + name])
+            for name in names
+        }
+    for name, (noun, alike) in counted.items():
+        count, replicas = labels.get(f"{name}.count", ""), labels.get(f"{name}.replicas", "1")
+        if count.isdecimal():
+            labelled = int(count) * (int(replicas) if replicas.isdecimal() else 1)
+            if labelled != (offered := sum(pool.capacity for pool in alike)):
+                yield f"the labels count {labelled} {noun}, but {offered} are offered"
+
+
 def _fail_by_node(
     fleet: Fleet, site: Site, faults: Callable[[Labels, list[Pool]], Iterator[str]], cause: str, advice: str
 ) -> None:
     nodes = defaultdict(list)
     for node, labels in _labels_by_node(fleet, site).items():
-        for summary in faults(labels, [pool for pool in fleet.pools if pool.node == node]):
+        for summary in faults(labels, _pools(fleet, node)):
             nodes[summary].append(node)
     fail_on(Problem(cause, summary, advice, nodes=names) for summary, names in nodes.items())
 

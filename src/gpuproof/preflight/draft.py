@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import yaml
 
 from gpuproof.documents import normal_key
-from gpuproof.fitness.labels import drivers_by_node, is_allowed, usual_driver
+from gpuproof.fitness.labels import doubtful_counts, drivers_by_node, is_allowed, usual_driver
 from gpuproof.fitness.operator import find_policy
 from gpuproof.fleet.devices import DeviceKind, Fleet
 from gpuproof.fleet.discovery import PRODUCT, discover
@@ -48,7 +48,8 @@ COMMENTS = {
     "gpus": "Whether the GPU Operator must be there, and the driver that most nodes run.",
     "notebooks": "Also: images, profile, cpu, memory, storage_class, namespaces, student_token_file.",
     "scale": "The class size, and what each student claims.",
-    "perf": "After a healthy first run, fill this file with: gpuproof baseline record reports/RUN",
+    "perf": "After a healthy first run, record baselines with: gpuproof baseline record reports/RUN\n"
+    "# Then name that file here, as in perf: {baselines: baselines.yaml}",
     "monitoring": "Name your idle_alert. The check makes it fire, so it needs notify_receivers if that reaches anyone.",
 }
 
@@ -83,10 +84,12 @@ def draft_site(client: Client, site: Site, ca_file: str) -> Draft:
         "gpus": _gpus(client, fleet, site, draft),
         "notebooks": notebooks,
         "scale": {"notebooks": site.scale.notebooks, "pods": site.scale.pods, "claim": _claim(fleet)},
-        "perf": {"baselines": "baselines.yaml"},
+        "perf": {},
         "monitoring": {"prometheus": None, "alertmanager": None, "idle_alert": None, "notify_receivers": False}
         | find_endpoints(client, notebooks.get("ca_file")),
     }
+    with suppress(NotVerified):
+        draft.warnings += [f"{node}: {summary}" for node, summary in doubtful_counts(fleet, site)]
     with suppress(Forbidden):
         if client.get(NAMESPACE, None, site.namespace) is None:
             draft.warnings.append(f"the namespace {site.namespace} does not exist")
