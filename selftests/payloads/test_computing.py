@@ -69,7 +69,7 @@ def test_wide_deep_must_learn(device, monkeypatch):
 @pytest.mark.parametrize(("later_seconds", "decay"), [(1.0, 0.0), (2.0, 0.5)])
 def test_burn_reports_decay(device, later_seconds, decay, monkeypatch):
     timings = itertools.chain([1.0] * 4, itertools.repeat(later_seconds))
-    monkeypatch.setattr(product, "seconds_for", lambda work, _: (work(), next(timings))[1])
+    monkeypatch.setattr(product, "seconds_for", lambda work, *_: (work(), next(timings))[1])
 
     assert burn.run(device, seconds=0, size=64, products=1)["decay"] == pytest.approx(decay)
 

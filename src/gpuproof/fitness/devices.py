@@ -1,7 +1,8 @@
 """What a check can ask of the fleet's devices."""
 
 from gpuproof.baselines.survey import Survey
-from gpuproof.fitness.health import decay_problems, health_problems
+from gpuproof.fitness.health import burn_problems, health_problems
+from gpuproof.fitness.memory import memory_problems
 from gpuproof.launch.pods import PodLauncher
 from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified, Problem, fail_on
 from gpuproof.steps import step
@@ -18,7 +19,9 @@ def survey(pods: PodLauncher, chosen: str | Workload) -> Survey:
     if chosen == "health":
         done.problems += health_problems(done, site.perf.health.least_pcie_width)
     elif chosen == "burn":
-        done.problems += decay_problems(done, site.perf.burn.most_decay)
+        done.problems += burn_problems(done, site.perf.burn.most_decay)
+    elif chosen == "memory-fill":
+        done.problems += memory_problems(done)
     return done
 
 

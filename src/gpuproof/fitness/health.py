@@ -1,12 +1,15 @@
 """Judges what NVML said of each card under load, and how its speed held up in a burn."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from gpuproof.baselines.survey import Survey
+from gpuproof.fitness.cards import compute_units_of_card, compute_units_of_slice
+from gpuproof.fleet.devices import DeviceKind, as_label
 from gpuproof.launch.remedies import REMEDIES
 from gpuproof.outcome import Problem, some
+from gpuproof.workloads.interface import Reading
 
 SUSTAINED = 0.5  # a change of power state can show as a slowdown for a moment
 SLOWDOWN_CAUSES = {
@@ -30,13 +33,15 @@ SUBJECTS = {
     "row remaps": ("remap_pending",),
 }
 
+Health = dict[str, Any]
+
 
 class Remark(NamedTuple):
     text: str
     cause: str | None = None  # without one it is only a note
 
 
-def remarks_on(health: dict[str, Any], least_width: int | None = None) -> Iterator[Remark]:
+def remarks_on_sensors(health: Health) -> Iterator[Remark]:
     """A reading of None is unknown, and never counts for or against a card."""
     slowdowns = health["slowdowns"] or {}
     if grave := [reason for reason in SLOWDOWN_CAUSES if slowdowns.get(reason, 0) >= SUSTAINED]:
@@ -49,6 +54,9 @@ def remarks_on(health: dict[str, Any], least_width: int | None = None) -> Iterat
     if limit and default and limit < default:
         yield Remark(f"is limited to {limit:g} of its {default:g} W")
 
+
+def remarks_on(health: Health, least_width: int | None = None) -> Iterator[Remark]:
+    yield from remarks_on_sensors(health)
     link = health["pcie_generation"], health["pcie_width"]
     slot = health["slot_generation"], least_width or health["slot_width"]
     if any(now and most and now < most for now, most in zip(link, slot, strict=True)):
@@ -68,12 +76,54 @@ def remarks_on(health: dict[str, Any], least_width: int | None = None) -> Iterat
 
 
 def health_problems(survey: Survey, least_width: int | None) -> list[Problem]:
-    cards: dict[Remark, dict[str, str]] = defaultdict(dict)
+    return _card_problems(survey, lambda health: remarks_on(health, least_width))
+
+
+def burn_problems(survey: Survey, most_decay: float) -> list[Problem]:
+    problems = _card_problems(survey, remarks_on_sensors)
+    # A brake that sets in during the burn also looks like decay, and the fans are not to blame for it.
+    braked = {card for problem in problems if problem.cause == "power-brake" for card in problem.subjects}
+    return problems + _decay_problems(survey, most_decay, braked)
+
+
+def _describe_load(devices: list[tuple[DeviceKind, Reading]]) -> str:
+    """How much of a card these devices of it keep busy. Only torch's name shows a slice on a node without labels."""
+    profiles = [
+        kind.profile if kind.is_slice else reading.details["computed_on"]["name"].partition(" MIG ")[2]
+        for kind, reading in devices
+    ]
+    kind, reading = devices[0]
+    if not any(profiles):
+        return "one MPS client's share" if kind.sharing == "mps" else "all compute units"
+    if units := sum(map(compute_units_of_slice, profiles)):
+        model = as_label(reading.details["computed_on"]["name"])
+        return f"{units} of {compute_units_of_card(model)} compute units"
+    return f"{len(profiles)} of its MIG slices"
+
+
+def _worst_of(readings: list[Health]) -> Health:
+    """A card's slices all read the card's sensors, each while it worked."""
+    known = [each["slowdowns"] for each in readings if each["slowdowns"] is not None]
+    shares = {reason: max(each.get(reason, 0) for each in known) for seen in known for reason in seen}
+    hottest = max(readings, key=lambda each: each["celsius"] or 0)
+    return hottest | {"slowdowns": shares if known else None}
+
+
+def _card_problems(survey: Survey, judge: Callable[[Health], Iterator[Remark]]) -> list[Problem]:
+    on_card = defaultdict(list)
     for member, reading in survey.readings.items():
-        for remark in remarks_on(reading.details["health"], least_width):
-            cards[remark][survey.holding.card(member)] = str(member.node)
-        if reading.details["health"]["slowdowns"] is None:
-            survey.journal.could_not_verify(f"NVML gives no slowdown reasons on {member.node}")
+        if reading.details["computed_on"]["type"] != "cpu":
+            on_card[survey.holding.card(member)].append(member)
+    cards: dict[Remark, dict[str, str]] = defaultdict(dict)
+    for card, members in on_card.items():
+        node = str(members[0].node)
+        load = _describe_load([(survey.holding.cohort.kind_of(each), survey.readings[each]) for each in members])
+        readings = [health for member in members if (health := survey.readings[member].details.get("health"))]
+        worst = _worst_of(readings) if readings else None
+        if not worst or worst["slowdowns"] is None:
+            survey.journal.could_not_verify(f"NVML gives no slowdown reasons on {node}")
+        for remark in (Remark(f"had {load} at work during {survey.workload.name}"), *(judge(worst) if worst else ())):
+            cards[remark][card] = node
     problems = []
     for remark, nodes in cards.items():
         summary = f"{next(iter(nodes)) if len(nodes) == 1 else f'Each of {len(nodes)} cards'} {remark.text}"
@@ -85,7 +135,7 @@ def health_problems(survey: Survey, least_width: int | None) -> list[Problem]:
     return problems
 
 
-def decay_problems(survey: Survey, most_decay: float) -> list[Problem]:
+def _decay_problems(survey: Survey, most_decay: float, braked: set[str]) -> list[Problem]:
     """By the first burn alone: a second begins hot, and so shows no decay."""
     return [
         Problem(
@@ -96,7 +146,9 @@ def decay_problems(survey: Survey, most_decay: float) -> list[Problem]:
             subjects=[device],
         )
         for member, reading in survey.readings.items()
-        if reading.details["decay"] > most_decay and (device := survey.holding.device(member))
+        if reading.details["decay"] > most_decay
+        and survey.holding.card(member) not in braked
+        and (device := survey.holding.device(member))
     ]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any, Callable
@@ -11,6 +12,7 @@ import torch.distributed
 from torch.cuda import nccl
 
 from .compute import MEBIBYTE, describe, figure, open_device, seconds_for
+from .nvml import visible_devices
 from .protocol import Json, PayloadError
 
 CPU_RANKS = 2
@@ -36,7 +38,14 @@ def run(device: str = "cuda", mebibytes: int = 256, sums: int = 10, repeats: int
         if not torch.equal(output.cpu(), expected):
             raise PayloadError("wrong-results", f"rank {rank} of {len(devices)} holds a wrong sum after an all-reduce")
     speeds = [mebibytes * MEBIBYTE * sums / each / 1e9 for each in seconds]
-    return {"computed_on": describe(outputs[0]), "figures": {"sum": figure(speeds, "GB/s")}, "ranks": len(devices)}
+    return {
+        "computed_on": describe(outputs[0]),
+        "figures": {"sum": figure(speeds, "GB/s")},
+        "ranks": len(devices),
+        # The runner compares the counts, since outside a pod it is normal to hide GPUs from CUDA.
+        "devices": [] if on_cpu else visible_devices(),
+        "cuda_visible_devices": os.environ.get("CUDA_VISIBLE_DEVICES"),
+    }
 
 
 def _gloo(inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> Callable[[], object]:

@@ -1,4 +1,4 @@
-"""Multiplies without a pause, checking every stretch, and compares the last third's speed with the first's."""
+"""Multiplies without a pause, checks every stretch, and reports the loss of speed and the card's sensors."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import statistics
 import time
 
 from .compute import describe, figure, open_device
+from .nvml import visible_cards
 from .product import Product, fitted_size
-from .protocol import Json
+from .protocol import Json, announce_start
+from .sensors import Sensors
 
 STRETCH_SECONDS = 0.25
 WARM_UP_SHARE = 0.1
@@ -16,16 +18,19 @@ LEAST_STRETCHES = 6
 
 def run(device: str = "cuda", seconds: float = 15, size: int | None = None, products: int | None = None) -> Json:
     target = open_device(device)
+    cards = visible_cards() if target.type == "cuda" else []
+    sensors = Sensors(cards[0]) if len(cards) == 1 else None  # outside a pod there can be several
     # Tensor cores draw the most power.
     product = Product(size or fitted_size(target), target, "fp16" if target.type == "cuda" else "fp32")
     count = products or product.count_for(STRETCH_SECONDS)
     product.tflops(count)
+    announce_start()
     began = time.monotonic()
     while time.monotonic() - began < seconds * WARM_UP_SHARE:
         product.tflops(count)
     speeds: list[float] = []
     while time.monotonic() - began < seconds or len(speeds) < LEAST_STRETCHES:
-        speeds.append(product.tflops(count))
+        speeds.append(product.tflops(count, sensors.sample if sensors else None))
     third = len(speeds) // 3
     return {
         "computed_on": describe(product.result),
@@ -33,4 +38,5 @@ def run(device: str = "cuda", seconds: float = 15, size: int | None = None, prod
         "size": product.size,
         "decay": 1 - statistics.harmonic_mean(speeds[-third:]) / statistics.harmonic_mean(speeds[:third]),
         "seconds": time.monotonic() - began,
+        "health": sensors.summary() if sensors else None,
     }

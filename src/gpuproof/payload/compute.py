@@ -50,7 +50,10 @@ def fitted_bytes(device: torch.device, mebibytes: int, share: float) -> int:
 
 def describe(result: torch.Tensor) -> Json:
     """Where a result was really computed."""
-    device = result.device
+    return describe_device(result.device)
+
+
+def describe_device(device: torch.device) -> Json:
     described = {"type": device.type, "name": "CPU", "torch": str(torch.__version__)}
     if device.type == "cpu":
         return described
@@ -58,8 +61,11 @@ def describe(result: torch.Tensor) -> Json:
     return {**described, "name": properties.name, "multiprocessors": properties.multi_processor_count}
 
 
-def seconds_for(work: Callable[[], object], device: torch.device) -> float:
-    """Kernels run behind the host's back, so a GPU is timed by its own events."""
+def seconds_for(work: Callable[[], object], device: torch.device, meanwhile: Callable[[], None] | None = None) -> float:
+    """Kernels run behind the host's back, so a GPU is timed by its own events.
+
+    `meanwhile` runs on the host while a GPU works. Both events are queued by then, so it cannot change the timing.
+    """
     if device.type == "cpu":
         began = time.perf_counter()
         work()
@@ -69,6 +75,8 @@ def seconds_for(work: Callable[[], object], device: torch.device) -> float:
     start.record()
     work()
     end.record()
+    if meanwhile:
+        meanwhile()
     torch.cuda.synchronize(device)
     return float(start.elapsed_time(end)) / 1000
 

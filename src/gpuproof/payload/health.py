@@ -12,17 +12,10 @@ from .compute import describe, open_device
 from .nvml import own_card, reading
 from .product import Product
 from .protocol import Json, PayloadError
+from .sensors import Sensors, highest
 
-REASONS = {
-    0x2: "application clocks",
-    0x4: "software power cap",
-    0x8: "hardware slowdown",
-    0x20: "software thermal slowdown",
-    0x40: "hardware thermal slowdown",
-    0x80: "power brake",
-}
 STRETCH_SECONDS = 0.2
-LEAST_LOOKS = 3
+LEAST_SAMPLES = 3
 
 
 def run(device: str = "cuda", seconds: float = 2, size: int = 4096, products: int | None = None) -> Json:
@@ -32,48 +25,33 @@ def run(device: str = "cuda", seconds: float = 2, size: int = 4096, products: in
     product = Product(size, target, "fp16")
     count = products or product.count_for(STRETCH_SECONDS)
     traffic = torch.zeros(product.size, product.size // 8)
-    looks: list[Json] = []
+    sensors = Sensors(card)
+    links: list[Json] = []
     began = time.monotonic()
-    while time.monotonic() - began < seconds or len(looks) < LEAST_LOOKS:
+    while time.monotonic() - began < seconds or len(links) < LEAST_SAMPLES:
         traffic.to(target)
         product.multiply(count)  # returns while the device is still at work
-        looks.append(_look(card))
+        sensors.sample()
+        links.append(_link(card))
         torch.cuda.synchronize(target)
     product.verify()
-    masks = [look.pop("reasons") for look in looks]
-    highest = {key: max((look[key] for look in looks if look[key] is not None), default=None) for key in looks[0]}
+    best_link = {key: highest([link[key] for link in links]) for key in links[0]}
     return {
         "computed_on": describe(product.result),
         "figures": {},
-        "health": {"slowdowns": _slowdowns(masks), **highest, **_limits(card), **_memory_errors(card)},
+        "health": {**sensors.summary(), **best_link, **_slot(card), **_memory_errors(card)},
     }
 
 
-def _look(card: Any) -> Json:
-    reasons = reading("nvmlDeviceGetCurrentClocksEventReasons", card)
+def _link(card: Any) -> Json:
     return {
-        # Drivers before 535 have only the older name.
-        "reasons": reading("nvmlDeviceGetCurrentClocksThrottleReasons", card) if reasons is None else reasons,
-        "celsius": reading("nvmlDeviceGetTemperature", card, pynvml.NVML_TEMPERATURE_GPU),
-        "watts": _watts(reading("nvmlDeviceGetPowerUsage", card)),
         "pcie_generation": reading("nvmlDeviceGetCurrPcieLinkGeneration", card) or None,
         "pcie_width": reading("nvmlDeviceGetCurrPcieLinkWidth", card) or None,
     }
 
 
-def _slowdowns(masks: list[int | None]) -> dict[str, float] | None:
-    """The share of looks in which each reason held."""
-    known = [mask for mask in masks if mask is not None]
-    counts = {name: sum(bool(mask & bit) for mask in known) for bit, name in REASONS.items()}
-    return {name: count / len(known) for name, count in counts.items() if count} if known else None
-
-
-def _limits(card: Any) -> Json:
-    threshold = pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN
+def _slot(card: Any) -> Json:
     return {
-        "slowdown_celsius": reading("nvmlDeviceGetTemperatureThreshold", card, threshold) or None,
-        "limit_watts": _watts(reading("nvmlDeviceGetEnforcedPowerLimit", card)),
-        "default_limit_watts": _watts(reading("nvmlDeviceGetPowerManagementDefaultLimit", card)),
         "slot_generation": reading("nvmlDeviceGetMaxPcieLinkGeneration", card) or None,
         "slot_width": reading("nvmlDeviceGetMaxPcieLinkWidth", card) or None,
         "pcie_replays": reading("nvmlDeviceGetPcieReplayCounter", card),
@@ -94,7 +72,3 @@ def _memory_errors(card: Any) -> Json:
         "remap_pending": None if pending is None else bool(pending),
         "remap_failed": bool(rows[3]) if rows else None,
     }
-
-
-def _watts(milliwatts: int | None) -> float | None:
-    return None if milliwatts is None else milliwatts / 1000

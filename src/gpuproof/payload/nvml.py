@@ -21,13 +21,25 @@ def visible_devices(*, with_bare_cards: bool = False) -> list[Json]:
         raise PayloadError("nvml-error", f"NVML failed: {error}") from error
 
 
-def own_card() -> Any:
-    """The handle of the one card that this container has the whole or a slice of."""
+def visible_cards() -> list[Any]:
+    """The handles of the cards that this container has the whole or a slice of."""
     cards = {device["card_uuid"] for device in visible_devices()}
+    if not cards:
+        return []
+    handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+    return [handle for handle in handles if pynvml.nvmlDeviceGetUUID(handle) in cards]
+
+
+def own_card() -> Any:
+    cards = visible_cards()
     if len(cards) != 1:
         raise PayloadError("nvml-error", f"NVML shows {len(cards)} cards, where one was expected")
-    handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
-    return next(handle for handle in handles if pynvml.nvmlDeviceGetUUID(handle) in cards)
+    return cards[0]
+
+
+def has_no_memory_of_its_own(card: Any) -> bool:
+    """NVML has no memory figure for a GPU that uses the host's. For a partitioned card it only hides the figure."""
+    return not _is_partitioned(card) and reading("nvmlDeviceGetMemoryInfo", card) is None
 
 
 def reading(function: str, *arguments: Any) -> Any:
@@ -40,12 +52,15 @@ def reading(function: str, *arguments: Any) -> Any:
         raise PayloadError("nvml-error", f"NVML failed in {function}: {error}") from error
 
 
-def _usable_parts(card: Any) -> list[Any]:
+def _is_partitioned(card: Any) -> bool:
     try:
-        partitioned = pynvml.nvmlDeviceGetMigMode(card)[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+        return bool(pynvml.nvmlDeviceGetMigMode(card)[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
     except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound):
-        partitioned = False
-    if not partitioned:
+        return False
+
+
+def _usable_parts(card: Any) -> list[Any]:
+    if not _is_partitioned(card):
         return [card]
     slices = []
     for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+
 from .nvml import visible_devices
 from .protocol import Json, PayloadError
+from .visibility import require_cuda_sees_all
 
 
 def run(device: str = "cuda") -> Json:
@@ -16,6 +19,8 @@ def run(device: str = "cuda") -> Json:
     from .product import Product
 
     first = open_device(device)
+    if device == "cuda":
+        require_cuda_sees_all(devices, torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES"))
     others = [torch.device("cuda", index) for index in range(1, torch.cuda.device_count())] if device == "cuda" else []
     for target in [first, *others]:
         product = Product(128, target)

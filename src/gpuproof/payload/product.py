@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import Callable
 
 import torch
 
@@ -37,9 +38,9 @@ class Product:
         self.multiply()  # the first starts the library
         return math.ceil(seconds * 4 / seconds_for(lambda: self.multiply(4), self.device))
 
-    def tflops(self, times: int) -> float:
+    def tflops(self, times: int, meanwhile: Callable[[], None] | None = None) -> float:
         """Time some products, and check the last, so that an error which comes and goes is caught too."""
-        seconds = seconds_for(lambda: self.multiply(times), self.device)
+        seconds = seconds_for(lambda: self.multiply(times), self.device, meanwhile)
         if self._verified is None or not torch.equal(self.result, self._verified):
             self.relative_error = self.verify()
             self._verified = self.result.clone()

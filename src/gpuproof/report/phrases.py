@@ -74,7 +74,8 @@ def headline(record: dict[str, Any]) -> str | None:
         case "workload":
             sampled = f", sampled {record['sample']} of each kind" if record["sample"] else ""
             missed = "".join(f"; {record[key]} {key}" for key in ("busy", "failed") if record[key])
-            return f"{record['name']}: {record['covered']} of {record['offered']} {record['noun']}{sampled}{missed}"
+            covered = f"{record['covered']} of {record['offered']} {record['noun']}"
+            return f"{record['name']}: {covered}{sampled}{missed}{_share_filled(record)}"
         case "isolation":
             worst = max(1 - each["together"] / each["alone"] for each in record["timings"])
             nodes = "one node" if record["nodes"] == 1 else f"{record['nodes']} nodes"
@@ -103,6 +104,15 @@ def headline(record: dict[str, Any]) -> str | None:
                 f"{sum(record['restarts'].values())} controller restarts"
             )
     return None
+
+
+def _share_filled(record: dict[str, Any]) -> str:
+    fills = [
+        each for each in record.get("readings", []) if each.get("total_mebibytes") and "verified_mebibytes" in each
+    ]
+    shares = sorted(each["verified_mebibytes"] / each["total_mebibytes"] for each in fills)
+    ends = (f"{share:.0%}" if share >= 0.01 else "under 1%" for share in shares[:1] + shares[-1:])
+    return f"; filled {' to '.join(dict.fromkeys(ends))} of each device's memory" if shares else ""
 
 
 def _alert_headline(record: dict[str, Any]) -> str:

@@ -13,7 +13,8 @@ from gpuproof import payload
 
 FOLDER = Path(payload.__file__).parent
 BOOTSTRAP = (FOLDER / "bootstrap.py").read_text()
-LIBRARIES = {"jupyter": ("websocket",)} | dict.fromkeys(("probe", "devices", "health", "staged-load"), ("pynvml",))
+USE_NVML = ("probe", "devices", "health", "staged-load", "burn", "memory-fill", "all-reduce")
+LIBRARIES = {"jupyter": ("websocket",)} | dict.fromkeys(USE_NVML, ("pynvml",))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from gpuproof.outcome import InputError
+from gpuproof.payload.visibility import require_cuda_sees_all
 from gpuproof.site import Site
 from gpuproof.site.perf import Sampled
 from gpuproof.site.values import parse_quantity
@@ -36,12 +37,14 @@ class PayloadWorkload(Workload):
         self.name, self.sample, self._device = name, settings.sample, site.device
         self.tolerance = getattr(settings, "tolerance", self.tolerance)
         self.timeout = site.timeouts.workload + parameters.get("seconds", 0)
-        self.payload = Payload(name, parameters | {"device": site.device})
+        self._sizes = parameters | {"device": site.device}
+        pod = {"pod_mebibytes": int(parse_quantity(site.pods.memory)) >> 20} if name == "memory-fill" else {}
+        self.payload = Payload(name, self._sizes | pod)
         vars(self).update(BUILT_IN[name])
 
     @property
     def sizing(self) -> str:
-        return " ".join(f"{key}={value}" for key, value in sorted(self.payload.parameters.items()))
+        return " ".join(f"{key}={value}" for key, value in sorted(self._sizes.items()))
 
     def pod_spec(self, spec: dict[str, Any]) -> dict[str, Any]:
         if self.scope == "gpus":  # each GPU's context and NCCL's buffers take host memory
@@ -53,6 +56,8 @@ class PayloadWorkload(Workload):
     def measure(self, shell: Shell) -> Reading:
         result = shell.run_payload(self.payload)
         require_device(result, self._device)
+        if self.scope == "gpus":  # fewer ranks still sum correctly, and their figure would pass for the whole node's
+            require_cuda_sees_all(result.pop("devices"), result["ranks"], result.pop("cuda_visible_devices"))
         return Reading({name: Figure(**figure) for name, figure in result.pop("figures").items()}, result)
 
 
