@@ -92,7 +92,8 @@ class Container:
         command = Command(
             arguments,
             folder=self._inside(self.spec.get("workingDir", "/")),
-            environment={"PATH": os.defpath, **self.environment, "HOME": scratch, "TMPDIR": scratch},
+            environment={"PATH": os.defpath, **self._node.injected_environment, **self.environment}
+            | {"HOME": scratch, "TMPDIR": scratch},
             devices=self._visible_devices(),
             shared_memory_mib=self._shared_memory_mib(),
             records=self._runtime.records,

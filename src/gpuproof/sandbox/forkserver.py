@@ -134,7 +134,7 @@ def _run(command: Command) -> NoReturn:
     sys.stdout = open(1, "w", closefd=False)  # noqa: SIM115
     mounts.install(command.shared_memory_mib)
     network.install(command.ports)
-    nvml.install(command.devices)
+    nvml.install(command.devices, command.records)
     if command.has_torch:
         cuda.install(command.devices, command.records)
     else:

@@ -10,14 +10,12 @@ OPERANDS = ("nvidia-device-plugin-daemonset", "nvidia-dcgm-exporter")
 
 
 def objects(world: World) -> list[Object]:
-    status = {"state": "notReady" if world.broken_operand else "ready", "namespace": NAMESPACE}
+    is_ready = not world.broken_operand and not world.operand_requests
+    status = {"state": "ready" if is_ready else "notReady", "namespace": NAMESPACE}
     return [
         manifest("nvidia.com/v1", "ClusterPolicy", "gpu-cluster-policy", status=status),
         _controller(world),
-        *(
-            _operand(name, "registry.example/gone:1" if name == world.broken_operand else SYSTEM_IMAGE)
-            for name in OPERANDS
-        ),
+        *(_operand(name, world) for name in dict.fromkeys([*OPERANDS, *world.operand_requests])),
     ]
 
 
@@ -33,9 +31,10 @@ def _controller(world: World) -> Object:
     return manifest("v1", "Pod", "gpu-operator-6b8d7c9f5-q4m7z", NAMESPACE, metadata={"labels": labels}, spec=spec)
 
 
-def _operand(name: str, image: str) -> Object:
+def _operand(name: str, world: World) -> Object:
+    image = "registry.example/gone:1" if name == world.broken_operand else SYSTEM_IMAGE
     pod = {
-        "containers": [{"name": name, "image": image}],
+        "containers": [{"name": name, "image": image, "resources": {"requests": world.operand_requests.get(name, {})}}],
         "nodeSelector": {"nvidia.com/gpu.present": "true"},
         "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
         "priorityClassName": "system-node-critical",

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 DRIVER = "580.126.20"
+SOFTWARE_POWER_CAP, HARDWARE_SLOWDOWN, POWER_BRAKE = 0x4, 0x8, 0x80
 ACTIVITY = struct.Struct("d")
 
 
@@ -22,6 +23,7 @@ class Model:
     pcie_generation: int
     watts: int
     profiles: dict[str, tuple[int, int]] = field(default_factory=dict)  # multiprocessors and MiB
+    is_integrated: bool = False  # it uses the node's memory
 
     @property
     def product(self) -> str:
@@ -36,6 +38,11 @@ H100 = Model(
     "NVIDIA H100 80GB HBM3", "hopper", (9, 0), 132, 81559, 3350, {"fp32": 67, "tf32": 494.5, "half": 989}, 5, 700
 )
 T4 = Model("Tesla T4", "turing", (7, 5), 40, 15360, 300, {"fp32": 8.1, "tf32": 8.1, "half": 65}, 3, 70)
+# Its capability is really 12.1, which the default image has no kernels for.
+GB10 = Model(
+    "NVIDIA GB10", "blackwell", (9, 0), 48, 122880, 273, {"fp32": 30, "tf32": 50, "half": 100}, 5, 140,
+    is_integrated=True,
+)  # fmt: skip
 
 
 @dataclass
@@ -55,10 +62,12 @@ class Device:
     slowed_by: str | None = None  # the UUID of a device whose work slows this one
     slows_another: bool = False  # its process then never sleeps, since that would read as rest
     memory_is_unbounded: bool = False
+    held_mib: int = 0  # by processes outside the pod
     reaches_the_container: bool = True
     shows_only_its_card: bool = False  # `all` gives a container partitioned cards without their slices
     nvml_fails: bool = False
     slowdown_reasons: int = 0  # NVML's mask, under load
+    brakes_with: tuple[str, ...] = ()  # its card's slices; the card brakes while most of them run a process
     pcie_width: int = 16
     uncorrected_errors: int = 0
     engine_reading: float = 1.0  # the share of its activity that the profiling metric shows
@@ -75,6 +84,9 @@ class Device:
     def memory_mib(self) -> int:
         return self.model.profiles[self.profile][1] if self.profile else self.model.memory_mib
 
+    def is_braking(self, records: Path) -> bool:
+        return 2 * sum(bool(process_state(records, each)) for each in self.brakes_with) > len(self.brakes_with)
+
     def add_busy_time(self, records: Path, seconds: float) -> None:
         with (records / self.uuid).open("ab") as record:
             record.write(ACTIVITY.pack(seconds))
@@ -88,6 +100,15 @@ class Device:
         except FileNotFoundError:
             return 0.0, position
         return sum(seconds for (seconds,) in ACTIVITY.iter_unpack(entries)), position + len(entries)
+
+
+def process_state(records: Path, device_uuid: str) -> str:
+    """The kernel's letter for the last process that opened the device; empty once that has ended."""
+    try:
+        pid = int((records / f"{device_uuid}.pid").read_text())
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][:1]
+    except (OSError, ValueError):
+        return ""
 
 
 def install_cards(node: str, model: Model, cards: int, layout: tuple[str, ...] = ()) -> list[Device]:

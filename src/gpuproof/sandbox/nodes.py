@@ -35,6 +35,9 @@ class Node:
     offers_devices: bool = True
     shows_gpus_without_a_claim: bool = False
     mounts_memory_volumes: bool = True
+    injected_environment: dict[str, str] = field(default_factory=dict)  # by the container runtime
+    offers_partitioned_cards: bool = False
+    ephemeral_storage: str = "800Gi"
 
     def offered(self) -> dict[str, list[Device]]:
         """What the device plugin advertises. A shared device is listed once for each replica."""
@@ -42,6 +45,12 @@ class Node:
         for device in self.devices * self.replicas if self.offers_devices and not self.dra else []:
             mixed = device.profile and self.mig_strategy == "mixed"
             resources[f"nvidia.com/mig-{device.profile}" if mixed else GPU].append(device)
+        if self.offers_partitioned_cards:
+            cards = {device.card_uuid: device for device in self.devices if device.profile}
+            resources[GPU] += [
+                Device(part.model, card, card, part.card_index, reaches_the_container=False)
+                for card, part in cards.items()
+            ]
         return resources
 
     def dra_devices(self) -> dict[str, Device]:
@@ -54,7 +63,7 @@ class Node:
     def objects(self, kubelet_port: int) -> list[Object]:
         labels = {"kubernetes.io/hostname": self.name, "kubernetes.io/os": "linux", **self._gpu_labels()}
         taints = [{"key": self.taint_key, "value": d.model.product, "effect": "NoSchedule"} for d in self.devices[:1]]
-        resources = {"cpu": "128", "memory": "1000Gi", "ephemeral-storage": "800Gi", "pods": "250"}
+        resources = {"cpu": "128", "memory": "1000Gi", "ephemeral-storage": self.ephemeral_storage, "pods": "250"}
         resources |= {resource: str(len(devices)) for resource, devices in self.offered().items()}
         times = {"lastHeartbeatTime": timestamp(), "lastTransitionTime": timestamp()}
         states = {"Ready": "True", "MemoryPressure": "False", "DiskPressure": "False", "PIDPressure": "False"}

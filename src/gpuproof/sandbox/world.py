@@ -76,6 +76,7 @@ class World:
     routes_check_identity: bool = True
     holds_one_finalizer: bool = False
     broken_operand: str | None = None
+    operand_requests: dict[str, dict[str, str]] = field(default_factory=dict)  # of operands too large for a node
     queue_admits: int = 1000
 
     @property

@@ -4,11 +4,18 @@ from dataclasses import replace
 
 from gpuproof.sandbox import site_file
 from gpuproof.sandbox.fleets import BALANCED, SEVEN_SLICES
-from gpuproof.sandbox.hardware import A100, H100, Device, install_cards
+from gpuproof.sandbox.hardware import (
+    A100,
+    GB10,
+    H100,
+    HARDWARE_SLOWDOWN,
+    POWER_BRAKE,
+    SOFTWARE_POWER_CAP,
+    Device,
+    install_cards,
+)
 from gpuproof.sandbox.nodes import Node
 from gpuproof.sandbox.world import World
-
-SOFTWARE_POWER_CAP, HARDWARE_SLOWDOWN, POWER_BRAKE = 0x4, 0x8, 0x80
 
 
 def missing_gpu(world: World) -> None:
@@ -23,6 +30,17 @@ def mig_layout(world: World) -> None:
     """says that MIG configuration succeeded, but offers no slices on one node"""
     world.site["inventory"] = site_file.inventory(world.nodes)
     world.node("a100-2").offers_devices = False
+
+
+def phantom_gpus(world: World) -> None:
+    """has a mixed-MIG node that also offers its partitioned cards as whole GPUs"""
+    _add(world, Node("mixed-3", install_cards("mixed-3", A100, 2, BALANCED), "mixed", offers_partitioned_cards=True))
+
+
+def operand_unscheduled(world: World) -> None:
+    """has a GPU Operator pod that no node took"""
+    world.operand_requests["nvidia-dcgm"] = {"ephemeral-storage": "20Gi"}
+    world.node("h100-1").ephemeral_storage = "10Gi"
 
 
 def operator_not_ready(world: World) -> None:
@@ -50,13 +68,32 @@ def nvml_unknown_error(world: World) -> None:
 def no_kernel_image(world: World) -> None:
     """has a GPU model that the image was not built for"""
     model = replace(H100, name="NVIDIA B200", family="blackwell", capability=(10, 0))
-    world.nodes.append(Node("b200-1", install_cards("b200-1", model, 1)))
+    _add(world, Node("b200-1", install_cards("b200-1", model, 1)))
 
 
 def no_cuda(world: World) -> None:
     """gives a claiming pod no device, so that torch would use the CPU"""
     for device in world.node("a100-2").devices:
         device.reaches_the_container = False
+
+
+def ranks_missing(world: World) -> None:
+    """shows CUDA fewer of a node's GPUs than the pod claimed"""
+    world.node("h100-1").injected_environment["CUDA_VISIBLE_DEVICES"] = "0"
+
+
+def memory_held(world: World) -> None:
+    """has an exclusive device with most of its memory held by a stray process"""
+    world.node("h100-1").devices[0].held_mib = 70_000
+
+
+def unified_memory(world: World) -> None:
+    """has a GPU whose memory is the node's own"""
+    (device,) = install_cards("unified-1", GB10, 1)
+    device.held_mib = 60_000  # by the node's other pods and its page cache
+    _add(world, Node("unified-1", [device]))
+    # Shrunk like the other sizes: the fill asked for is more than such a pod may take from its node.
+    world.site |= {"perf.memory_fill.mebibytes": 48, "pods.memory": "128Mi"}
 
 
 def wrong_results(world: World) -> None:
@@ -73,6 +110,14 @@ def power_brake(world: World) -> None:
     """has one card under hardware slowdown"""
     for device in _victims_card(world):
         device.slowdown_reasons, device.speed = HARDWARE_SLOWDOWN | POWER_BRAKE, device.speed / 2
+
+
+def brake_at_full_load(world: World) -> None:
+    """has a partitioned card that slows down only when most of its slices work"""
+    slices = _victims_card(world)
+    for device in slices:
+        device.brakes_with = tuple(each.uuid for each in slices)
+    world.site |= {"perf.burn.sample": None, "perf.burn.duration": "4s"}  # every slice, for long enough to overlap
 
 
 def power_cap(world: World) -> None:
@@ -119,7 +164,7 @@ def slice_size(world: World) -> None:
     """has large slices that are no faster than small ones"""
     node = Node("mixed-2", install_cards("mixed-2", replace(A100, name="NVIDIA A100-PCIE-40GB"), 1, BALANCED), "mixed")
     node.devices[-1].speed /= 3
-    world.nodes.append(node)
+    _add(world, node)
 
 
 def slice_memory(world: World) -> None:
@@ -130,7 +175,13 @@ def slice_memory(world: World) -> None:
 
 def unknown_model(world: World) -> None:
     """has a GPU model with no baseline and no siblings"""
-    world.nodes.append(Node("novel-1", install_cards("novel-1", replace(H100, name="NVIDIA H20"), 1)))
+    _add(world, Node("novel-1", install_cards("novel-1", replace(H100, name="NVIDIA H20"), 1)))
+
+
+def _add(world: World, node: Node) -> None:
+    world.nodes.append(node)
+    if "inventory" in world.site:  # an earlier fault has already written it
+        world.site["inventory"] += site_file.inventory([node])
 
 
 def _disturb(victim: Device, by: Device) -> None:

@@ -6,13 +6,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from gpuproof.sandbox.hardware import Device
+from gpuproof.sandbox.hardware import Device, process_state
 from gpuproof.sandbox.shim import activity
 
 LAUNCH_SECONDS = 3e-6
 SHARE_OF_PEAK = 0.85
 NOISE = 0.01
-DISTURBED_SPEED = 0.6
+DISTURBED_SPEED, BRAKED_SPEED = 0.6, 0.5
 WAIT_PER_CPU_SECOND, LONGEST_WAIT = 4, 0.1
 GEN3_LANE_BYTES = 0.985e9  # a second; each generation doubles it
 
@@ -34,7 +34,10 @@ class DeviceClock:
         computing = flops / (model.tflops[precision] * 1e12 * share)
         moving = moved_bytes / (model.gigabytes_per_second * 1e9 * share)
         self._speed *= 1 - self.device.fade if flops else 1
-        self._spend(max(computing, moving), self._speed * (DISTURBED_SPEED if self._is_disturbed() else 1))
+        speed = self._speed * (DISTURBED_SPEED if self._is_disturbed() else 1)
+        if flops and precision == "half" and self.device.is_braking(self._records):  # tensor cores draw the most power
+            speed *= BRAKED_SPEED
+        self._spend(max(computing, moving), speed)
 
     def transfer(self, moved_bytes: int) -> None:
         link = GEN3_LANE_BYTES * 2 ** (self.device.model.pcie_generation - 3) * self.device.pcie_width
@@ -65,8 +68,4 @@ class DeviceClock:
 
     def _is_disturbed(self) -> bool:
         """The neighbour works while its process is runnable, however rarely this machine gets round to it."""
-        if self.device.slowed_by:
-            with suppress(OSError):
-                pid = (self._records / f"{self.device.slowed_by}.pid").read_text()
-                return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("R")
-        return False
+        return bool(self.device.slowed_by) and process_state(self._records, str(self.device.slowed_by)) == "R"

@@ -1,5 +1,7 @@
 """Stands in for `torch.cuda`."""
 
+import itertools
+import os
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -15,7 +17,16 @@ from gpuproof.sandbox.shim.tensors import Execution, Placement
 ARCHITECTURES = ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"]  # those of a CUDA 12.4 build
 
 
+def _not_hidden(devices: list[Device]) -> list[Device]:
+    """CUDA takes the entries of CUDA_VISIBLE_DEVICES up to the first that names no device."""
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return devices
+    by_name = {name: device for index, device in enumerate(devices) for name in (str(index), device.uuid)}
+    return [by_name[name] for name in itertools.takewhile(by_name.__contains__, listed.split(","))]
+
+
 def install(devices: list[Device], records: Path) -> None:
+    devices = _not_hidden(devices)
     # A CUDA process can use only one MIG slice.
     usable = devices[:1] if any(device.profile for device in devices) else devices
     clocks = [DeviceClock(device, records) for device in usable]
@@ -35,6 +46,7 @@ def install(devices: list[Device], records: Path) -> None:
             minor=device.model.capability[1],
             total_memory=device.memory_mib << 20,
             multi_processor_count=device.multiprocessors,
+            is_integrated=int(device.model.is_integrated),
             uuid=device.uuid.split("-", 1)[1],
         )
 

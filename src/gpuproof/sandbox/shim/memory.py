@@ -19,7 +19,8 @@ def install(devices: list[Device]) -> None:
         return -(-sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values()) // BLOCK) * BLOCK
 
     def free_and_total(which: Any = None) -> tuple[int, int]:
-        return (devices[0].memory_mib << 20) - reserved(), devices[0].memory_mib << 20
+        device = devices[0]
+        return ((device.memory_mib - device.held_mib) << 20) - reserved(), device.memory_mib << 20
 
     vars(torch.cuda).update(
         empty_cache=lambda: None,

@@ -2,11 +2,12 @@
 
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 
 import pynvml
 
-from gpuproof.sandbox.hardware import Device
+from gpuproof.sandbox.hardware import HARDWARE_SLOWDOWN, POWER_BRAKE, Device
 from gpuproof.sandbox.shim import activity
 
 IDLE = 0x1
@@ -30,7 +31,8 @@ class Handle:
 
 
 class Library:
-    def __init__(self, devices: list[Device]) -> None:
+    def __init__(self, devices: list[Device], records: Path | None) -> None:
+        self._records = records
         cards = sorted({device.card_index for device in devices})
         self._cards = [Handle([device for device in devices if device.card_index == card]) for card in cards]
 
@@ -76,7 +78,18 @@ class Library:
         return SimpleNamespace(gpu=min(round(100 * busy / SAMPLE_PERIOD), 100), memory=0)
 
     def nvmlDeviceGetCurrentClocksEventReasons(self, handle: Handle) -> int:
-        return handle.device.slowdown_reasons if handle.is_under_load else IDLE
+        if not handle.is_under_load:
+            return IDLE
+        is_braking = self._records and handle.device.is_braking(self._records)
+        return handle.device.slowdown_reasons | (HARDWARE_SLOWDOWN | POWER_BRAKE if is_braking else 0)
+
+    def nvmlDeviceGetMemoryInfo(self, handle: Handle) -> SimpleNamespace:
+        device = handle.device
+        _offered_if(not device.model.is_integrated)
+        if device.profile and not handle.is_slice:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
+        total, used = device.memory_mib << 20, device.held_mib << 20
+        return SimpleNamespace(total=total, used=used, free=total - used)
 
     def nvmlDeviceGetTemperature(self, handle: Handle, sensor: int) -> int:
         return 58 if handle.is_under_load else 32
@@ -126,6 +139,6 @@ def _offered_if(condition: bool) -> None:
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
 
 
-def install(devices: list[Device]) -> None:
-    library = Library(devices)
+def install(devices: list[Device], records: Path | None = None) -> None:
+    library = Library(devices, records)
     vars(pynvml).update({name: getattr(library, name) for name in dir(library) if name.startswith("nvml")})

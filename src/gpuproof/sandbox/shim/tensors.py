@@ -66,7 +66,7 @@ class Placement(TorchFunctionMode):
 
     def _allocate(self, device: Device, args: Any, kwargs: Any) -> torch.Tensor:
         wanted = torch.empty(*args, **{**kwargs, "device": "meta"})
-        if wanted.nbytes <= device.memory_mib << 20:
+        if wanted.nbytes <= (device.memory_mib - device.held_mib) << 20:
             return torch.empty(*args, **{**kwargs, "device": "cpu"})
         if device.memory_is_unbounded:  # one element stands for memory that this machine may not have
             return torch.empty((), dtype=wanted.dtype).expand(wanted.shape)
