@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from gpuproof.fleet.devices import Fleet
 from gpuproof.journal import Journal
 from gpuproof.kube.client import Client
-from gpuproof.kube.errors import Forbidden, KubeError
+from gpuproof.kube.errors import Forbidden, KubeError, Unreachable
 from gpuproof.kube.kinds import JOB, POD, Object, condition_of, name_of
 from gpuproof.kube.run import RUN_LABEL, Run
 from gpuproof.kube.watch import Watch
@@ -32,7 +32,9 @@ class Strain:
         self._restarts: dict[str, int] = {}
         self._pressure_before = _pressure(list(fleet.nodes.values()))
         self._critical_alerts, self._alerts_asked = critical_alerts, 0.0
-        self._alerts_before = self._alerts = self._ask_for_alerts()
+        self._alerts_seen: set[str] = set()
+        self._alerts_before = self._first_alerts()
+        self._alerts_are_known = self._alerts_before is not None
         self._watches: list[Watch] = []
         run.client.traffic.forget_refusals()
         for namespace in {*self._limits.controller_namespaces, run.site.notebooks.applications_namespace}:
@@ -42,6 +44,11 @@ class Strain:
                 journal.could_not_verify(f"no permission to watch the controllers in {namespace}")
         self.sample()
 
+    @property
+    def error(self) -> KubeError | None:
+        """Why a watch of the controllers is not following them, if one is not."""
+        return next((error for watch in self._watches if (error := watch.error) is not None), None)
+
     def stop(self) -> None:
         for watch in self._watches:
             watch.stop()
@@ -50,6 +57,8 @@ class Strain:
         began = time.monotonic()
         try:
             self._client.get(JOB, self._run.site.namespace, self._run.prefix)
+        except Unreachable:
+            return  # the runner's own network may be at fault
         except KubeError:
             if time.monotonic() - began < self._limits.api_latency:
                 return  # a quick refusal is no measure of latency
@@ -76,7 +85,7 @@ class Strain:
         if self._alerts_before is not None and (
             last or time.monotonic() - self._alerts_asked > SECONDS_BETWEEN_ALERT_QUERIES
         ):
-            self._alerts = self._ask_for_alerts()
+            self._look_for_new_alerts(last=last)
         if len(new := self._new_alerts()) > limits.critical_alerts:
             yield Problem("critical-alert", f"critical alerts began to fire during the launch: {some(new)}", ADVICE)
 
@@ -88,11 +97,11 @@ class Strain:
             else None,
             "controllers_watched": len(self._restarts),
             "restarts": self._restarted(),
-            "new_critical_alerts": None if self._alerts_before is None else self._new_alerts(),
+            "new_critical_alerts": self._new_alerts() if self._alerts_are_known else None,
         }
 
     def _new_alerts(self) -> list[str]:
-        return sorted((self._alerts or set()) - (self._alerts_before or set()))
+        return sorted(self._alerts_seen - (self._alerts_before or set()))
 
     def _restarted(self) -> dict[str, int]:
         grown = {name: count - self._restarts_before[name] for name, count in list(self._restarts.items())}
@@ -107,16 +116,32 @@ class Strain:
         if name not in self._crashing_before:
             self._restarts[name] = count
 
-    def _ask_for_alerts(self) -> set[str] | None:
-        self._alerts_asked = time.monotonic()
+    def _first_alerts(self) -> set[str] | None:
+        if not self._critical_alerts:
+            self._journal.note("Critical alerts were not watched: the site file names no Prometheus.")
+            return None
         try:
-            if self._critical_alerts:
-                return self._critical_alerts()
-            reason = "the site file names no Prometheus"
-        except NotVerified as error:
-            reason = str(error)
-        self._journal.note(f"Critical alerts were not watched: {reason}.")
-        return None
+            return self._ask_for_alerts()
+        except NotVerified as reason:
+            self._journal.could_not_verify(f"critical alerts were not watched: {reason}")
+            return None
+
+    def _look_for_new_alerts(self, *, last: bool) -> None:
+        try:
+            firing = self._ask_for_alerts()
+        except NotVerified as reason:
+            if last:
+                self._alerts_are_known = False
+                self._journal.could_not_verify(f"critical alerts could not be read after the launch: {reason}")
+            else:
+                self._journal.note(f"Critical alerts could not be read for a part of the launch: {reason}.")
+        else:
+            self._alerts_seen |= firing
+
+    def _ask_for_alerts(self) -> set[str]:
+        assert self._critical_alerts
+        self._alerts_asked = time.monotonic()
+        return self._critical_alerts()
 
 
 def _pressure(nodes: list[Object]) -> set[tuple[str, str]]:
