@@ -6,8 +6,7 @@ from gpuproof.audit.review import Reviewer
 from gpuproof.audit.usage import PodUse
 from gpuproof.launch.members import Member
 from gpuproof.launch.pods import PodLauncher
-from gpuproof.monitoring.prometheus import Prometheus
-from gpuproof.monitoring.rules import alerts_on_activity, require_consent
+from gpuproof.monitoring.consent import require_consent
 from gpuproof.monitoring.subjects import await_start
 from gpuproof.outcome import NotApplicable, NotVerified, Problem, fail_on
 from gpuproof.site.values import show_duration
@@ -28,8 +27,7 @@ def assert_audit_finds_the_wasteful(pods: PodLauncher) -> None:
         raise NotApplicable("audit.rehearsal is unset")
     if not site.monitoring.prometheus:
         raise NotVerified("set monitoring.prometheus")
-    rules = Prometheus(site.monitoring.prometheus, pods.run.client).rules()
-    require_consent(alerts_on_activity(rules, seconds + site.timeouts.alert_margin), site, pods.run.client)
+    require_consent(site, pods.run.client, seconds + site.timeouts.alert_margin)
     lasting = {"seconds": site.timeouts.pod_lifetime, "size": site.monitoring.load.size}
     payloads = [None, Payload("staged-load", lasting | {"percents": [LIGHT_PERCENT]}), Payload("busy", lasting)]
     seats = pods.reserve(len(payloads), site.scale.claim.model_copy(update={"count": 1, "sharing": "none"}))

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from gpuproof.launch.pods import PodLauncher
 from gpuproof.monitoring.alertmanager import Alertmanager
@@ -11,12 +11,12 @@ from gpuproof.monitoring.endpoints import Source
 from gpuproof.monitoring.prometheus import Json
 from gpuproof.monitoring.rules import AlertRule
 from gpuproof.monitoring.subjects import Subject, problem_with
-from gpuproof.outcome import CheckFailed, Problem, fail_on
+from gpuproof.outcome import CheckFailed, NotVerified, Problem
 
 Passing = Callable[[list[Subject]], Iterable[Subject]]
 Await = Callable[[str, list[Subject], Passing, float], list[Subject]]
 ADVICE = {
-    "alert-silenced": "end the silence, or change the inhibition or muted interval",
+    "alert-silenced": "end the silence, change the inhibition or the time interval, or run when it does not mute",
     "alert-unrouted": "give the receiver an integration, or route the alert to one that has",
 }
 
@@ -24,6 +24,7 @@ ADVICE = {
 class Delivery:
     def __init__(self, rule: AlertRule, pods: PodLauncher, await_link: Await) -> None:
         self._rule, self._client, self._site, self._await = rule, pods.run.client, pods.site, await_link
+        self._may_be_muted: dict[Subject, str] = {}
 
     def follow(self, idle: list[Subject]) -> dict[str, Any] | None:
         """Return how far the alerts were seen to get, or None for a cluster without an Alertmanager."""
@@ -39,15 +40,27 @@ class Delivery:
         if lost := self._await("in Alertmanager", idle, received, self._site.timeouts.alert_margin):
             summary = f"{self._rule.name} fires in Prometheus, but never reaches Alertmanager, for"
             advice = "look at Prometheus' alerting configuration, and check monitoring.alertmanager"
-            raise CheckFailed(problem_with(lost, "alert-not-received", summary, advice))
-        fail_on(self._dead_ends(manager, alerts))
+            self._fail_unless_sent_elsewhere([problem_with(lost, "alert-not-received", summary, advice)])
+        if dead_ends := list(self._dead_ends(manager, alerts)):
+            self._fail_unless_sent_elsewhere(dead_ends)
         routed = {receiver["name"] for found in alerts.values() for alert in found for receiver in alert["receivers"]}
         return {"receivers": sorted(filter(manager.integrations.get, routed)), "delivered": self._was_delivered(idle)}
+
+    def _fail_unless_sent_elsewhere(self, problems: list[Problem]) -> NoReturn:
+        """An Alertmanager that we do not read may notify someone after all."""
+        if elsewhere := self._rule.other_alertmanagers():
+            advice = "name the one that notifies in monitoring.alertmanager"
+            raise NotVerified(f"{problems[0].summary}. But {elsewhere}; {advice}")
+        raise CheckFailed(*problems)
 
     def _dead_ends(self, manager: Alertmanager, alerts: dict[Subject, list[Json]]) -> Iterator[Problem]:
         alike = defaultdict(list)
         for subject, found in alerts.items():
-            obstacles = [self._obstacle(manager, alert) for alert in found]
+            try:
+                obstacles = [self._obstacle(manager, alert) for alert in found]
+            except NotVerified as reason:
+                self._may_be_muted[subject] = str(reason)
+                continue
             if all(obstacles):  # a later stage of the alert may inhibit an earlier one
                 alike[obstacles[0]].append(subject)
         for obstacle, subjects in alike.items():
@@ -58,16 +71,17 @@ class Delivery:
         status, receivers = alert["status"], [receiver["name"] for receiver in alert["receivers"]]
         if status.get("silencedBy"):
             return "alert-silenced", f"is under the silence {manager.describe_silence(status['silencedBy'][0])}"
-        if status.get("mutedBy"):
-            return "alert-silenced", f"is muted by the interval {', '.join(status['mutedBy'])}"
         if status["state"] == "suppressed":
             return "alert-silenced", f"is inhibited by the alert {', '.join(status.get('inhibitedBy') or ['unknown'])}"
         if not any(map(manager.integrations.get, receivers)):
             return "alert-unrouted", f"is routed to {', '.join(receivers)}, which has no integration and tells nobody"
+        if muting := manager.muting_of(alert):
+            return "alert-silenced", f"is {muting}"
         return None
 
     def _was_delivered(self, idle: list[Subject]) -> bool:
         if not (endpoint := self._site.monitoring.delivery_log):
+            self._raise_if_in_doubt(idle)
             return False
         log = Source("The delivery log", endpoint, self._client)
 
@@ -76,6 +90,11 @@ class Delivery:
             return (each for each in waiting if re.search(rf"{re.escape(each.pod)}\b", text))
 
         if unheard := self._await("delivered", idle, delivered, self._site.timeouts.delivery):
+            self._raise_if_in_doubt(unheard)
             summary = f"{self._rule.name} is routed, but no notification arrived for"
             raise CheckFailed(problem_with(unheard, "alert-undelivered", summary, "read Alertmanager's log"))
         return True
+
+    def _raise_if_in_doubt(self, unheard: list[Subject]) -> None:
+        if doubt := next(filter(None, map(self._may_be_muted.get, unheard)), None):
+            raise NotVerified(f"{self._rule.name} may be muted: {doubt}")

@@ -15,6 +15,10 @@ from gpuproof.web import Reply, Web
 ATTEMPTS = 3
 
 
+class Refused(NotVerified):
+    """The server is there, and answers that it does not serve this request, or not to us."""
+
+
 class Source:
     def __init__(self, title: str, endpoint: Endpoint, client: Client) -> None:
         self._endpoint, self._web = endpoint, Web(endpoint.ca_file, client.timeout)
@@ -30,9 +34,10 @@ class Source:
             if reply.status not in (0, 429) and reply.status < 500:
                 break
         if reply.status in (401, 403):
-            raise NotVerified(f"{self.title} does not let us in: {reply}")
+            raise Refused(f"{self.title} does not let us in: {reply}")
         if reply.status != 200:
-            raise NotVerified(f"{self.title} gave no usable answer: {reply}")
+            kind = Refused if reply.status in (400, 404, 405, 501) else NotVerified
+            raise kind(f"{self.title} gave no usable answer: {reply}")
         return reply.body
 
     def json(self, path: str, **parameters: str) -> Any:

@@ -4,12 +4,15 @@ import time
 from collections.abc import Callable, Iterable
 
 from gpuproof.launch.pods import PodLauncher
+from gpuproof.monitoring.consent import require_consent
 from gpuproof.monitoring.delivery import Delivery
-from gpuproof.monitoring.quick import QuickCopy
+from gpuproof.monitoring.prometheus import Json
+from gpuproof.monitoring.quick import QuickCopy, copy_name
 from gpuproof.monitoring.rules import AlertRule
 from gpuproof.monitoring.subjects import BUSY, Subject, problem_with, start_subjects
 from gpuproof.monitoring.telemetry import Telemetry
 from gpuproof.outcome import CheckFailed, NotVerified, Problem, fail_on, some
+from gpuproof.site import Site
 from gpuproof.site.values import show_duration
 from gpuproof.steps import step
 from gpuproof.waiting import wait_for
@@ -17,6 +20,16 @@ from gpuproof.waiting import wait_for
 LEAST_BUSY_PERCENT = 5
 LOOKS = 60  # in one wait; OpenShift asks for no more than a query each 30 s
 TRY_BY_HAND = "run the rule's expression by hand; it must cover this kind of device and keep the pod's name"
+
+
+def planned_firing(rule: AlertRule, site: Site, run_id: str) -> tuple[float, list[Json]]:
+    """How long the check may keep pods idle, and the rules that it fires on purpose."""
+    timeouts, settings = site.timeouts, site.monitoring
+    other_links = 2 * timeouts.telemetry + timeouts.alert_margin + (timeouts.delivery if settings.delivery_log else 0)
+    if not settings.quick.enabled:
+        return rule.deadline() + other_links, rule.rules()
+    copies = [{"name": copy_name(rule.name, run_id), "labels": each.get("labels")} for each in rule.rules()]
+    return 2 * settings.quick.window + timeouts.alert_margin + other_links, copies
 
 
 class IdleAlert:
@@ -37,7 +50,8 @@ class IdleAlert:
         """The idle pods, and the busy controls."""
         if self._site.monitoring.quick.enabled:
             self._rule = QuickCopy(self._pods.run, self._original)
-        self._rule.require_leave_to_fire()
+        seconds, fired = planned_firing(self._original, self._site, self._pods.run.id)
+        require_consent(self._site, self._pods.run.client, seconds, fired)
         if isinstance(self._rule, QuickCopy):
             self._rule.install(self._journal)
         if (deadline := self._rule.deadline()) > self._site.timeouts.pod_lifetime:
@@ -191,7 +205,7 @@ class IdleAlert:
 
         def active(waiting: list[Subject]) -> Iterable[Subject]:
             for each in waiting:
-                samples = self._telemetry.percents(labels[each.pod], each.pod, patience)
+                samples = self._telemetry.activity(labels[each.pod], each.pod, patience)
                 peaks[each] = {metric: max((p for _, p in known), default=None) for metric, known in samples.items()}
                 if peaks[each] and all((peak or 0) >= LEAST_BUSY_PERCENT for peak in peaks[each].values()):
                     yield each

@@ -22,14 +22,13 @@ def why_not_loaded(client: Client, alert: str) -> Problem:
         reasons = [_passed_over(server, stored, namespace_labels) for server in client.items(PROMETHEUS)]
     except Forbidden:
         return Problem("rule-not-loaded", summary, "compare the PrometheusRule's labels with Prometheus' ruleSelector")
-    summary += f", though the PrometheusRule {namespace}/{name_of(stored)} defines it"
+    source = f"{namespace}/{name_of(stored)}"
+    summary += f", though the PrometheusRule {source} defines it"
     if reasons and all(reasons):
-        return Problem(
-            "rule-not-loaded", summary, "give the rule the labels that the selector asks for", "; ".join(reasons)
-        )
-    return Problem(
-        "rule-not-loaded", summary, "read the Prometheus operator's log, and check monitoring.prometheus.url"
-    )
+        advice = "give the rule the labels that the selector asks for"
+        return Problem("rule-not-loaded", summary, advice, "; ".join(reasons), subjects=[source])
+    advice = "read the Prometheus operator's log, and check monitoring.prometheus.url"
+    return Problem("rule-not-loaded", summary, advice, subjects=[source])
 
 
 def stored_rule(client: Client, alert: str) -> Object | None:

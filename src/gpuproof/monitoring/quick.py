@@ -10,7 +10,7 @@ from gpuproof.kube.run import Run
 from gpuproof.monitoring import promql
 from gpuproof.monitoring.loading import stored_rule, why_not_loaded
 from gpuproof.monitoring.prometheus import quoted
-from gpuproof.monitoring.rules import AlertRule, alerts_on_activity
+from gpuproof.monitoring.rules import AlertRule
 from gpuproof.monitoring.telemetry import POD_LABELS
 from gpuproof.outcome import NotVerified
 from gpuproof.waiting import wait_for
@@ -20,9 +20,13 @@ MARK = "gpuproof_run"
 MANAGERS = ("app.kubernetes.io/managed-by", "app.kubernetes.io/instance", "argocd.argoproj.io/instance")
 
 
+def copy_name(original: str, run_id: str) -> str:
+    return f"{original}_gpuproof_{run_id}"
+
+
 class QuickCopy(AlertRule):
     def __init__(self, run: Run, original: AlertRule) -> None:
-        super().__init__(run.client, run.site, f"{original.name}_gpuproof_{run.id}")
+        super().__init__(run.client, run.site, copy_name(original.name, run.id))
         self._run = run
         self._stored: Object | None = None
         everything = original.prometheus.rules()
@@ -32,14 +36,6 @@ class QuickCopy(AlertRule):
         self._labels: dict[str, str] = {}
         with suppress(Forbidden):
             self._labels = labels_of(stored_rule(run.client, original.name) or {"metadata": {}})
-
-    def rules(self) -> list[Object]:
-        """Before it is installed, what it will be: enough to tell whom it would reach."""
-        return super().rules() if self._stored else [rule | {"name": self.name} for rule in self.planned]
-
-    def may_set_off(self) -> list[Object]:
-        longest = 2 * self._site.monitoring.quick.window + self._site.timeouts.alert_margin
-        return self.rules() + alerts_on_activity(self.prometheus.rules(), longest)
 
     def install(self, journal: Journal) -> None:
         run, site = self._run, self._run.site

@@ -5,11 +5,11 @@ from functools import cached_property
 from gpuproof.kube.client import Client
 from gpuproof.kube.kinds import Object
 from gpuproof.monitoring.alertmanager import Alertmanager
+from gpuproof.monitoring.destinations import other_alertmanagers
 from gpuproof.monitoring.loading import why_not_loaded
 from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.monitoring.promql import gpu_selectors, look_back
-from gpuproof.monitoring.telemetry import FULL_SCALE
-from gpuproof.outcome import CheckFailed, NotVerified, Problem, some
+from gpuproof.outcome import CheckFailed, NotVerified, Problem
 from gpuproof.site import Site
 
 
@@ -41,9 +41,7 @@ class AlertRule:
     def resolve_deadline(self) -> float:
         """A rule that does not ask for a current series goes on firing until its window is empty."""
         everything = self.prometheus.rules()
-        spans = (
-            seconds_to_fire(rule | {"duration": rule.get("keepFiringFor", 0)}, everything) for rule in self.rules()
-        )
+        spans = (seconds_to_fire(rule | {"duration": rule["keepFiringFor"]}, everything) for rule in self.rules())
         return max(spans, default=0) + self._site.timeouts.alert_margin
 
     def selectors(self) -> list[str] | None:
@@ -62,12 +60,9 @@ class AlertRule:
     def alertmanager(self) -> Alertmanager | None:
         return alertmanager_of(self._site, self._client)
 
-    def may_set_off(self) -> list[Object]:
-        """Its own rules, and any other that idle pods could fire while they wait for it."""
-        return self.rules() + alerts_on_activity(self.prometheus.rules(), self.deadline())
-
-    def require_leave_to_fire(self) -> None:
-        require_consent(self.may_set_off(), self._site, self._client)
+    def other_alertmanagers(self) -> str | None:
+        """Why its alerts may reach an Alertmanager that we do not read, if they may."""
+        return other_alertmanagers(self.prometheus, self._client, self.alertmanager, self.rules())
 
 
 def alertmanager_of(site: Site, client: Client) -> Alertmanager | None:
@@ -77,29 +72,6 @@ def alertmanager_of(site: Site, client: Client) -> Alertmanager | None:
     if site.monitoring.routing_expected:
         raise NotVerified("set monitoring.alertmanager, or monitoring.routing_expected to false")
     return None
-
-
-def alerts_on_activity(everything: list[Object], within: float) -> list[Object]:
-    return [
-        rule
-        for rule in everything
-        if rule["type"] == "alerting"
-        and any(selector.startswith(tuple(FULL_SCALE)) for selector in gpu_selectors(rule["query"], everything) or [])
-        and seconds_to_fire(rule, everything) <= within
-    ]
-
-
-def require_consent(rules: list[Object], site: Site, client: Client) -> None:
-    if site.monitoring.notify_receivers or not rules:
-        return
-    names = some(sorted({rule["name"] for rule in rules}))
-    consent = "set monitoring.notify_receivers to true to allow that"
-    try:
-        manager = alertmanager_of(site, client)
-    except NotVerified as reason:
-        raise NotVerified(f"firing {names} might notify someone; {consent}. To see who: {reason}") from None
-    if audience := manager and manager.audience(rules):
-        raise NotVerified(f"firing {names} would notify {', '.join(audience)}; {consent}")
 
 
 def seconds_to_fire(rule: Object, all_rules: list[Object]) -> float:

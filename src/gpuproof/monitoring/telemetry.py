@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 
 from gpuproof.fleet.devices import Fleet
@@ -18,13 +19,17 @@ POD_LABELS = ("exported_pod", "pod", "pod_name")
 HOST_LABELS = ("Hostname", "hostname", "node", "kubernetes_node")
 # What each reads when the device is always busy. A slice has no GPU_UTIL.
 FULL_SCALE = {"DCGM_FI_DEV_GPU_UTIL": 100, "DCGM_FI_PROF_GR_ENGINE_ACTIVE": 1, "dcgm_gpu_utilization": 100}
-SIGNS_OF_LIFE = "|".join([*FULL_SCALE, "DCGM_FI_DEV_GPU_TEMP", "DCGM_FI_DEV_FB_USED"])
+# It tells busy from idle, but it is a share of the multiprocessors, not of the time, so the staged load ignores it.
+SM_ACTIVE = "DCGM_FI_PROF_SM_ACTIVE"
+SIGNS_OF_LIFE = "|".join([*FULL_SCALE, SM_ACTIVE, "DCGM_FI_DEV_GPU_TEMP", "DCGM_FI_DEV_FB_USED"])
 HEADROOM = 1.05
+
+Samples = dict[str, list[tuple[float, float]]]
 
 
 def as_percent(metric: str, text: str) -> float | None:
     """None for NaN and for DCGM's sentinels, which are huge numbers that mean "unknown"."""
-    share = float(text) / FULL_SCALE[metric]
+    share = float(text) / (1 if metric == SM_ACTIVE else FULL_SCALE[metric])
     return 100 * share if 0 <= share <= HEADROOM else None
 
 
@@ -70,10 +75,15 @@ class Telemetry:
         series = self._prometheus.query(" or ".join(asked))
         return {pod: label for each in series for label, pod in each["metric"].items() if pod in pods}
 
-    def percents(self, label: str, pod: str, seconds: float) -> dict[str, list[tuple[float, float]]]:
+    def activity(self, label: str, pod: str, seconds: float) -> Samples:
+        """As `percents`, or from SM_ACTIVE where the exporter has no other reading."""
+        samples = self.percents(label, pod, seconds)
+        return samples if any(samples.values()) else self.percents(label, pod, seconds, [SM_ACTIVE])
+
+    def percents(self, label: str, pod: str, seconds: float, metrics: Iterable[str] = FULL_SCALE) -> Samples:
         """Each activity metric's recent samples for a pod, as times and percents. Unknown ones are left out."""
-        samples: dict[str, list[tuple[float, float]]] = defaultdict(list)
-        for series in self._prometheus.query(f"{selector('|'.join(FULL_SCALE), label, pod)}[{round(seconds) + 1}s]"):
+        samples: Samples = defaultdict(list)
+        for series in self._prometheus.query(f"{selector('|'.join(metrics), label, pod)}[{round(seconds) + 1}s]"):
             metric = series["metric"]["__name__"]
             known = ((float(at), as_percent(metric, text)) for at, text in series.get("values", []))
             samples[metric] += [(at, percent) for at, percent in known if percent is not None]

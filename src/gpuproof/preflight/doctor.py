@@ -25,6 +25,8 @@ from gpuproof.launch.causes import OCCUPIED, explain_refusal
 from gpuproof.launch.manifests import as_plain_pod, is_openshift, pod_spec
 from gpuproof.launch.members import Member
 from gpuproof.launch.platforms import Platform, find_platform
+from gpuproof.monitoring.consent import find_audience
+from gpuproof.monitoring.idle_alert import planned_firing
 from gpuproof.monitoring.rules import AlertRule
 from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified, some
 from gpuproof.preflight.estimate import estimate
@@ -239,14 +241,20 @@ class Doctor:
         tested = f"a shortened copy of {rule.name}" if settings.quick.enabled else rule.name
         wait = "" if settings.quick.enabled else f", within {show_duration(self._alert_seconds())}"
         yield Line("ok", f"{tested} would be made to fire{wait}")
-        if not (manager := rule.alertmanager):
-            yield Line("ok", "it would notify nobody, since there is no Alertmanager")
-            return
-        if not manager.audience(rule.rules()):
-            yield Line("would fail", f"{rule.name} is routed to no receiver that has an integration")
-        if audience := ", ".join(manager.audience(rule.may_set_off())):
+        audience = find_audience(self._site, self._client, *planned_firing(rule, self._site, TRIAL))
+        unseen = [f"someone whom we cannot see ({audience.unseen})"] if audience.unseen else []
+        if reached := ", ".join(audience.receivers + unseen):
             consent = "" if settings.notify_receivers else "; allow that with monitoring.notify_receivers"
-            yield Line("missing" if consent else "ok", f"it could notify {audience}{consent}")
+            yield Line("missing" if consent else "ok", f"it could notify {reached}{consent}")
+        if not (manager := rule.alertmanager):
+            if not reached:
+                yield Line("ok", "it would notify nobody, since there is no Alertmanager")
+            return
+        unrouted = not manager.audience(rule.rules()) and "routed to no receiver that has an integration"
+        if dead_end := unrouted or manager.foreseen_muting(rule.rules()):
+            if elsewhere := rule.other_alertmanagers():
+                raise NotVerified(f"{rule.name} is {dead_end}, but {elsewhere}")
+            yield Line("would fail", f"{rule.name} is {dead_end}")
 
     def _presets(self) -> Iterator[Line]:
         alert_seconds = 0.0

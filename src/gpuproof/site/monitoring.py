@@ -61,6 +61,8 @@ class Monitoring(Section):
     """`false` says that the cluster is not meant to monitor its GPUs."""
     prometheus: Endpoint | None = None
     """Prometheus, or a Thanos querier."""
+    rules: Endpoint | None = None
+    """Where `/api/v1/rules` is, if `prometheus` does not show the rules; vmalert, for one. With the same keys."""
     alertmanager: Endpoint | None = None
     """With the same keys as `prometheus`."""
     routing_expected: bool = True
@@ -70,7 +72,7 @@ class Monitoring(Section):
     idle_alert: str | None = None
     """The name of your idle-GPU alert."""
     notify_receivers: bool = False
-    """Allow the check to fire an alert that reaches someone. `doctor` lists who."""
+    """Allow idle GPU pods to fire alerts that reach someone, or whose receivers cannot be seen. `doctor` lists who."""
     quick: Quick = Quick()
     """For when an hour is too long."""
     load: Load = Load()
