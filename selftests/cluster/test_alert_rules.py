@@ -31,6 +31,11 @@ def installed(sandbox, rule, alert):
         sandbox.client.call("DELETE", path_of(rule))
 
 
+def rule_object(name, rule):
+    spec, labels = {"groups": [{"name": name, "rules": [rule]}]}, {"labels": {"release": "monitoring"}}
+    return manifest("monitoring.coreos.com/v1", "PrometheusRule", name, "monitoring", metadata=labels, spec=spec)
+
+
 def notifications(sandbox):
     log = Web(None, 5).get(load_site(sandbox.site).monitoring.delivery_log.url).body
     return [alert for line in log.splitlines() for alert in json.loads(line)["alerts"]]
@@ -63,6 +68,17 @@ def test_nobody_is_notified_without_consent(healthy, tmp_path):
 
 
 @needs_alertmanager
+def test_consent_covers_a_rule_on_another_metric(healthy, tmp_path):
+    expression = 'DCGM_FI_PROF_SM_ACTIVE{exported_pod!=""} < 0.01'
+    quiet = {"alert": "Quiet", "expr": expression, "labels": {"severity": "warning"}}
+    with installed(healthy, rule_object("quiet", quiet), "Quiet"):
+        outcome = healthy.run(tmp_path, "-k", "audit", *settings(monitoring__notify_receivers=False))
+
+    assert "firing GPUIdle, Quiet would notify gpu-admins (webhook)" in outcome.expect("incomplete").output
+    assert outcome.records("launch") == []
+
+
+@needs_alertmanager
 def test_quick_mode_shortens_our_own_rules_and_spares_other_pods(healthy, tmp_path):
     rule = yaml.safe_load(gpuproof("rules", "--site", healthy.site, "--pod-label", "exported_pod").stdout)
     for each in rule["spec"]["groups"][0]["rules"]:
@@ -83,9 +99,7 @@ def test_quick_mode_shortens_our_own_rules_and_spares_other_pods(healthy, tmp_pa
 
 
 def test_a_rule_that_can_never_hold_fails_at_its_deadline(healthy, tmp_path):
-    spec = {"groups": [{"name": "wrong", "rules": [{"alert": "Wrong", "expr": "DCGM_FI_PROF_GR_ENGINE_ACTIVE == 0"}]}]}
-    labels = {"labels": {"release": "monitoring"}}
-    rule = manifest("monitoring.coreos.com/v1", "PrometheusRule", "wrong", "monitoring", metadata=labels, spec=spec)
+    rule = rule_object("wrong", {"alert": "Wrong", "expr": "DCGM_FI_PROF_GR_ENGINE_ACTIVE == 0"})
     with installed(healthy, rule, "Wrong") as chosen:
         outcome = healthy.run(tmp_path, ALERT, *FEW, *chosen, *settings(timeouts__alert_margin="2s")).expect("failed")
 

@@ -8,27 +8,62 @@ from gpuproof.sandbox.alertmanager import find_program
 from selftests.harness import gpuproof, run, sandbox_up, settings
 
 ALERT = "idle_gpu"
-A100S, ALL = {"a100-1", "a100-2"}, {"a100-1", "a100-2", "h100-1"}
+PODS = "tests/scale/test_pods.py"
 SOON = settings(timeouts__alert_margin="6s", timeouts__delivery="3s", timeouts__telemetry="6s")
 needs_alertmanager = pytest.mark.skipif(not find_program(), reason="needs prometheus-alertmanager")
 
-# Fault: the check, what its failure must say, and the nodes that it may name.
+
+def pods_where(test):
+    """The nodes and names of the alert's pods that pass the test. The scheduler chooses their nodes."""
+
+    def expected(outcome):
+        (record,) = outcome.records("alert")
+        chosen = [pod for pod in record["pods"] if test(pod["form"] == "busy", pod["node"])]
+        assert chosen, record
+        return {pod["node"] for pod in chosen}, {pod["pod"] for pod in chosen}
+
+    return expected
+
+
+def loaded_devices(outcome):
+    whole, a_slice = sorted(outcome.records("load"), key=lambda trace: trace["device"])
+    assert (whole["node"], a_slice["node"][:4]) == ("h100-1", "a100")
+    return {whole["node"], a_slice["node"]}, {whole["device"], a_slice["device"]}
+
+
+EVERY_POD = pods_where(lambda is_busy, node: True)
+IDLE_PODS = pods_where(lambda is_busy, node: not is_busy)
+BUSY_PODS = pods_where(lambda is_busy, node: is_busy)
+IDLE_SLICES = pods_where(lambda is_busy, node: not is_busy and node.startswith("a100-"))
+BUSY_H100 = pods_where(lambda is_busy, node: is_busy and node == "h100-1")
+
+# Fault: the check, what its failure must say, and exactly the nodes and the objects that it names.
 FAILURES = {
-    "exporter-down": ("exported", r"no GPU series from 1 of 3 nodes", {"a100-2"}),
-    "no-pod-labels": (ALERT, r"the attribution link is broken", ALL),
-    "rule-not-loaded": (ALERT, r"monitoring/gpu-rules.*ruleSelector release=monitoring", set()),
-    "rule-matches-nothing": (ALERT, r'reads DCGM\w+\{[^}]*namespace="research"[^}]*\}, which matches nothing', ALL),
-    "rule-blind-to-mig": (ALERT, r"GPUIdle is blind to MIG: NVIDIA-A100-SXM4-40GB MIG 1g.5gb", A100S),
-    "rule-fires-on-busy": (ALERT, r"GPUIdle gives a false alarm", ALL),
-    "profiling-stuck": (ALERT, r"DCGM_FI_PROF_GR_ENGINE_ACTIVE reads idle for GPU-\S+, which is busy", {"h100-1"}),
-    "load-misreported": ("staged_load", r"GR_ENGINE_ACTIVE misreads the load on \S+, .* 4\d% at [89]\d%", ALL),
-    "alert-silenced": (ALERT, r"under the silence [-0-9a-f]{36} by on-call until \S+ noisy", ALL),
-    "alert-unrouted": (ALERT, r"routed to Default, which has no integration", ALL),
-    "alert-undelivered": (ALERT, r"is routed, but no notification arrived", ALL),
-    "alert-never-resolves": (ALERT, r"still fires \d+s after the pod was deleted.*affects: gp-", ALL),
+    "exporter-down": ("exported", r"no GPU series from 1 of 3 nodes", lambda _: ({"a100-2"}, set())),
+    "no-pod-labels": (ALERT, r"the attribution link is broken", EVERY_POD),
+    "rule-not-loaded": (ALERT, r"ruleSelector release=monitoring", lambda _: (set(), {"monitoring/gpu-rules"})),
+    "rule-matches-nothing": (
+        ALERT,
+        r'reads DCGM\w+\{[^}]*namespace="research"[^}]*\}, which matches nothing',
+        IDLE_PODS,
+    ),
+    "rule-blind-to-mig": (ALERT, r"GPUIdle is blind to MIG: NVIDIA-A100-SXM4-40GB MIG 1g.5gb", IDLE_SLICES),
+    "rule-fires-on-busy": (ALERT, r"GPUIdle gives a false alarm", BUSY_PODS),
+    "profiling-stuck": (ALERT, r"DCGM_FI_PROF_GR_ENGINE_ACTIVE reads idle for GPU-\S+, which is busy", BUSY_H100),
+    "load-misreported": (
+        "staged_load",
+        r"GR_ENGINE_ACTIVE misreads the load on \S+, .* 4\d% at [89]\d%",
+        loaded_devices,
+    ),
+    "alert-silenced": (ALERT, r"under the silence [-0-9a-f]{36} by on-call until \S+ noisy", IDLE_PODS),
+    "alert-muted": (ALERT, r"GPUIdle is muted by the time interval maintenance", IDLE_PODS),
+    "alert-unrouted": (ALERT, r"routed to Default, which has no integration", IDLE_PODS),
+    "alert-undelivered": (ALERT, r"is routed, but no notification arrived", IDLE_PODS),
+    "alert-never-resolves": (ALERT, r"still fires \d+s after the pod was deleted.*affects: gp-", IDLE_PODS),
 }
-PAST_PROMETHEUS = ("alert-silenced", "alert-unrouted", "alert-undelivered")
-TESTED = {*FAILURES, "label-dialects", "metrics-forbidden"}
+CAUSES = {"alert-muted": "alert-silenced"}  # any other is named after its fault
+PAST_PROMETHEUS = ("alert-silenced", "alert-muted", "alert-unrouted", "alert-undelivered")
+TESTED = {*FAILURES, "label-dialects", "metrics-forbidden", "prometheus-lost", "rules-hidden", "second-alertmanager"}
 
 
 def with_fault(folder, fault, check):
@@ -40,14 +75,14 @@ def with_fault(folder, fault, check):
     "fault", [pytest.param(fault, marks=[needs_alertmanager] * (fault in PAST_PROMETHEUS)) for fault in FAILURES]
 )
 def test_monitoring_fault_names_its_link(fault, tmp_path):
-    check, says, may_name = FAILURES[fault]
+    check, says, expected = FAILURES[fault]
     outcome = with_fault(tmp_path, fault, check).expect("failed")
 
     problems = outcome.collected("problems")
-    assert {problem["cause"] for problem in problems} == {fault}, outcome.output
+    assert {problem["cause"] for problem in problems} == {CAUSES.get(fault, fault)}, outcome.output
     assert re.search(says, outcome.output, re.DOTALL), outcome.output
-    named = {node for problem in problems for node in problem["nodes"]}
-    assert named == may_name if len(may_name) == 1 else named <= may_name
+    named = tuple({name for problem in problems for name in problem[key]} for key in ("nodes", "subjects"))
+    assert named == expected(outcome), outcome.output
     assert outcome.results["leftovers"] == []
 
 
@@ -72,3 +107,34 @@ def test_forbidden_metrics_are_not_verified(tmp_path):
     assert [check["status"] for check in outcome.results["checks"]] == ["not verified"] * 3
     assert outcome.output.count("does not let us in: HTTP 403") == 3
     assert outcome.records("launch") == []
+
+
+@pytest.mark.undecided("rules-hidden", "prometheus-lost")
+def test_what_prometheus_does_not_show_is_not_verified(tmp_path):
+    unasked = settings(monitoring__notify_receivers=False)
+    with sandbox_up(tmp_path / "sandbox", "rules-hidden", "prometheus-lost") as sandbox:
+        hidden = sandbox.run(tmp_path / "hidden", "-k", f"{ALERT} or audit", *unasked).expect("incomplete")
+        lost = sandbox.run(tmp_path / "lost", PODS).expect("incomplete")
+
+    assert [check["status"] for check in hidden.results["checks"]] == ["not verified"] * 2
+    assert hidden.output.count("-vmalert.proxyURL") == 2
+    assert "set monitoring.notify_receivers" in hidden.output
+    assert hidden.records("launch") == []
+    assert re.search(r"critical alerts could not be read after the launch: Prometheus at \S+ .* HTTP 503", lost.output)
+    assert [record["new_critical_alerts"] for record in lost.records("cluster")] == [None]
+
+
+@needs_alertmanager
+@pytest.mark.undecided("second-alertmanager")
+def test_a_second_alertmanager_needs_consent_and_leaves_routing_not_verified(tmp_path):
+    unasked = settings(monitoring__notify_receivers=False)
+    with sandbox_up(tmp_path / "sandbox", "second-alertmanager") as sandbox:
+        refused = sandbox.run(tmp_path / "refused", "-k", ALERT, *unasked).expect("incomplete")
+        examined = gpuproof("doctor", "--site", sandbox.site, *unasked)
+        allowed = sandbox.run(tmp_path / "allowed", "-k", ALERT, *SOON).expect("incomplete")
+
+    for output in (refused.output, examined.stdout, allowed.output):
+        assert "monitoring/main also sends alerts to the Alertmanagers in the Secret prometheus-main-" in output
+    assert refused.records("launch") == []
+    assert (examined.returncode, "allow that with monitoring.notify_receivers" in examined.stdout) == (10, True)
+    assert "routed to Default, which has no integration" in allowed.output

@@ -8,13 +8,14 @@ import aiohttp
 import yaml
 from aiohttp import web
 
-from gpuproof.sandbox.api import timestamp
+from gpuproof.sandbox.api import Object, timestamp
 from gpuproof.sandbox.credentials import Credentials
 from gpuproof.sandbox.processes import Supervisor
 from gpuproof.sandbox.world import World
 
 PROGRAMS = ("prometheus-alertmanager", "alertmanager")
 RECEIVER, NOBODY = "gpu-admins", "Default"
+MAINTENANCE = "maintenance"
 
 
 def find_program() -> str | None:
@@ -25,47 +26,27 @@ class Alertmanager:
     """Its own port can make silences, so it demands the sandbox's certificate."""
 
     def __init__(self, program: str, supervisor: Supervisor, world: World, credentials: Credentials) -> None:
-        self.address, self.webhook_port = f"127.0.0.1:{supervisor.reserve_port()}", supervisor.reserve_port()
-        self.url = f"https://{self.address}"
+        self.webhook_port = supervisor.reserve_port()
         self.tls = credentials.client_tls()
         self.tls.load_cert_chain(credentials.certificate, credentials.key)
         self.routes = [web.post("/", self._receive), web.get("/", self._show)]
         self._world, self._token, self._received = world, secrets.token_urlsafe(32), list[str]()
 
-        webhook = {
-            "url": f"http://127.0.0.1:{self.webhook_port}/",
-            "http_config": {"authorization": {"credentials": self._token}},
-        }
-        routes = [{"matchers": ['severity=~"warning|critical"'], "receiver": RECEIVER}] * world.monitoring.routes_alerts
-        configuration = {
-            "route": {
-                "receiver": NOBODY,
-                "group_by": ["..."],
-                "group_wait": "0s",
-                "group_interval": "1s",
-                "routes": routes,
-            },
-            "receivers": [{"name": NOBODY}, {"name": RECEIVER, "webhook_configs": [webhook]}],
-        }
         serving = {
             "cert_file": str(credentials.certificate),
             "key_file": str(credentials.key),
             "client_ca_file": str(credentials.ca),
             "client_auth_type": "RequireAndVerifyClientCert",
         }
-        (supervisor.folder / "alertmanager.yaml").write_text(yaml.safe_dump(configuration))
         (supervisor.folder / "alertmanager-web.yaml").write_text(yaml.safe_dump({"tls_server_config": serving}))
-        flags = {
-            "config.file": "alertmanager.yaml",
-            "web.config.file": "alertmanager-web.yaml",
-            "storage.path": "alertmanager",
-            "web.listen-address": self.address,
-            "cluster.listen-address": "",
-        }
-        supervisor.start("alertmanager", [program, *(f"--{name}={value}" for name, value in flags.items())])
+        setup = world.monitoring
+        self.addresses = [self._start(program, supervisor, "alertmanager", notifies=setup.routes_alerts)]
+        if setup.has_second_alertmanager:
+            self.addresses.append(self._start(program, supervisor, "hub-alertmanager", notifies=True))
+        self.url = f"https://{self.addresses[0]}"  # the only one that the cluster publishes
 
     async def is_ready(self) -> bool:
-        return await self._call("GET", "/-/ready")
+        return all([await self._call("GET", f"https://{address}/-/ready") for address in self.addresses])
 
     async def silence(self, alert: str) -> None:
         matchers = [{"name": "alertname", "value": alert, "isRegex": False}]
@@ -73,13 +54,46 @@ class Alertmanager:
             "startsAt": timestamp(),
             "endsAt": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + 86400)),
         }
-        await self._call(
-            "POST", "/api/v2/silences", {"matchers": matchers, "createdBy": "on-call", "comment": "noisy", **span}
-        )
+        silence = {"matchers": matchers, "createdBy": "on-call", "comment": "noisy", **span}
+        await self._call("POST", f"{self.url}/api/v2/silences", silence)
 
-    async def _call(self, method: str, path: str, body: object = None) -> bool:
+    def _start(self, program: str, supervisor: Supervisor, name: str, *, notifies: bool) -> str:
+        address = f"127.0.0.1:{supervisor.reserve_port()}"
+        (supervisor.folder / f"{name}.yaml").write_text(yaml.safe_dump(self._configuration(notifies)))
+        flags = {
+            "config.file": f"{name}.yaml",
+            "web.config.file": "alertmanager-web.yaml",
+            "storage.path": name,
+            "web.listen-address": address,
+            "cluster.listen-address": "",
+        }
+        supervisor.start(name, [program, *(f"--{flag}={value}" for flag, value in flags.items())])
+        return address
+
+    def _configuration(self, notifies: bool) -> Object:
+        webhook = {
+            "url": f"http://127.0.0.1:{self.webhook_port}/",
+            "http_config": {"authorization": {"credentials": self._token}},
+        }
+        route: Object = {"matchers": ['severity=~"warning|critical"'], "receiver": RECEIVER}
+        if self._world.monitoring.is_muted:
+            route["mute_time_intervals"] = [MAINTENANCE]
+        always = {"weekdays": ["sunday:saturday"], "times": [{"start_time": "00:00", "end_time": "24:00"}]}
+        return {
+            "route": {
+                "receiver": NOBODY,
+                "group_by": ["..."],
+                "group_wait": "0s",
+                "group_interval": "1s",
+                "routes": [route] * notifies,
+            },
+            "receivers": [{"name": NOBODY}, {"name": RECEIVER, "webhook_configs": [webhook]}],
+            "mute_time_intervals": [{"name": MAINTENANCE, "time_intervals": [always]}],
+        }
+
+    async def _call(self, method: str, url: str, body: object = None) -> bool:
         try:
-            async with aiohttp.request(method, self.url + path, json=body, ssl=self.tls) as reply:
+            async with aiohttp.request(method, url, json=body, ssl=self.tls) as reply:
                 return reply.ok
         except aiohttp.ClientError:
             return False

@@ -76,6 +76,7 @@ class _NodeCollector(Collector):
         activity = self._activity.get(device.uuid, 0)
         readings = {
             "PROF_GR_ENGINE_ACTIVE": max(activity, NOISE_FLOOR) * device.engine_reading,
+            "PROF_SM_ACTIVE": 0.8 * activity * device.engine_reading,  # no kernel fills every multiprocessor
             "DEV_GPU_TEMP": round(32 + 35 * activity),
         }
         return readings if device.profile else readings | {"DEV_GPU_UTIL": round(100 * activity)}

@@ -34,7 +34,7 @@ class Monitoring:
             supervisor,
             world,
             self._exporter_port,
-            self.alertmanager.address if self.alertmanager else None,
+            self.alertmanager.addresses if self.alertmanager else [],
             credentials,
         )
         self._ports = {key: supervisor.reserve_port() for key in ROUTES if key == "prometheus" or self.alertmanager}
@@ -88,10 +88,22 @@ class Monitoring:
                 raise web.HTTPUnauthorized(text="Unauthorized")
             if self._world.monitoring.is_forbidden:
                 raise web.HTTPForbidden(text="Forbidden (verb=get, resource=prometheuses, subresource=api)")
+            if backend == self.prometheus.url and (answer := self._in_place_of_prometheus(request.path)) is not None:
+                return answer
             async with aiohttp.request("GET", backend + request.path, params=request.query, ssl=tls) as reply:
                 return web.Response(status=reply.status, body=await reply.read(), content_type=reply.content_type)
 
         return [web.get("/api/{rest:.*}", forward)]
+
+    def _in_place_of_prometheus(self, path: str) -> web.Response | None:
+        setup = self._world.monitoring
+        if setup.is_prometheus_down:
+            return web.Response(status=503, text="Application is not available")
+        if path == "/api/v1/rules" and not setup.shows_rules:
+            return web.json_response({"status": "success", "data": {"groups": []}})
+        if path == "/api/v1/alertmanagers" and self._world.is_openshift:  # a Thanos querier has no such page
+            return web.Response(status=404, text="404 page not found")
+        return None
 
     async def _is_known(self, authorization: str) -> bool:
         if authorization and authorization not in self._known_tokens:

@@ -16,6 +16,8 @@ from gpuproof.sandbox.world import World
 API_VERSION = "monitoring.coreos.com/v1"
 RULE_SELECTOR = {"release": "monitoring"}
 IDLE_ALERT = "GPUIdle"
+# Every stack ships rules of its own, so its list of rules is never empty.
+STOCK_RULES = {"name": "general", "rules": [{"record": "count:up1", "expr": "count without (instance) (up == 1)"}]}
 
 
 class Prometheus:
@@ -27,19 +29,20 @@ class Prometheus:
         supervisor: Supervisor,
         world: World,
         exporter_port: int,
-        alertmanager: str | None,
+        alertmanagers: list[str],
         credentials: Credentials,
     ) -> None:
         self._world, self._setup = world, world.monitoring
-        self._rules = supervisor.folder / "rules"
+        self._rules = supervisor.folder / "prometheus-main-rulefiles-0"  # as the operator names it
         self._rules.mkdir()
+        (self._rules / "stock.yaml").write_text(yaml.safe_dump({"groups": [STOCK_RULES]}))
         address = f"127.0.0.1:{supervisor.reserve_port()}"
         self.url = f"http://{address}"
-        configuration = self._configuration(exporter_port)
-        if alertmanager:
+        configuration = self._configuration(exporter_port, address)
+        if alertmanagers:
             files = {"ca_file": credentials.ca, "cert_file": credentials.certificate, "key_file": credentials.key}
             tls = {"scheme": "https", "tls_config": {key: str(path) for key, path in files.items()}}
-            configuration["alerting"] = {"alertmanagers": [{**tls, "static_configs": [{"targets": [alertmanager]}]}]}
+            configuration["alerting"] = {"alertmanagers": [{**tls, "static_configs": [{"targets": alertmanagers}]}]}
         (supervisor.folder / "prometheus.yaml").write_text(yaml.safe_dump(configuration))
         flags = [
             "--config.file=prometheus.yaml",
@@ -61,9 +64,12 @@ class Prometheus:
         activity = f"{setup.rule_metric}{{{', '.join([held, *setup.rule_matchers])}}}"
         idle = f"max_over_time({activity}[5s]) < {setup.rule_threshold} and {activity} and {activity} offset 5s"
         rule = {"alert": IDLE_ALERT, "expr": idle, "for": "2s", "labels": {"severity": "warning"}}
-        selectors = {"ruleSelector": {"matchLabels": RULE_SELECTOR}, "ruleNamespaceSelector": {}}
+        spec: Object = {"ruleSelector": {"matchLabels": RULE_SELECTOR}, "ruleNamespaceSelector": {}}
+        if setup.has_second_alertmanager:
+            secret = {"name": "prometheus-main-additional-alertmanager-configs", "key": "alertmanager-configs.yaml"}
+            spec["additionalAlertManagerConfigs"] = secret
         return [
-            manifest(API_VERSION, "Prometheus", "main", "monitoring", spec=selectors),
+            manifest(API_VERSION, "Prometheus", "main", "monitoring", spec=spec),
             manifest(
                 API_VERSION,
                 "PrometheusRule",
@@ -79,7 +85,9 @@ class Prometheus:
 
     async def has_loaded_rules(self) -> bool:
         selected = RULE_SELECTOR.items() <= self._setup.rule_labels.items()
-        return not selected or '"health":"ok"' in (await self._get("/api/v1/rules") or "")
+        alerts = await self._get("/api/v1/rules?type=alert") or ""
+        sees_itself = "__name__" in (await self._get("/api/v1/query?query=prometheus_build_info") or "")
+        return sees_itself and (not selected or '"health":"ok"' in alerts)
 
     async def until_history_is_loaded(self) -> None:
         while self._world.history and LOADED not in (await self._get(f"/api/v1/query?query={LOADED}[1h]") or ""):
@@ -103,7 +111,7 @@ class Prometheus:
         except aiohttp.ClientError:
             return None
 
-    def _configuration(self, exporter_port: int) -> Object:
+    def _configuration(self, exporter_port: int, address: str) -> Object:
         def target(node: str) -> Object:
             labels = {
                 "__metrics_path__": f"/{node}/metrics",
@@ -127,6 +135,7 @@ class Prometheus:
                     "static_configs": targets,
                 },
                 {"job_name": "kube-state-metrics", "metrics_path": "/state", **here},
+                {"job_name": "prometheus", "static_configs": [{"targets": [address]}]},
                 *(
                     [{"job_name": "history", "metrics_path": "/history", **slowly, **here}]
                     if self._world.history

@@ -50,8 +50,12 @@ class MonitoringSetup:
     rule_matchers: list[str] = field(default_factory=list)
     rule_threshold: float = 0.01
     is_forbidden: bool = False
+    is_prometheus_down: bool = False
+    shows_rules: bool = True
     is_silenced: bool = False
+    is_muted: bool = False
     routes_alerts: bool = True
+    has_second_alertmanager: bool = False
     receiver_works: bool = True
 
 

@@ -1,8 +1,11 @@
 """Faults between an idle GPU and its alert."""
 
+import asyncio
+
 from gpuproof.sandbox.alertmanager import find_program
+from gpuproof.sandbox.cluster import Cluster
 from gpuproof.sandbox.errors import SandboxError
-from gpuproof.sandbox.world import World
+from gpuproof.sandbox.world import NAMESPACE, World
 
 
 def exporter_down(world: World) -> None:
@@ -53,6 +56,18 @@ def alert_silenced(world: World) -> None:
     world.monitoring.is_silenced = True
 
 
+def alert_muted(world: World) -> None:
+    """mutes the alert's route with a time interval"""
+    _require_alertmanager()
+    world.monitoring.is_muted = True
+
+
+def second_alertmanager(world: World) -> None:
+    """also sends alerts to an Alertmanager that it does not publish, and only that one notifies"""
+    _require_alertmanager()
+    world.monitoring.routes_alerts, world.monitoring.has_second_alertmanager = False, True
+
+
 def alert_unrouted(world: World) -> None:
     """routes the alert to a receiver with no integration"""
     _require_alertmanager()
@@ -78,6 +93,26 @@ def label_dialects(world: World) -> None:
 def metrics_forbidden(world: World) -> None:
     """answers 403 from Prometheus"""
     world.monitoring.is_forbidden = True
+
+
+def rules_hidden(world: World) -> None:
+    """evaluates its rules but lists none, as VictoriaMetrics does without -vmalert.proxyURL"""
+    world.monitoring.shows_rules = False
+
+
+def prometheus_lost(world: World) -> None:
+    """answers 503 from Prometheus once a launch has its first GPU pod"""
+
+    async def go_down(cluster: Cluster) -> None:
+        def has_begun() -> bool:
+            pods = (pod for pod in cluster.kubelets.pods() if pod.namespace == NAMESPACE)
+            return any(container.devices for pod in pods for container in pod.containers.values())
+
+        while not has_begun():
+            await asyncio.sleep(0.05)
+        world.monitoring.is_prometheus_down = True
+
+    world.scripts.append(go_down)
 
 
 def _require_alertmanager() -> None:
