@@ -70,6 +70,7 @@ class Outcome:
     status: int
     output: str
     folder: Path
+    pid: int | None = None
 
     @property
     def results(self):
@@ -109,6 +110,17 @@ class Sandbox:
 
     def run(self, folder, *arguments, **options):
         return run(folder, "--site", self.site, *arguments, **options)
+
+    @contextmanager
+    def running(self, folder, *arguments):
+        """A run that goes on during the block. Its outcome is filled in afterwards."""
+        with start("run", "--site", self.site, "--out", folder, *arguments) as process:
+            outcome = Outcome(None, "", folder, process.pid)
+            try:
+                yield outcome
+                outcome.output, outcome.status = process.communicate(timeout=240)[0], process.returncode
+            finally:
+                process.terminate()
 
     def create(self, item):
         return self.client.call("POST", path_of(item).rpartition("/")[0], item)

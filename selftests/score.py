@@ -1,4 +1,4 @@
-"""Runs every row of the sandbox's fault list, then whole runs on a healthy sandbox, and prints the score."""
+"""Runs every row of the sandbox's fault list, pairs of faults and whole healthy runs, and prints the score."""
 
 import argparse
 import sys
@@ -43,7 +43,10 @@ def healthy_run(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--healthy-runs", type=int, default=10)
-    count, tally = parser.parse_args().healthy_runs, Tally()
+    parser.add_argument("--pairs", type=int, default=12)
+    parser.add_argument("--seed", type=int, default=0, help="of the pairs")
+    options = parser.parse_args()
+    count, tally = options.healthy_runs, Tally()
     selection = ["-m", " or ".join(HEADINGS), str(ROOT / "selftests/cluster")]
     pytest.main(
         [
@@ -58,17 +61,22 @@ def main():
         ],
         [tally],
     )
+    from selftests import pairs  # not before pytest has rewritten the harness's assertions
+
+    drawn = pairs.draw(options.pairs, options.seed)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
+        named = list(pool.map(lambda pair: pairs.both_are_named(pair, Path(folder, "+".join(pair))), drawn))
         passed = list(pool.map(healthy_run, (Path(folder, str(number)) for number in range(count))))
 
     for kind, heading in HEADINGS.items():
         rows = {name: held for (each, name), held in tally.rows.items() if each == kind}
         missed = "".join(f"; not {name}" for name, held in rows.items() if not held)
         print(f"{heading}: {sum(rows.values())} of {len(rows)}{missed}")
+    print(f"Pairs of faults with both causes named: {sum(named)} of {len(drawn)}")
     print(f"False alarms: {passed.count(False)} in {count} healthy runs")
     if untried := FAULTS.keys() - FOR_THE_AUDIT - {name for _, name in tally.rows}:
         print(f"Not tried: {', '.join(sorted(untried))}")
-    return int(bool(untried) or not all([*tally.rows.values(), *passed]))
+    return int(bool(untried) or not all([*tally.rows.values(), *named, *passed]))
 
 
 if __name__ == "__main__":

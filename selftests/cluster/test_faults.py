@@ -6,31 +6,50 @@ import pytest
 
 from gpuproof.sandbox.faults import FAULTS
 from gpuproof.sandbox.fleets import small
+from gpuproof.sandbox.furniture import CONTROLLER_POD
 from selftests.cluster import test_gpu_faults, test_monitoring_faults
 from selftests.harness import CLASS, eventually, run, sandbox_up, settings
 
 SHARED_DEVICE = small()[1].devices[0].uuid
 CLASS_NODES = {"a100-1", "a100-2"}
 
-# Fault: what the failure must say, and the nodes that it may name.
+
+def notebooks_where(count, is_struck):
+    """The nodes and the names of exactly those notebooks, of which there must be so many."""
+
+    def named(members):
+        struck = [member for member in members if is_struck(member)]
+        assert len(struck) in count
+        return {member["node"] for member in struck} - {None}, {member["name"] for member in struck}
+
+    return named
+
+
+WHOLE_CLASS = notebooks_where([10], lambda member: True)
+TWO_UNUSED = notebooks_where([2], lambda member: not member["devices"])
+ON_A100_2 = notebooks_where(range(3, 8), lambda member: member["node"] == "a100-2")
+# Fault: what the failure must say, and exactly the nodes and the objects that it names.
 FAILURES = {
-    "gpu-quota": (r"2 of 10 .* course-quota: it allows 8 requests.nvidia.com/gpu, and 10 are asked", set()),
-    "limit-range": (r"10 of 10 .* maximum memory usage per Container is 1Gi", set()),
-    "policy-denied": (r"10 of 10 .* Must use one of these images", set()),
-    "webhook-down": (r"10 of 10 .* webhook class-label.example.edu", set()),
-    "untolerated-taint": (r"example.edu/reserved=NVIDIA-A100", CLASS_NODES | {"h100-1"}),
-    "image-pull": (r'cannot pull (\S+/pytorch:3.4).*Failed to pull image "\1".*unauthorized', {"a100-2"}),
-    "volume-unbound": (r"10 of 10 .* storage class campus-block", set()),
-    "attach-limit": (r"2 of 10 .* limit of 4 attached volumes.*exceed max volume count", set()),
-    "crash-loop": (r"10 of 10 .* status 1.*PermissionError", CLASS_NODES),
-    "culled": (r"were (deleted|stopped) by someone else.* at \d\d:\d\d:\d\d UTC", CLASS_NODES),
-    "slow-controller": (r"most of it went on the unlock phase", set()),
-    "device-admission": (r"UnexpectedAdmissionError.*no healthy devices", {"a100-2"}),
-    "node-lost": (r"node that was lost", {"a100-2"}),
-    "device-shared": (rf"{SHARED_DEVICE} is in 2 notebooks.*gp-\S+, gp-", {"a100-2"}),
-    "route-broken": (r"https://127.0.0.1:\d+/notebook/gpuproof/gp-\S+ HTTP 503", CLASS_NODES),
-    "auth-open": (r"anonymous.*https://127.0.0.1:\d+/notebook/gpuproof/gp-", CLASS_NODES),
-    "controller-strain": (r"redhat-ods-applications/notebook-controller-deployment", set()),
+    "gpu-quota": (r"2 of 10 .* course-quota: it allows 8 requests.nvidia.com/gpu, and 10 are asked", TWO_UNUSED),
+    "limit-range": (r"10 of 10 .* maximum memory usage per Container is 1Gi", WHOLE_CLASS),
+    "policy-denied": (r"10 of 10 .* Must use one of these images.*'course-images'", WHOLE_CLASS),
+    "webhook-down": (r"10 of 10 .* webhook class-label.example.edu", WHOLE_CLASS),
+    "untolerated-taint": (r"example.edu/reserved=NVIDIA-A100", lambda _: (CLASS_NODES, set())),
+    "image-pull": (r'cannot pull (\S+/pytorch:3.4).*Failed to pull image "\1".*unauthorized', ON_A100_2),
+    "volume-unbound": (r"10 of 10 .* storage class campus-block", WHOLE_CLASS),
+    "attach-limit": (r"2 of 10 .* limit of 4 attached volumes.*exceed max volume count", TWO_UNUSED),
+    "crash-loop": (r"10 of 10 .* status 1.*PermissionError", WHOLE_CLASS),
+    "culled": (r"were (deleted|stopped) by someone else.* at \d\d:\d\d:\d\d UTC", TWO_UNUSED),
+    "slow-controller": (r"most of it went on the unlock phase", lambda _: (set(), {"the unlock phase"})),
+    "device-admission": (r"UnexpectedAdmissionError.*no healthy devices", ON_A100_2),
+    "node-lost": (r"node that was lost", ON_A100_2),
+    "device-shared": (
+        rf"{SHARED_DEVICE} is in 2 notebooks",
+        notebooks_where([2], lambda member: member["devices"] == [SHARED_DEVICE]),
+    ),
+    "route-broken": (r"https://127.0.0.1:\d+/notebook/gpuproof/gp-\S+ HTTP 503", WHOLE_CLASS),
+    "auth-open": (r"anonymous.*https://127.0.0.1:\d+/notebook/gpuproof/gp-", WHOLE_CLASS),
+    "controller-strain": (r"controller restarted", lambda _: (set(), {f"redhat-ods-applications/{CONTROLLER_POD}"})),
 }
 ARGUMENTS = {
     "node-lost": [CLASS, *settings(timeouts__cleanup="8s")],
@@ -45,6 +64,7 @@ NUISANCES = {
     "clock-skew": "The clock of a100-2 is",
 }
 TESTED_APART = {"too-few-slices", "stuck-finalizer", "gpus-busy", "tenant-arrives", "queue-full", "wasteful-users"}
+TESTED_APART |= {"tenant-waited", "job-suspended", "token-ignored"}  # in test_safety.py
 
 
 def with_fault(folder, fault, *arguments):
@@ -60,14 +80,14 @@ def test_no_fault_goes_untested():
 @pytest.mark.caught
 @pytest.mark.parametrize("fault", FAILURES)
 def test_fault_fails_with_its_cause(fault, tmp_path):
-    says, may_name = FAILURES[fault]
+    says, expected = FAILURES[fault]
     outcome = with_fault(tmp_path, fault, *ARGUMENTS.get(fault, [CLASS])).expect("failed")
 
     problems = [each for each in outcome.collected("problems") if each["cause"] != "leftover"]
     assert {problem["cause"] for problem in problems} == {fault}, outcome.output
     assert re.search(says, outcome.output, re.DOTALL), outcome.output
-    named = {node for problem in problems for node in problem["nodes"]}
-    assert named == may_name if len(may_name) == 1 else named <= may_name
+    named = tuple({name for problem in problems for name in problem[key]} for key in ("nodes", "subjects"))
+    assert named == expected([member for launch in outcome.records("launch") for member in launch["members"]])
     # Pods on a lost node stay until it returns, on any cluster.
     assert bool(outcome.results["leftovers"]) == (fault == "node-lost")
     assert outcome.results["seconds"] < 240, "it waited out timeouts.ready instead of stopping early"
@@ -88,7 +108,9 @@ def test_nuisance_passes_with_a_note(nuisance, tmp_path):
 def test_too_few_slices_on_the_campus_fleet(tmp_path):
     outcome = run(tmp_path, "--sandbox", "--fault=too-few-slices", "tests/scale").expect("failed")
 
-    assert [problem["cause"] for problem in outcome.collected("problems")] == ["too-few-slices"] * 2
+    assert [(each["cause"], each["nodes"]) for each in outcome.collected("problems")] == [
+        ("too-few-slices", ["a100-1"])
+    ] * 2
     assert "28 of 200 notebooks that each claim 1 nvidia.com/gpu" in outcome.output
 
 
@@ -148,3 +170,13 @@ def test_a_gated_pod_is_queued_not_broken(tmp_path):
     outcome = with_fault(tmp_path, "queue-full", CLASS, *settings(timeouts__ready="15s")).expect("incomplete")
 
     assert "6 of 10 notebooks are queued" in outcome.output
+
+
+def test_pods_that_cannot_start_hide_no_other_fault(tmp_path):
+    outcome = with_fault(tmp_path, "image-pull", "--fault=ecc-errors", "-k", "healthy_under_load").expect("failed")
+
+    assert [(each["cause"], each["nodes"]) for each in outcome.collected("problems")] == [
+        ("image-pull", ["a100-2"]),
+        ("ecc-errors", ["h100-1"]),
+    ]
+    assert "health: 9 of 16 devices; 7 failed" in outcome.output

@@ -30,6 +30,7 @@ def test_the_other_platforms_are_detected(platform, tmp_path):
             )
             assert policy["spec"]["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
             assert "ingress" not in policy["spec"]
+            assert "JUPYTER_CONFIG_PATH" in {each["name"] for each in pod["spec"]["containers"][0]["env"]}
 
     outcome.expect("passed")
     assert len(outcome.results["checks"]) == 3
@@ -111,6 +112,17 @@ def test_stepped_mode_finds_the_largest_class(healthy, tmp_path):
     (found,) = healthy.run(tmp_path, "tests/scale/test_steps.py", *steps).expect("passed").records("steps")
 
     assert (found["largest"], found["stopped_at"]) == (14, 15)
+
+
+@pytest.mark.parametrize(
+    ("steps", "verdict", "says"),
+    [([2, 15], "failed", "room for 14 of 15 notebooks"), ([2], "incomplete", "ends at 2, below the class of 15")],
+)
+def test_stepped_mode_does_not_pass_below_the_class(steps, verdict, says, healthy, tmp_path):
+    outcome = healthy.run(tmp_path, "tests/scale/test_steps.py", *settings(scale__steps=steps, scale__notebooks=15))
+
+    assert says in outcome.expect(verdict).output
+    assert [found["largest"] for found in outcome.records("steps")] == [2]
 
 
 def test_a_student_who_is_turned_away_fails(healthy, tmp_path):

@@ -122,13 +122,28 @@ def test_the_shipped_role_alone_can_launch_but_not_see_the_fleet(healthy, tmp_pa
     plain_image = settings(
         notebooks__images=["registry.example/workbenches/pytorch:3.4"], scale__claim="nvidia.com/mig-2g.10gb"
     )
-    with granted(healthy, SHIPPED_RBAC[:-2], tmp_path) as site:
-        blind = run(tmp_path / "out", "--site", site, "-k", "inventory or keeps_its_files or whole_class", *plain_image)
+    waits = manifest("scheduling.k8s.io/v1", "PriorityClass", "waits", value=0, preemptionPolicy="Never")
+    with granted(healthy, [*SHIPPED_RBAC[:-2], waits], tmp_path) as site:
+        checks = ["-k", "inventory or keeps_its_files or whole_class"]
+        unasked = run(tmp_path / "unasked", "--site", site, ONE_NOTEBOOK, *plain_image).expect("incomplete")
+        blind = run(tmp_path / "out", "--site", site, *checks, *plain_image, *settings(priority_class="waits"))
         assert "we may not list nodes" in gpuproof("doctor", "--site", site).stdout
 
     statuses = [check["status"] for check in blind.expect("incomplete").results["checks"]]
     assert statuses == ["not verified", "passed", "not verified"]
     assert blind.results["releases"] == {}
+    assert "could preempt, and its policy is PreemptLowerPriority" in unasked.output
+
+
+def test_a_kubeconfig_that_acts_as_another_user_has_only_that_users_rights(healthy, tmp_path):
+    config = yaml.safe_load((healthy.folder / "kubeconfig").read_text())
+    config["users"][0]["user"] |= {"as": "visitor", "as-groups": ["guests", "alumni"]}
+    (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
+    acting = settings(kubeconfig=str(tmp_path / "kubeconfig"))
+    outcome = healthy.run(tmp_path / "out", "-k", "inventory", *acting).expect("incomplete")
+
+    assert outcome.results["cluster"]["identity"] == "visitor"
+    assert 'User "visitor" cannot list resource "nodes"' in outcome.output
 
 
 @pytest.mark.parametrize("trouble", ["refused credential", "closed port", "silent port"])

@@ -45,10 +45,12 @@ def checked(pytester, api, monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.syspath_prepend(ROOT)
 
-    def run_pytest(*arguments):
+    def run_pytest(*arguments, **options):
         out = pytester.path / "out"
         plugins = ["-p", "gpuproof.plugin", "-p", "fixtures.cluster", "-p", "no:cacheprovider"]
-        done = pytester.runpytest_inprocess(*plugins, f"--site={api.site_file}", f"--out={out}", *map(str, arguments))
+        done = pytester.runpytest_inprocess(
+            *plugins, f"--site={api.site_file}", f"--out={out}", *map(str, arguments), **options
+        )
         return Outcome(done.ret, done.stdout.str() + done.stderr.str(), out)
 
     return run_pytest
@@ -154,9 +156,8 @@ def test_a_timeout_is_not_blamed_while_the_api_server_is_out_of_reach(checked, p
         def pytest_runtest_call(self):
             api.is_down = True
 
-    pytester.plugins.append(LosesTheNetwork())
     pytester.makepyfile(RAISES.format("raise CheckFailed(Problem('payload-hung', 'no answer'))"))
-    outcome = checked().expect("incomplete")
+    outcome = checked(plugins=[LosesTheNetwork()]).expect("incomplete")
 
     assert "the runner lost its connection" in outcome.output
     assert "so this may not be the cluster's fault: no answer [payload-hung]" in outcome.output

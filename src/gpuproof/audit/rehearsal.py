@@ -6,9 +6,9 @@ from gpuproof.audit.review import Reviewer
 from gpuproof.audit.usage import PodUse
 from gpuproof.launch.members import Member
 from gpuproof.launch.pods import PodLauncher
-from gpuproof.monitoring.consent import require_consent
 from gpuproof.monitoring.subjects import await_start
 from gpuproof.outcome import NotApplicable, NotVerified, Problem, fail_on
+from gpuproof.site.lifetimes import require_time_for
 from gpuproof.site.values import show_duration
 from gpuproof.steps import step
 from gpuproof.waiting import wait_for
@@ -27,10 +27,13 @@ def assert_audit_finds_the_wasteful(pods: PodLauncher) -> None:
         raise NotApplicable("audit.rehearsal is unset")
     if not site.monitoring.prometheus:
         raise NotVerified("set monitoring.prometheus")
-    require_consent(site, pods.run.client, seconds + site.timeouts.alert_margin)
+    require_time_for(site, "audit.rehearsal")
+    pods.gate.require_consent(seconds + site.timeouts.alert_margin)
     lasting = {"seconds": site.timeouts.pod_lifetime, "size": site.monitoring.load.size}
     payloads = [None, Payload("staged-load", lasting | {"percents": [LIGHT_PERCENT]}), Payload("busy", lasting)]
-    seats = pods.reserve(len(payloads), site.scale.claim.model_copy(update={"count": 1, "sharing": "none"}))
+    seats = pods.reserve(
+        len(payloads), site.scale.claim.model_copy(update={"count": 1, "sharing": "none"}), for_load=True
+    )
     cohorts = [pods.launch_on([seat], payload) for seat, payload in zip(seats, payloads, strict=True)]
     for cohort in cohorts[1:]:
         await_start(cohort)

@@ -39,7 +39,9 @@ def memory_problems(survey: Survey) -> list[Problem]:
         fill, device = reading.details, survey.holding.device(member)
         if (total := fill["total_mebibytes"]) is None:  # on the CPU
             continue
-        if survey.holding.cohort.kind_of(member).is_exclusive and (held := held_mebibytes(fill)):
+        cohort = survey.holding.cohort
+        is_exclusive = cohort.kind_of(member).is_exclusive and cohort.fleet.knows_sharing_on(member.node)
+        if is_exclusive and (held := held_mebibytes(fill)):
             summary = f"{device} is not shared, but {held} of its {total} MiB were in use before we filled it"
             problems.append(
                 Problem("memory-held", summary, REMEDIES["memory-held"], nodes=[str(member.node)], subjects=[device])

@@ -60,6 +60,9 @@ class Cohort:
         self._goes_on = True
         return self
 
+    def stop_at_failures(self) -> None:
+        self._goes_on = False
+
     @property
     def time_to_ready(self) -> timeline.Percentiles:
         """From each create request. It exists only for a whole cohort, so that no straggler can be left out."""

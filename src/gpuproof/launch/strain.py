@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from gpuproof.fleet.devices import Fleet
 from gpuproof.journal import Journal
 from gpuproof.kube.client import Client
-from gpuproof.kube.errors import Forbidden, KubeError, Unreachable
+from gpuproof.kube.errors import Forbidden, KubeError, NotFromKubernetes, Unreachable
 from gpuproof.kube.kinds import JOB, POD, Object, condition_of, name_of
 from gpuproof.kube.run import RUN_LABEL, Run
 from gpuproof.kube.watch import Watch
@@ -45,7 +45,7 @@ class Strain:
         self.sample()
 
     @property
-    def error(self) -> KubeError | None:
+    def error(self) -> Exception | None:
         """Why a watch of the controllers is not following them, if one is not."""
         return next((error for watch in self._watches if (error := watch.error) is not None), None)
 
@@ -57,7 +57,7 @@ class Strain:
         began = time.monotonic()
         try:
             self._client.get(JOB, self._run.site.namespace, self._run.prefix)
-        except Unreachable:
+        except (Unreachable, NotFromKubernetes):
             return  # the runner's own network may be at fault
         except KubeError:
             if time.monotonic() - began < self._limits.api_latency:

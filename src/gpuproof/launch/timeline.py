@@ -83,7 +83,8 @@ def lateness(members: list[Member], scale: Scale) -> Iterator[Problem]:
         slowest = max((phase for phase in phases if phase not in TOTALS), key=lambda phase: phases[phase].p90)
         took = f"most of it went on the {slowest} phase (p90 {show_duration(phases[slowest].p90)})"
         cause = "slow-controller" if slowest == "unlock" else "slow-launch"
-        yield Problem(cause, f"time to ready: {breach}; {took}", REMEDIES.get(cause, f"look into the {slowest} phase"))
+        advice = REMEDIES.get(cause, f"look into the {slowest} phase")
+        yield Problem(cause, f"time to ready: {breach}; {took}", advice, subjects=[f"the {slowest} phase"])
     for phase, bounds in scale.phase_limits.items():
         for breach in phases[phase].beyond(bounds) if phase in phases else ():
             yield Problem("slow-launch", f"the {phase} phase: {breach}", f"look into the {phase} phase")

@@ -8,14 +8,10 @@ from gpuproof.monitoring.destinations import other_alertmanagers
 from gpuproof.monitoring.idle_rules import fired_by_idle_pods
 from gpuproof.monitoring.prometheus import Json, Prometheus
 from gpuproof.monitoring.rules import alertmanager_of
-from gpuproof.outcome import NotVerified, some
+from gpuproof.outcome import NotVerified, RulesUnknown, some
 from gpuproof.site import Site
 
 HOW_TO_CONSENT = "set monitoring.notify_receivers to true to allow that"
-
-
-class RulesUnknown(NotVerified):
-    """The alert rules could not be read, so any of them might fire."""
 
 
 @dataclass

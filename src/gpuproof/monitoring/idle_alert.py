@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterable
 
 from gpuproof.launch.pods import PodLauncher
-from gpuproof.monitoring.consent import require_consent
 from gpuproof.monitoring.delivery import Delivery
 from gpuproof.monitoring.prometheus import Json
 from gpuproof.monitoring.quick import QuickCopy, copy_name
@@ -13,6 +12,7 @@ from gpuproof.monitoring.subjects import BUSY, Subject, problem_with, start_subj
 from gpuproof.monitoring.telemetry import Telemetry
 from gpuproof.outcome import CheckFailed, NotVerified, Problem, fail_on, some
 from gpuproof.site import Site
+from gpuproof.site.lifetimes import require_lifetime
 from gpuproof.site.values import show_duration
 from gpuproof.steps import step
 from gpuproof.waiting import wait_for
@@ -51,11 +51,10 @@ class IdleAlert:
         if self._site.monitoring.quick.enabled:
             self._rule = QuickCopy(self._pods.run, self._original)
         seconds, fired = planned_firing(self._original, self._site, self._pods.run.id)
-        require_consent(self._site, self._pods.run.client, seconds, fired)
+        self._pods.gate.require_consent(seconds, fired)
         if isinstance(self._rule, QuickCopy):
             self._rule.install(self._journal)
-        if (deadline := self._rule.deadline()) > self._site.timeouts.pod_lifetime:
-            raise NotVerified(f"{self._rule.name} needs up to {show_duration(deadline)}; raise timeouts.pod_lifetime")
+        require_lifetime(self._site, self._rule.name, self._rule.deadline())
         self._subjects = start_subjects(self._pods)
         self._began = time.monotonic()
         return [each for each in self._subjects if each.form != BUSY], [

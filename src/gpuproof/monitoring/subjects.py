@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gpuproof.fleet.devices import DeviceKind, Pool, Seat
@@ -9,7 +10,7 @@ from gpuproof.launch.cohort import Cohort
 from gpuproof.launch.evidence import read_log
 from gpuproof.launch.members import Finding, Member
 from gpuproof.launch.pods import PodLauncher
-from gpuproof.outcome import NotVerified, Problem, some
+from gpuproof.outcome import CheckFailed, NotVerified, Problem, some
 from gpuproof.payload.protocol import STARTED
 from gpuproof.waiting import wait_for
 from gpuproof.workloads.bundle import Payload
@@ -59,10 +60,15 @@ def start_subjects(pods: PodLauncher) -> list[Subject]:
     }
     cohorts = {form: pods.launch_on(seats[form], payload) for form, payload in payloads.items() if seats[form]}
     for form, cohort in cohorts.items():
-        cohort.assert_all_ready()
-        if payloads[form]:
-            await_start(cohort)
-    return [Subject(form, cohort, member) for form, cohort in cohorts.items() for member in cohort.members]
+        with suppress(CheckFailed):  # it is in the journal, and the other pods can still try the alert
+            cohort.continue_after_failures().assert_all_ready()
+            if payloads[form]:
+                await_start(cohort)
+        cohort.stop_at_failures()
+    subjects = [Subject(form, cohort, member) for form, cohort in cohorts.items() for member in cohort.members]
+    if len({subject.form == BUSY for subject in subjects}) < 2:
+        raise NotVerified("too few pods started for an idle one and a busy one")
+    return subjects
 
 
 def _plan(pods: PodLauncher) -> list[tuple[str, list[Pool]]]:
@@ -98,9 +104,9 @@ def await_start(cohort: Cohort) -> None:
 
     def have_started() -> bool:
         cohort.assert_all_ready()
-        waiting[:] = [member for member in waiting if STARTED not in read_log(cohort.client, member)]
+        waiting[:] = [m for m in waiting if m in cohort.members and STARTED not in read_log(cohort.client, m)]
         return not waiting
 
     patience = site.timeouts.workload + site.timeouts.telemetry
     if not wait_for("the pods to use their GPUs", have_started, patience, cohort.journal, every=1):
-        cohort.fail_with(dict.fromkeys(waiting, Finding("no-result", "did not begin to use their GPU")))
+        cohort.drop(dict.fromkeys(waiting, Finding("no-result", "did not begin to use their GPU")))

@@ -13,6 +13,7 @@ import selectors
 import signal
 import socket
 import sys
+import tempfile
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass
@@ -127,6 +128,7 @@ def _run(command: Command) -> NoReturn:
     os.chdir(command.folder)
     os.environ.clear()
     os.environ.update(command.environment)
+    tempfile.tempdir = None  # or it would be the fork server's
     program, *arguments = command.arguments
     if program not in PYTHONS:
         os.execvp(program, command.arguments)
