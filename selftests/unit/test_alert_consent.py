@@ -5,13 +5,13 @@ import yaml
 
 from gpuproof.journal import Journal
 from gpuproof.monitoring.advice import rules_text
-from gpuproof.monitoring.consent import RulesUnknown, require_consent
+from gpuproof.monitoring.consent import require_consent
 from gpuproof.monitoring.idle_rules import fired_by_idle_pods, soonest_firing
 from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.monitoring.promql import seconds_in
 from gpuproof.monitoring.rules import AlertRule
 from gpuproof.monitoring.telemetry import Telemetry
-from gpuproof.outcome import NotVerified
+from gpuproof.outcome import NotVerified, RulesUnknown
 from selftests.unit.monitoring_stack import IDLE, Stack, alerting, answer
 
 RECORDED = [

@@ -39,7 +39,13 @@ MAY_BE_PUBLISHED = (
     "monitoring.routing_expected",
     *PLAIN_ADDRESSES,
 )
-NEED_A_LOOK = ("monitoring.notify_receivers", "monitoring.routing_expected", "notebooks.url", *PLAIN_ADDRESSES)
+NEED_A_LOOK = (
+    "limits.allow",
+    "monitoring.notify_receivers",
+    "monitoring.routing_expected",
+    "notebooks.url",
+    *PLAIN_ADDRESSES,
+)
 NAMES_PROGRAMS = ("perf.workloads", "perf.upstream")
 COMMENTS = {
     "namespace": "Where the checks run. It must exist.",
