@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpuproof.fitness import devices
-from gpuproof.fleet.devices import DeviceKind
+from gpuproof.fleet.devices import DeviceKind, Fleet
 from gpuproof.journal import Journal
 from gpuproof.payload.protocol import PayloadError
 from gpuproof.report.phrases import headline
@@ -34,7 +34,7 @@ def judged(monkeypatch):
     """Judges the results of pods whose devices are all on one card."""
 
     def judge(name, kind, *results):
-        cohort = SimpleNamespace(kind_of=lambda pod: kind)
+        cohort = SimpleNamespace(kind_of=lambda pod: kind, fleet=Fleet())
         done = SimpleNamespace(
             readings={Pod(number): Reading({}, result) for number, result in enumerate(results)},
             holding=SimpleNamespace(card=lambda pod: "card", device=lambda pod: pod.device, cohort=cohort),

@@ -239,12 +239,11 @@ def test_the_hold_notices_a_collapse_in_speed(sharing, together, collapses, monk
 
     found = {}
     kind = replace(SLICE, sharing=sharing)
+    members = [member(devices=[{"uuid": "one card" if sharing != "none" else number}]) for number in range(2)]
     cohort = SimpleNamespace(
-        site=Site(context="any"), kind_of=lambda _: kind, journal=Journal(), fail_with=found.update
+        site=Site(context="any"), kind_of=lambda _: kind, journal=Journal(), fail_with=found.update, members=members
     )
     monkeypatch.setattr(classwork, "_work_together", work)
-    classwork.hold(
-        cohort, [member(devices=[{"uuid": "one card" if sharing != "none" else number}]) for number in range(2)]
-    )
+    classwork.hold(cohort, members)
 
     assert [finding.cause for finding in found.values()] == ["speed-collapse"] * 2 * collapses

@@ -84,7 +84,7 @@ def test_every_cause_is_explained():
     explained = {name for cell in re.findall(r"^\| (`.*?) \|", page, re.M) for name in re.findall("`(.*?)`", cell)}
 
     assert (raised | REMEDIES.keys()) - set(OCCUPIED) - explained == set()
-    assert [name for name in explained if f'"{name}"' not in source] == []
+    assert [name for name in explained if f'"{name}"' not in source and f"[{name}]" not in source] == []
 
 
 @pytest.mark.parametrize("command", ["actionlint examples/github-actions.yaml", "dockerfile-utils lint Containerfile"])
