@@ -12,8 +12,8 @@ pytestmark = pytest.mark.whole_fleet
 
 def test_submit(site, notebooks):
     """With the controllers paused nothing becomes ready, so this ends with the last create."""
-    seats = notebooks.reserve(site.scale.notebooks)
-    cohort = notebooks.launch_on(seats)
+    placements = notebooks.reserve(site.scale.notebooks)
+    cohort = notebooks.launch_on(placements)
     assert not any(member.refusal for member in cohort.members)
 
     marks = [member.marks for member in cohort.members]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import yaml
 
-from gpuproof.launch.timeline import Percentiles
+from gpuproof.pods.timeline import Percentiles
 from gpuproof.sandbox import programs
 from gpuproof.sandbox.fleets import sliced
 from gpuproof.sandbox.nodes import Node

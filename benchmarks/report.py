@@ -5,9 +5,9 @@ import subprocess
 import sys
 import timeit
 
-from gpuproof.fleet.devices import DeviceKind, Seat
-from gpuproof.launch import timeline
-from gpuproof.launch.members import Member
+from gpuproof.fleet.devices import DeviceKind, Placement
+from gpuproof.pods import timeline
+from gpuproof.pods.members import Member
 from gpuproof.report.html import report_html
 from gpuproof.report.results import Check, Results
 
@@ -29,11 +29,11 @@ SLICES_A_NODE = 28
 
 def class_of(size):
     """With every device measured too, as in a whole run."""
-    seeded, seat, members = random.Random(size), Seat((DeviceKind("nvidia.com/gpu", "A100"),)), []
+    seeded, placement, members = random.Random(size), Placement((DeviceKind("nvidia.com/gpu", "A100"),)), []
     for number in range(size):
         marks = dict(zip(MARKS, sorted(seeded.uniform(0, 300) for _ in MARKS), strict=True))
         pod = {"spec": {"nodeName": f"gpu-{number // SLICES_A_NODE}"}}
-        members.append(Member(f"gp-{number}", "gpuproof", "main", "pytorch", seat, number, marks=marks, pod=pod))
+        members.append(Member(f"gp-{number}", "gpuproof", "main", "pytorch", placement, number, marks=marks, pod=pod))
     launch = {"kind": "launch", "noun": "notebooks", "size": size, "ready": size, **timeline.as_record(members)}
     devices = [{"node": each.node, "device": f"MIG-{each.number:036}", "card": "", "failed": False} for each in members]
     figure = {"hardware": "A100", "figure": "fp32", "unit": "TFLOPS", "lower_is_better": False, "judgements": []}

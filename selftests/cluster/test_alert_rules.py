@@ -5,11 +5,11 @@ from contextlib import contextmanager
 
 import yaml
 
+from gpuproof.core.web import Web
 from gpuproof.kube.kinds import name_of
 from gpuproof.sandbox.api import manifest, path_of
 from gpuproof.sandbox.furniture import waiting_pod
 from gpuproof.site import load_site
-from gpuproof.web import Web
 from selftests.cluster.test_monitoring_faults import needs_alertmanager
 from selftests.harness import eventually, gpuproof, settings
 

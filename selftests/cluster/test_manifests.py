@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpuproof.fleet.discovery import discover, site_placement
+from gpuproof.fleet.discovery import discover, site_scheduling
 from gpuproof.fleet.offers import offer_for
 from gpuproof.kube import kinds
 from gpuproof.kube.errors import ApiError
 from gpuproof.kube.run import Run
-from gpuproof.launch.manifests import as_plain_pod, claim_template_spec, pod_spec, volume_spec
-from gpuproof.launch.members import Member
-from gpuproof.launch.platforms import Platform
+from gpuproof.notebooks.platforms import Platform
+from gpuproof.pods.manifests import as_plain_pod, claim_template_spec, pod_spec, volume_spec
+from gpuproof.pods.members import Member
 from gpuproof.site import Claim, load_site
 from gpuproof.workloads.bundle import Payload
 from selftests.harness import eventually, sandbox_up
@@ -61,11 +61,11 @@ def test_every_manifest_passes_strict_validation(tmp_path):
         ]
         fleet = discover(client, site)
         for resource, on_openshift in itertools.product({pool.kind.resource for pool in fleet.pools}, (True, False)):
-            seat = offer_for(fleet, Claim(resource=resource)).seat
-            member = Member("gp-trial", "gpuproof", "gp-trial", "an/image:1", seat, 1)
+            placement = offer_for(fleet, Claim(resource=resource)).placement
+            member = Member("gp-trial", "gpuproof", "gp-trial", "an/image:1", placement, 1)
 
             def spec(member=member, on_openshift=on_openshift):
-                return pod_spec(site, member, "gp-trial", site_placement(site), is_openshift=on_openshift)
+                return pod_spec(site, member, "gp-trial", site_scheduling(site), is_openshift=on_openshift)
 
             for payload in (None, Payload("busy")):
                 manifests.append(
@@ -78,9 +78,9 @@ def test_every_manifest_passes_strict_validation(tmp_path):
                         Platform(name, {}, {member.image: "image:1"}).dress(member, metadata, spec(), site),
                     )
                 )
-            if seat.is_dra:
+            if placement.is_dra:
                 manifests.append(
-                    (kinds.CLAIM_TEMPLATE, kinds.CLAIM_TEMPLATE.new(metadata, spec=claim_template_spec(seat)))
+                    (kinds.CLAIM_TEMPLATE, kinds.CLAIM_TEMPLATE.new(metadata, spec=claim_template_spec(placement)))
                 )
 
         assert len(manifests) > 60

@@ -15,9 +15,9 @@ WORKLOADS = (
     "tests/perf/test_workloads.py::test_wide_and_deep_learns_and_is_fast",
 )
 OWN_CHECK = """
-from gpuproof.launch.evidence import read_log
+from gpuproof.pods.evidence import read_log
 from gpuproof.payload.protocol import STARTED
-from gpuproof.waiting import wait_for
+from gpuproof.core.waiting import wait_for
 from gpuproof.workloads.bundle import Payload
 
 def test_payload_as_the_pods_command(pods):
@@ -89,7 +89,7 @@ def test_launch_stop_and_start_with_a_volume(check, cluster, site):
 
     assert command.stdout.split() == [str(openshift.USER), "CapEff:", "0" * 16, "NoNewPrivs:", "1", "Seccomp:", "2"]
     assert b"<title>JupyterLab</title>" in page
-    kept = openshift.VOLUMES / volume["spec"]["volumeName"] / "gpuproof-keepsake.txt"
+    kept = openshift.VOLUMES / volume["spec"]["volumeName"] / "gpuproof-saved-file.txt"
     assert kept.stat().st_uid == openshift.USER
     assert f"{name}-0" not in [pod["metadata"]["name"] for pod in cluster.items("/api/v1/namespaces/gpuproof/pods")]
 

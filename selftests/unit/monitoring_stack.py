@@ -5,9 +5,9 @@ from urllib.parse import parse_qs, urlsplit
 
 import yaml
 
+from gpuproof.core.web import Reply
 from gpuproof.kube.errors import Forbidden
 from gpuproof.site import Site
-from gpuproof.web import Reply
 
 IDLE = "DCGM_FI_DEV_GPU_UTIL < 1"
 MAIL = {"name": "mail", "email_configs": [{"to": "admins@example.org"}]}
@@ -32,8 +32,10 @@ class Stack:
         self.load(alerting())
         self.send_to("10.0.0.1")
         self.configure({"receiver": "mail"})
-        monkeypatch.setattr("gpuproof.web.Web.get", lambda _, url, *__: self._get(url))
-        monkeypatch.setattr("gpuproof.web.ssl.create_default_context", lambda: None)  # loading the authorities is slow
+        monkeypatch.setattr("gpuproof.core.web.Web.get", lambda _, url, *__: self._get(url))
+        monkeypatch.setattr(
+            "gpuproof.core.web.ssl.create_default_context", lambda: None
+        )  # loading the authorities is slow
         monkeypatch.setattr("gpuproof.monitoring.endpoints.ATTEMPTS", 1)
 
     def site(self, **keys):

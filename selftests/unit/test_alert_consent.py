@@ -3,15 +3,15 @@
 import pytest
 import yaml
 
-from gpuproof.journal import Journal
-from gpuproof.monitoring.advice import rules_text
+from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import NotVerified, RulesUnknown
 from gpuproof.monitoring.consent import require_consent
 from gpuproof.monitoring.idle_rules import fired_by_idle_pods, soonest_firing
 from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.monitoring.promql import seconds_in
 from gpuproof.monitoring.rules import AlertRule
+from gpuproof.monitoring.suggested_rules import rules_text
 from gpuproof.monitoring.telemetry import Telemetry
-from gpuproof.outcome import NotVerified, RulesUnknown
 from selftests.unit.monitoring_stack import IDLE, Stack, alerting, answer
 
 RECORDED = [

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpuproof.core.outcome import CheckFailed, NotVerified
+from gpuproof.monitoring.alert_pods import AlertPod
 from gpuproof.monitoring.delivery import Delivery
 from gpuproof.monitoring.rules import AlertRule
-from gpuproof.monitoring.subjects import Subject
-from gpuproof.outcome import CheckFailed, NotVerified
 from selftests.unit.monitoring_stack import Stack
 
 ALERT = {
@@ -34,7 +34,7 @@ def follow(stack, *routes, period=None, key="time_intervals", **keys):
     stack.configure({"receiver": "null", "routes": list(routes)}, **intervals)
     site = stack.site(idle_alert="Idle", **keys)
     cohort = SimpleNamespace(kind_of=lambda _: SimpleNamespace(hardware="H100"))
-    subject = Subject("idle", cohort, SimpleNamespace(pod_name="ours", node="gpu-1"))
+    subject = AlertPod("idle", cohort, SimpleNamespace(pod_name="ours", node="gpu-1"))
 
     def look_once(link, subjects, passing, deadline):
         passed = list(passing(subjects))

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gpuproof.outcome import Problem
+from gpuproof.core.outcome import Problem
 from gpuproof.report.folder import write_results
 from gpuproof.report.results import Check
 from selftests.harness import allure_cases

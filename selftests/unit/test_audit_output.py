@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from gpuproof.audit.data import Finding
 from gpuproof.audit.mail import Mailer, NotSent
 from gpuproof.audit.review import Review, Section
-from gpuproof.audit.scene import Finding
 from gpuproof.audit.warnings import WarningLog
-from gpuproof.outcome import InputError
+from gpuproof.core.outcome import InputError
 from gpuproof.report.audit import as_csv, as_html
 from gpuproof.site import load_site
 from gpuproof.site.audit import Mail
@@ -40,7 +40,7 @@ def test_names_stay_text_in_mail(tmp_path):
 
     (mail,) = inbox
     assert (mail.to, mail.headers["Bcc"]) == (["a@campus.example"], None)
-    assert "<script> Bcc: stranger" in mail.headers["Subject"]
+    assert "<script> Bcc: stranger" in mail.headers["AlertPod"]
 
 
 def test_a_site_replaces_a_template(tmp_path):
@@ -51,7 +51,7 @@ def test_a_site_replaces_a_template(tmp_path):
         with pytest.raises(InputError, match=r"user\.txt is unusable"):
             Mailer(Mail(**keys, templates=tmp_path))
 
-    assert (inbox[0].headers["Subject"], inbox[0].body.strip()) == ("Own subject for j", "Own body")
+    assert (inbox[0].headers["AlertPod"], inbox[0].body.strip()) == ("Own subject for j", "Own body")
 
 
 def test_nothing_is_sent_to_a_server_that_is_not_trusted(tmp_path):

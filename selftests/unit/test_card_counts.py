@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from gpuproof.fitness.labels import assert_labels_are_sound, assert_mig_layouts_hold
+from gpuproof.core.outcome import CheckFailed
 from gpuproof.fleet.discovery import discover
-from gpuproof.outcome import CheckFailed
+from gpuproof.nodes.labels import assert_labels_are_sound, assert_mig_layouts_hold
 from gpuproof.preflight import draft
 from gpuproof.site import Site, load_site
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuproof.outcome import InputError
+from gpuproof.core.outcome import InputError
 from gpuproof.payload.protocol import PayloadError
 from gpuproof.site import load_site
 from gpuproof.site.perf import Upstream

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuproof.fitness import devices
+from gpuproof.core.journal import Journal
 from gpuproof.fleet.devices import DeviceKind, Fleet
-from gpuproof.journal import Journal
 from gpuproof.payload.protocol import PayloadError
+from gpuproof.perf import run as devices
 from gpuproof.report.phrases import headline
 from gpuproof.site import Site
 from gpuproof.workloads import catalog

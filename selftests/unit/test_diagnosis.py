@@ -9,18 +9,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuproof.fleet.devices import DeviceKind, Fleet, Seat
-from gpuproof.journal import Journal
+from gpuproof.core.journal import Journal
+from gpuproof.fleet.devices import DeviceKind, Fleet, Placement
 from gpuproof.kube.run import Run
 from gpuproof.kube.traffic import Traffic
-from gpuproof.launch import classwork, commands, tracker
-from gpuproof.launch.causes import diagnose, explain_refusal, mishap_of, wrong_devices
-from gpuproof.launch.evidence import read_log
-from gpuproof.launch.members import Finding, Member
-from gpuproof.launch.strain import Strain
-from gpuproof.launch.timeline import Percentiles, phases_of
 from gpuproof.monitoring.rules import seconds_to_fire
+from gpuproof.notebooks import hold as classwork
 from gpuproof.payload.protocol import PayloadError
+from gpuproof.pods import commands, tracker
+from gpuproof.pods.diagnosis import diagnose, explain_refusal, failure_of, wrong_devices
+from gpuproof.pods.evidence import read_log
+from gpuproof.pods.members import Finding, Member
+from gpuproof.pods.strain import Strain
+from gpuproof.pods.timeline import Percentiles, phases_of
 from gpuproof.site import Site
 from gpuproof.workloads.bundle import Payload
 
@@ -29,7 +30,7 @@ SLICE = DeviceKind("nvidia.com/gpu", "NVIDIA-A100-SXM4-40GB", "1g.5gb", product=
 
 def member(status=None, node=None, **fields):
     pod = {"metadata": {"name": "a-0"}, "spec": {"nodeName": node}, "status": status or {}}
-    return Member("a", "course", "a", "image", Seat((SLICE,)), 1, pod=pod, **fields)
+    return Member("a", "course", "a", "image", Placement((SLICE,)), 1, pod=pod, **fields)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +77,7 @@ def test_a_restart_counts_even_after_recovery():
         "lastState": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}},
     }
 
-    assert mishap_of(member({"containerStatuses": [container]}, "gpu-1")).cause == "out-of-memory"
+    assert failure_of(member({"containerStatuses": [container]}, "gpu-1")).cause == "out-of-memory"
 
 
 def ended(status):
@@ -131,11 +132,11 @@ def test_a_killed_command_waits_for_its_pods_status(monkeypatch):
     killed = SimpleNamespace(write_line=len, wait=lambda _: None, exit_status=137, stdout="", stderr="")
     monkeypatch.setattr(commands, "Command", lambda *_: nullcontext(killed))
     pod, reason = member(), Finding("out-of-memory", "ran out of memory")
-    threading.Timer(0.5, setattr, (pod, "mishap", reason)).start()
+    threading.Timer(0.5, setattr, (pod, "failure", reason)).start()
 
     with pytest.raises(PayloadError, match="killed"):
         commands.Commands(SimpleNamespace(abandon=threading.Event()), Site(context="any")).run(pod, Payload("probe"))
-    assert pod.mishap is reason
+    assert pod.failure is reason
 
 
 @pytest.mark.parametrize(
@@ -217,7 +218,7 @@ def test_only_what_begins_under_the_launch_is_strain():
 
     alerts = {"OldNews"}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gpuproof.launch.strain.Watch", lambda *_: None)
+        patch.setattr("gpuproof.pods.strain.Watch", lambda *_: None)
         strain = Strain(Run(Quiet(), Site(context="any"), "id"), Fleet(nodes("a")), Journal(), lambda: set(alerts))
     assert list(strain.problems(list(nodes("a").values()), last=True)) == []
 

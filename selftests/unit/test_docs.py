@@ -13,8 +13,8 @@ from docs import site_keys
 from gpuproof.cli import app
 from gpuproof.cli.run import under_root
 from gpuproof.kube.permissions import CLUSTER_WIDE, FOR_RELEASES, IN_NAMESPACE
-from gpuproof.launch.causes import OCCUPIED
-from gpuproof.launch.remedies import REMEDIES
+from gpuproof.pods.diagnosis import OCCUPIED
+from gpuproof.pods.grouping import REMEDIES
 from gpuproof.sandbox.faults import FAULTS
 from gpuproof.site import load_site
 from gpuproof.site.presets import find_preset

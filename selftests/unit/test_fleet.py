@@ -2,12 +2,12 @@
 
 import pytest
 
+from gpuproof.core.outcome import CheckFailed, NotVerified
 from gpuproof.fleet.devices import gpus_requested
 from gpuproof.fleet.discovery import discover
 from gpuproof.fleet.offers import offer_for
 from gpuproof.kube.kinds import NODE
 from gpuproof.kube.selectors import may_run_on
-from gpuproof.outcome import CheckFailed, NotVerified
 from gpuproof.site import Claim, Site
 
 

@@ -5,16 +5,16 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from gpuproof.fleet.devices import Seat
+from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import NotVerified, RulesUnknown
+from gpuproof.fleet.devices import Placement
 from gpuproof.fleet.offers import offer_for
-from gpuproof.journal import Journal
 from gpuproof.kube.client import Client
 from gpuproof.kube.kinds import POD
 from gpuproof.kube.run import RUN_LABEL, Run
 from gpuproof.kube.watch import Watch
-from gpuproof.launch.manifests import pod_spec
-from gpuproof.launch.members import Member
-from gpuproof.outcome import NotVerified, RulesUnknown
+from gpuproof.pods.manifests import pod_spec
+from gpuproof.pods.members import Member
 from gpuproof.safety import gate as gate_module
 from gpuproof.safety import waiting_tenants
 from gpuproof.safety.expiry import Heartbeat
@@ -56,13 +56,13 @@ def gates(api, tmp_path, monkeypatch):
 
 
 def seats_on(gate, node, count=1):
-    return [Seat((next(pool.kind for pool in gate.look().pools if pool.node == node),), node=node)] * count
+    return [Placement((next(pool.kind for pool in gate.look().pools if pool.node == node),), node=node)] * count
 
 
-def admit(gate, seats, **changes):
-    member = Member("a", "gpuproof", "main", "image", seats[0], 1)
+def admit(gate, placements, **changes):
+    member = Member("a", "gpuproof", "main", "image", placements[0], 1)
     spec = pod_spec(gate.run.site, member, "launch", {}, is_openshift=False) | changes
-    permit = gate.admit(seats, {seats[0]: spec}, {"tolerations": []})
+    permit = gate.admit(placements, {placements[0]: spec}, {"tolerations": []})
     permit.holder = Holder()
     return permit
 
@@ -132,7 +132,7 @@ def test_a_gpu_that_was_freed_for_a_waiting_pod_is_not_taken(gates, api):
     with pytest.raises(NotVerified, match="research/deadline waits for devices"):
         admit(gate, counted_earlier)
     offer = offer_for(gate.look(), Claim())
-    assert (offer.room(offer.usable, "free"), offer.seat.avoid) == (3, ("gpu-1",))
+    assert (offer.room(offer.usable, "free"), offer.placement.avoid) == (3, ("gpu-1",))
 
 
 def test_a_count_that_went_stale_takes_nothing(gates, api):
@@ -189,7 +189,7 @@ def test_a_pod_that_was_queued_before_us_gets_the_devices_once_others_let_go(gat
 
 
 @pytest.mark.parametrize(
-    ("mishap", "says"),
+    ("failure", "says"),
     [
         (lambda api: api.objects.pop(("leases", "gpuproof-fleet")), "its Lease gpuproof-fleet was deleted"),
         (lambda api: api.objects.pop(("jobs", "gp-ours")), "its Job gp-ours expired or was deleted"),
@@ -199,16 +199,16 @@ def test_a_pod_that_was_queued_before_us_gets_the_devices_once_others_let_go(gat
     ],
     ids=["lease", "owner", "watch refused", "watcher dies", "network"],
 )
-def test_when_it_cannot_tell_it_gives_back_and_takes_no_more(mishap, says, gates, api):
+def test_when_it_cannot_tell_it_gives_back_and_takes_no_more(failure, says, gates, api):
     gate = gates()
-    seats = seats_on(gate, "gpu-1")
-    holder = admit(gate, seats).holder
-    mishap(api)
+    placements = seats_on(gate, "gpu-1")
+    holder = admit(gate, placements).holder
+    failure(api)
 
     eventually(lambda: holder.gave_back, 10)
     api.is_down = False
     with pytest.raises(NotVerified, match=says):
-        admit(gates(), seats)
+        admit(gates(), placements)
 
 
 def test_a_watch_whose_listener_breaks_says_so(gates, api):
@@ -238,15 +238,15 @@ def test_a_heartbeat_that_breaks_stops_the_run(gates, monkeypatch):
 )
 def test_without_the_cluster_role_it_takes_one_device_and_cannot_preempt(policy, overrides, count, says, gates, api):
     gate = gates(*overrides)
-    seats = seats_on(gate, "gpu-1", count)
+    placements = seats_on(gate, "gpu-1", count)
     api.forbidden.add(("list", "nodes"))
     api.admit = lambda plural, item: plural == "pods" and item["spec"].update(preemptionPolicy=policy)
 
     if says:
         with pytest.raises(Exception, match=says):
-            admit(gate, seats)
+            admit(gate, placements)
     else:
-        assert admit(gate, seats).fleet is None
+        assert admit(gate, placements).fleet is None
 
 
 def test_a_suspended_owner_launches_nothing_without_consent(gates, api):

@@ -7,18 +7,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuproof.journal import Journal
+from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import NotVerified
+from gpuproof.core.web import Web
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError, Forbidden
 from gpuproof.kube.kinds import POD
 from gpuproof.kube.traffic import Traffic
-from gpuproof.launch.published import refuses_anything, try_url
 from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.monitoring.telemetry import Telemetry
-from gpuproof.outcome import NotVerified
+from gpuproof.notebooks.urls import refuses_anything, try_url
 from gpuproof.site import Site
 from gpuproof.site.monitoring import Endpoint
-from gpuproof.web import Web
 
 
 @pytest.fixture

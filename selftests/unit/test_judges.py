@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from gpuproof.baselines.coverage import wholly_held
-from gpuproof.baselines.floors import floor_for
-from gpuproof.baselines.holding import count_allowed_cpus
-from gpuproof.baselines.judges import Measurement, judge
-from gpuproof.baselines.store import Baseline
-from gpuproof.fitness.health import remarks_on
 from gpuproof.fleet.devices import DeviceKind
+from gpuproof.perf.baselines import Baseline
+from gpuproof.perf.coverage import wholly_held
+from gpuproof.perf.floors import floor_for
+from gpuproof.perf.health import remarks_on
+from gpuproof.perf.held_devices import count_allowed_cpus
+from gpuproof.perf.judges import Measurement, judge
 from gpuproof.workloads.results import read_result
 
 H200 = Path(__file__).parents[1] / "data" / "h200"

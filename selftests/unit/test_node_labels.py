@@ -2,9 +2,9 @@
 
 import pytest
 
-from gpuproof.fitness.labels import assert_drivers_agree, assert_labels_are_sound, assert_mig_layouts_hold
+from gpuproof.core.outcome import CheckFailed, NotApplicable, NotVerified
 from gpuproof.fleet.devices import DeviceKind, Fleet, Pool
-from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified
+from gpuproof.nodes.labels import assert_drivers_agree, assert_labels_are_sound, assert_mig_layouts_hold
 from gpuproof.site import Site
 
 SOUND = {"gpu.product": "A100", "gpu.count": "7", "gpu.memory": "4864", "mig.config": "all-1g.5gb"}

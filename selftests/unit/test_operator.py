@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuproof.fitness.operator import assert_operator_is_ready
-from gpuproof.journal import Journal
-from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified
+from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import CheckFailed, NotApplicable, NotVerified
+from gpuproof.nodes.operator import assert_operator_is_ready
 from gpuproof.site import Site
 
 PLUGIN, DEPLOY = "nvidia-device-plugin-daemonset", {"nvidia.com/gpu.deploy.device-plugin": "true"}

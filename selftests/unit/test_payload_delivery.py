@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
+from gpuproof.core.web import Web
 from gpuproof.payload.jupyter import TOKEN_CONFIG
 from gpuproof.payload.protocol import RESULT_PREFIX, PayloadError
-from gpuproof.web import Web
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import read_result, require_device
 from selftests.harness import eventually, gpuproof

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from gpuproof import cli
-from gpuproof.outcome import InputError
+from gpuproof.core.outcome import InputError
 from gpuproof.packing.plan import load_plan
 from selftests.harness import ROOT
 

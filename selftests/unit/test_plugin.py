@@ -31,8 +31,8 @@ def pytest_runtest_protocol(item, nextitem):
 """
 RAISES = """
 from gpuproof.kube.errors import *
-from gpuproof.outcome import *
-from gpuproof.fitness.neighbours import uuid_of
+from gpuproof.core.outcome import *
+from gpuproof.perf.neighbours import uuid_of
 import os, pytest, sys, time, types
 def test_x(site):
     {}
@@ -165,7 +165,7 @@ def test_a_timeout_is_not_blamed_while_the_api_server_is_out_of_reach(checked, p
 
 def test_a_failure_outlasts_a_later_interruption(checked, pytester):
     pytester.makepyfile("""
-        from gpuproof.outcome import Problem
+        from gpuproof.core.outcome import Problem
         def test_x(_gate):
             _gate.journal.fail([Problem("ecc-errors", "a card is damaged")])
             _gate.stop_the_run("a tenant waits")

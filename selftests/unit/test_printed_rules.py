@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from gpuproof.monitoring.advice import rules_text
+from gpuproof.monitoring.suggested_rules import rules_text
 
 PROMTOOL = shutil.which("promtool")
 needs_promtool = pytest.mark.skipif(not PROMTOOL, reason="needs promtool, from Debian's prometheus")

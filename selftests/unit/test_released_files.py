@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 import pytest
 import yaml
 
+from gpuproof.audit.data import Finding
 from gpuproof.audit.review import Review, Section
-from gpuproof.audit.scene import Finding
 from gpuproof.audit.warnings import WarningLog
-from gpuproof.baselines.store import load_baselines
 from gpuproof.packing.demand import load_demand
 from gpuproof.packing.plan import load_plan
+from gpuproof.perf.baselines import load_baselines
 from gpuproof.report.audit import as_json
 from gpuproof.report.results import load_results
 from gpuproof.site import load_site

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuproof.outcome import Problem
+from gpuproof.core.outcome import Problem
 from gpuproof.report.folder import write_results
 from gpuproof.report.results import Check
 from selftests.browser import PHONE, needs_chromium, opened

@@ -2,7 +2,7 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpuproof.outcome import Problem
+from gpuproof.core.outcome import Problem
 from gpuproof.report.comparison import changes
 from gpuproof.report.fleet_map import fleet_map
 from gpuproof.report.folder import write_results

@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from gpuproof.baselines.store import load_baselines
-from gpuproof.outcome import InputError, Problem
-from gpuproof.redaction import keep_secret, redact
+from gpuproof.core.outcome import InputError, Problem
+from gpuproof.core.redaction import keep_secret, redact
+from gpuproof.perf.baselines import load_baselines
 from gpuproof.report.folder import write_results
 from gpuproof.report.results import Check, Leftover, Results, load_results
 from gpuproof.report.terminal import summary

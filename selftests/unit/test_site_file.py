@@ -6,12 +6,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuproof import documents
-from gpuproof.baselines.store import load_baselines
-from gpuproof.documents import Document
-from gpuproof.outcome import InputError
+from gpuproof.core import documents
+from gpuproof.core.documents import Document
+from gpuproof.core.outcome import InputError
 from gpuproof.packing.demand import load_demand
 from gpuproof.packing.plan import load_plan
+from gpuproof.perf.baselines import load_baselines
 from gpuproof.site import load_site
 from gpuproof.site.values import parse_duration, parse_quantity, show_duration
 from selftests.harness import ROOT, gpuproof

@@ -4,13 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import NotVerified
 from gpuproof.fleet.devices import Fleet
-from gpuproof.journal import Journal
 from gpuproof.kube.errors import ApiError, Unreachable
 from gpuproof.kube.run import Run
 from gpuproof.kube.traffic import Traffic
-from gpuproof.launch.strain import Strain
-from gpuproof.outcome import NotVerified
+from gpuproof.pods.strain import Strain
 from gpuproof.site import Site
 
 LOST = NotVerified("Prometheus gave no usable answer: HTTP 503")
@@ -36,8 +36,8 @@ def watches(monkeypatch):
         made.append(SimpleNamespace(error=None))
         return made[-1]
 
-    monkeypatch.setattr("gpuproof.launch.strain.Watch", watch)
-    monkeypatch.setattr("gpuproof.launch.strain.SECONDS_BETWEEN_ALERT_QUERIES", -1)
+    monkeypatch.setattr("gpuproof.pods.strain.Watch", watch)
+    monkeypatch.setattr("gpuproof.pods.strain.SECONDS_BETWEEN_ALERT_QUERIES", -1)
     return made
 
 
@@ -89,7 +89,7 @@ def test_a_lapse_in_between_and_a_site_without_prometheus_get_a_note():
 )
 def test_only_an_answered_request_measures_the_api_server(error, causes, monkeypatch):
     seconds = iter(range(0, 10_000, 30))
-    monkeypatch.setattr("gpuproof.launch.strain.time", SimpleNamespace(monotonic=lambda: next(seconds)))
+    monkeypatch.setattr("gpuproof.pods.strain.time", SimpleNamespace(monotonic=lambda: next(seconds)))
     strain = strain_of(Api(error), Journal())
     for _ in range(5):
         strain.sample()

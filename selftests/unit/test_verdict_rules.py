@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuproof.outcome import Problem
+from gpuproof.core.outcome import Problem
 from gpuproof.plugin.verdicts import Verdicts
 from gpuproof.report.results import Check, Results
 

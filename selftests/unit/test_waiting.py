@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from gpuproof.journal import Journal
-from gpuproof.outcome import NotVerified
-from gpuproof.waiting import repeat, wait_for
+from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import NotVerified
+from gpuproof.core.waiting import repeat, wait_for
 from selftests.unit.fake_api import FakeClock
 
 

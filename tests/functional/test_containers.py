@@ -1,4 +1,4 @@
-from gpuproof.fitness import containers
+from gpuproof.nodes import containers
 
 
 def test_claimless_pod_sees_no_gpu(pods):

@@ -1,5 +1,5 @@
-from gpuproof.fitness import labels
-from gpuproof.fitness.operator import assert_operator_is_ready
+from gpuproof.nodes import labels
+from gpuproof.nodes.operator import assert_operator_is_ready
 
 
 def test_gpu_operator_is_ready(site, pods):

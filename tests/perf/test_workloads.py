@@ -1,4 +1,4 @@
-from gpuproof.fitness.devices import assert_each_healthy
+from gpuproof.perf.run import assert_each_healthy
 
 
 def test_matmul_is_right_and_fast(survey):

@@ -9,7 +9,7 @@ from pathlib import Path
 import aiohttp
 import yaml
 
-from gpuproof.files import write_atomically
+from gpuproof.core.files import write_atomically
 from gpuproof.sandbox.api import Api, Object
 from gpuproof.sandbox.cluster import Cluster
 from gpuproof.sandbox.errors import SandboxError

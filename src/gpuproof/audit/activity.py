@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from gpuproof.monitoring.advice import ENGINE, IDLE_BELOW, UTILIZATION, PodLabel, allocated
 from gpuproof.monitoring.prometheus import Json, Prometheus
+from gpuproof.monitoring.suggested_rules import ENGINE, IDLE_BELOW, UTILIZATION, PodLabel, allocated
 from gpuproof.monitoring.telemetry import HEADROOM
 
 PodKey = tuple[str, str]

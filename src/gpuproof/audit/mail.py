@@ -10,8 +10,8 @@ from pathlib import Path
 from jinja2 import FileSystemLoader, StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
-from gpuproof.outcome import InputError
-from gpuproof.redaction import keep_secret
+from gpuproof.core.outcome import InputError
+from gpuproof.core.redaction import keep_secret
 from gpuproof.site.audit import ADDRESS, Mail
 
 TEMPLATES = ("user.txt", "administrators.txt", "ladder.txt")
@@ -62,7 +62,7 @@ class Mailer:
         except (TemplateError, TypeError, ValueError) as error:
             raise InputError(f"the mail template {template} fails: {error}") from None
         message, sender = EmailMessage(), self.settings.sender
-        headers = {"From": sender, "To": ", ".join(to), "Subject": subject.strip(), "Date": formatdate()}
+        headers = {"From": sender, "To": ", ".join(to), "AlertPod": subject.strip(), "Date": formatdate()}
         headers |= {"Message-ID": make_msgid(domain=sender.partition("@")[2]), "Auto-Submitted": "auto-generated"}
         for name, value in headers.items():
             message[name] = value

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
+from gpuproof.audit.data import Finding
 from gpuproof.audit.mail import Mailer, NotSent
 from gpuproof.audit.review import Review
-from gpuproof.audit.scene import Finding
 from gpuproof.audit.warnings import WarningLog
 
 ADMINISTRATORS, REPORT = "(administrators)", "report"

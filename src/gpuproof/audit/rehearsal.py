@@ -4,14 +4,14 @@ import time
 
 from gpuproof.audit.review import Reviewer
 from gpuproof.audit.usage import PodUse
-from gpuproof.launch.members import Member
-from gpuproof.launch.pods import PodLauncher
-from gpuproof.monitoring.subjects import await_start
-from gpuproof.outcome import NotApplicable, NotVerified, Problem, fail_on
+from gpuproof.core.outcome import NotApplicable, NotVerified, Problem, fail_on
+from gpuproof.core.steps import step
+from gpuproof.core.waiting import wait_for
+from gpuproof.monitoring.alert_pods import await_start
+from gpuproof.pods.members import Member
+from gpuproof.pods.plain import PodLauncher
 from gpuproof.site.lifetimes import require_time_for
 from gpuproof.site.values import show_duration
-from gpuproof.steps import step
-from gpuproof.waiting import wait_for
 from gpuproof.workloads.bundle import Payload
 
 DETECTIONS = ["idle-gpu", "low-efficiency"]
@@ -31,10 +31,10 @@ def assert_audit_finds_the_wasteful(pods: PodLauncher) -> None:
     pods.gate.require_consent(seconds + site.timeouts.alert_margin)
     lasting = {"seconds": site.timeouts.pod_lifetime, "size": site.monitoring.load.size}
     payloads = [None, Payload("staged-load", lasting | {"percents": [LIGHT_PERCENT]}), Payload("busy", lasting)]
-    seats = pods.reserve(
+    placements = pods.reserve(
         len(payloads), site.scale.claim.model_copy(update={"count": 1, "sharing": "none"}), for_load=True
     )
-    cohorts = [pods.launch_on([seat], payload) for seat, payload in zip(seats, payloads, strict=True)]
+    cohorts = [pods.launch_on([placement], payload) for placement, payload in zip(placements, payloads, strict=True)]
     for cohort in cohorts[1:]:
         await_start(cohort)
     over = time.monotonic() + seconds + site.timeouts.telemetry / 2

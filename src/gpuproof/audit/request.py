@@ -10,8 +10,8 @@ from gpuproof.audit.mail import Mailer
 from gpuproof.audit.notices import send_notices
 from gpuproof.audit.review import Review, Reviewer, cluster_name
 from gpuproof.audit.warnings import WarningLog
+from gpuproof.core.outcome import InputError
 from gpuproof.kube.client import Client
-from gpuproof.outcome import InputError
 from gpuproof.site import Site
 
 MOST_DAYS = 90
@@ -48,7 +48,7 @@ def carry_out(request: Request, site: Site) -> Review:
     mailer, log = Mailer(settings.mail) if request.email and settings.mail else None, warnings_of(site)
     enabled = [name for name in DETECTIONS if getattr(settings, name.replace("-", "_")).enabled]
     client = Client(site)
-    client.introduce()
+    client.check_connection()
     reviewer = Reviewer(site, client, request.days * 86400)
     review = reviewer.review([name for name in DETECTIONS if name in (request.only or enabled)])
     with log.held() if mailer else nullcontext():

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from gpuproof.audit.activity import GpuActivity
+from gpuproof.audit.data import AuditData, Detection, Finding
 from gpuproof.audit.detections import DETECTIONS
 from gpuproof.audit.detections.gpus import ACTIVITY
 from gpuproof.audit.live import Live, is_in_scope, matches
-from gpuproof.audit.scene import Detection, Finding, Scene
 from gpuproof.audit.usage import PodUse, Usage, user_series
+from gpuproof.core.outcome import InputError
 from gpuproof.fleet.devices import Fleet
 from gpuproof.fleet.discovery import discover
 from gpuproof.kube.client import Client
-from gpuproof.monitoring.advice import learn_pod_label
 from gpuproof.monitoring.prometheus import Prometheus
-from gpuproof.outcome import InputError
+from gpuproof.monitoring.suggested_rules import learn_pod_label
 from gpuproof.site import Site
 
 AUDIT_VERSION = 1
@@ -94,7 +94,7 @@ class Reviewer:
     def _run(self, detection: Detection, pods: list[PodUse]) -> Section:
         settings = getattr(self._site.audit, detection.name.replace("-", "_"))
         in_scope = [pod for pod in pods if is_in_scope(settings, pod.namespace, pod.node, pod.user)]
-        scene = Scene(
+        data = AuditData(
             in_scope,
             self._fleet,
             self._live,
@@ -104,8 +104,8 @@ class Reviewer:
             self._seconds,
             self._site.audit.least_coverage,
         )
-        section = Section(detection.name, detection.title, detection.is_listing, cannot_tell=scene.cannot_tell)
-        found = [finding for finding in detection.find(scene, settings) if finding.hours >= settings.least_hours]
+        section = Section(detection.name, detection.title, detection.is_listing, cannot_tell=data.cannot_tell)
+        found = [finding for finding in detection.find(data, settings) if finding.hours >= settings.least_hours]
         for unit in dict.fromkeys(finding.unit for finding in found):
             alike = [finding for finding in found if finding.unit == unit]
             ranked = alike if detection.is_listing else sorted(alike, key=lambda finding: -finding.hours)

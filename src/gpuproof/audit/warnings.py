@@ -10,8 +10,8 @@ from typing import Literal
 from filelock import FileLock, Timeout
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
-from gpuproof.documents import first_complaint
-from gpuproof.outcome import InputError, NotVerified
+from gpuproof.core.documents import first_complaint
+from gpuproof.core.outcome import InputError, NotVerified
 
 LARGEST_LOG = 256 << 20
 LOCK_SECONDS = 600

@@ -7,9 +7,9 @@ import typer
 
 from gpuproof import __version__
 from gpuproof.cli import audit, cluster, local, plan, rules, run
-from gpuproof.exiting import BAD_INPUT, INCOMPLETE, INTERRUPTED, exit_with
+from gpuproof.core.exiting import BAD_INPUT, INCOMPLETE, INTERRUPTED, exit_with
+from gpuproof.core.outcome import InputError, NotVerified
 from gpuproof.kube.errors import KubeError
-from gpuproof.outcome import InputError, NotVerified
 from gpuproof.sandbox.errors import SandboxError
 
 app = typer.Typer(

@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 import typer
 
 from gpuproof.cli.options import Overrides
-from gpuproof.exiting import INCOMPLETE
-from gpuproof.outcome import InputError
+from gpuproof.core.exiting import INCOMPLETE
+from gpuproof.core.outcome import InputError
 
 Form = Literal["table", "json", "csv", "html"]
 

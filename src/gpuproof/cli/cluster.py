@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from gpuproof.cli.options import Overrides, SiteFile
-from gpuproof.outcome import InputError
+from gpuproof.core.outcome import InputError
 
 
 def init(
@@ -24,7 +24,7 @@ def init(
     out: Annotated[Path, typer.Option(metavar="FILE", help="Must not exist yet.")] = Path("site.yaml"),
 ) -> None:
     """Write a site file from what the cluster shows."""
-    from gpuproof.files import write_atomically
+    from gpuproof.core.files import write_atomically
     from gpuproof.kube.client import Client
     from gpuproof.kube.connection import current_context
     from gpuproof.preflight.draft import draft_site
@@ -41,7 +41,7 @@ def init(
     }
     site = load_site(Path("gpuproof init"), text=json.dumps(target))
     client = Client(site)
-    server = client.introduce()["server"]
+    server = client.check_connection()["server"]
     draft = draft_site(client, site, authority.name)
     try:
         if draft.ingress_ca:
@@ -64,7 +64,7 @@ def doctor(site_file: SiteFile, overrides: Overrides = None) -> None:
 
     site = load_site(site_file, overrides or [])
     client = Client(site)
-    print("{server}, Kubernetes {kubernetes}, as {identity}".format_map(client.introduce()))
+    print("{server}, Kubernetes {kubernetes}, as {identity}".format_map(client.check_connection()))
     states = set()
     for topic, line in Doctor(client, site, site_file, overrides or []).examine():
         states.add(line.state)
@@ -93,8 +93,8 @@ def cleanup(
     overrides: Overrides = None,
 ) -> None:
     """Remove what runs left behind. Without --run, live runs are skipped."""
-    from gpuproof.journal import Journal
-    from gpuproof.kube.cleanup import Sweep, known_runs
+    from gpuproof.core.journal import Journal
+    from gpuproof.kube.cleanup import Cleanup, known_runs
     from gpuproof.kube.client import Client
     from gpuproof.site import load_site
     from gpuproof.site.values import parse_duration
@@ -107,20 +107,20 @@ def cleanup(
         raise InputError(f"--older-than {older_than}: {error}") from None
     site = load_site(site_file, overrides or [])
     client = Client(site)
-    client.introduce()
+    client.check_connection()
     runs = {name: run for name, run in known_runs(client, site).items() if run_id in (None, name)}
     remaining = []
     for name, run in runs.items():
         if run_id is None and (run.alive or (age and time.time() - run.began < age)):
             print(f"Skipping run {name}: it is {'live' if run.alive else 'more recent'}.")
             continue
-        sweep = Sweep(client, name, run.namespaces)
-        found = sweep.find()
+        cleanup = Cleanup(client, name, run.namespaces)
+        found = cleanup.find()
         print(f"{'Would remove' if dry_run else 'Removing'} run {name}: {len(found)} objects.", flush=True)
         if dry_run:
             print("".join(f"  {each}\n" for each in found), end="")
         else:
-            remaining += sweep.remove(site.timeouts.cleanup, Journal(print))
+            remaining += cleanup.remove(site.timeouts.cleanup, Journal(print))
     if not runs:
         print("Nothing to remove.")
     for each in remaining:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpuproof.cli.options import Faults, Fleet, Overrides, Platform
-from gpuproof.outcome import InputError
+from gpuproof.core.outcome import InputError
 from gpuproof.sandbox.embedded import DEFAULT_FLEET, DEFAULT_PLATFORM, require_extra
 
 baseline = typer.Typer(help="Keep the figures that speeds are judged against.")
@@ -55,7 +55,7 @@ def record(
     out: Annotated[Path, typer.Option(metavar="FILE", help="Created, or brought up to date.")] = Path("baselines.yaml"),
 ) -> None:
     """Take baselines from healthy runs."""
-    from gpuproof.baselines.store import record_baselines
+    from gpuproof.perf.baselines import record_baselines
     from gpuproof.report.results import load_results
 
     runs = {folder: load_results(folder) for folder in folders}

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gpuproof.outcome import InputError
+from gpuproof.core.outcome import InputError
 
 
 def plan(
@@ -25,7 +25,7 @@ def plan(
     ] = None,
 ) -> None:
     """Pack workloads and classes onto GPUs. Changes nothing in any cluster."""
-    from gpuproof.files import write_atomically
+    from gpuproof.core.files import write_atomically
     from gpuproof.packing.demand import load_demand, unusable_profiles
     from gpuproof.packing.mig_parted import as_mig_parted
     from gpuproof.packing.options import Infeasible

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpuproof.cli.options import Overrides, SiteFile
-from gpuproof.monitoring.advice import Form, PodLabel
+from gpuproof.monitoring.suggested_rules import Form, PodLabel
 
 
 def rules(
@@ -21,18 +21,18 @@ def rules(
     overrides: Overrides = None,
 ) -> None:
     """Print idle-GPU and missing-telemetry alerts for this cluster. Changes nothing."""
+    from gpuproof.core.outcome import InputError, NotVerified
     from gpuproof.kube.client import Client
     from gpuproof.kube.errors import Forbidden
-    from gpuproof.monitoring.advice import learn_pod_label, rules_text
     from gpuproof.monitoring.prometheus import Prometheus
-    from gpuproof.outcome import InputError, NotVerified
+    from gpuproof.monitoring.suggested_rules import learn_pod_label, rules_text
     from gpuproof.preflight.stacks import OPENSHIFT, rule_home
     from gpuproof.site import load_site
 
     site = load_site(site_file, overrides or [])
     client, home = Client(site), None
     if form in (None, "prometheusrule"):
-        client.introduce()
+        client.check_connection()
         with suppress(Forbidden):
             home = rule_home(client)
         on_openshift = "monitoring.openshift.io/v1" in client.api_versions

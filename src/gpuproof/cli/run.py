@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from gpuproof.cli.options import Faults, Fleet, Overrides, Platform
-from gpuproof.files import suite_root
-from gpuproof.outcome import InputError
+from gpuproof.core.files import suite_root
+from gpuproof.core.outcome import InputError
 
 # pytest options whose value can look like a path but selects nothing.
 TAKE_A_VALUE = (

@@ -115,7 +115,7 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Seat:
+class Placement:
     """Where one pod may run, and what it claims there."""
 
     kinds: tuple[DeviceKind, ...]  # all under one resource
@@ -124,7 +124,7 @@ class Seat:
     avoid: tuple[str, ...] = ()  # nodes with the same product label but other devices, or that a waiting pod wants
 
     @classmethod
-    def without_claim(cls, node: str) -> "Seat":
+    def without_claim(cls, node: str) -> "Placement":
         return cls((NO_DEVICE,), 0, node)
 
     @property
@@ -140,8 +140,8 @@ class Seat:
         return f"{self.node} {self.kinds[0]}"
 
     @property
-    def anywhere(self) -> "Seat":
-        return Seat(self.kinds, self.count)
+    def anywhere(self) -> "Placement":
+        return Placement(self.kinds, self.count)
 
 
 @dataclass
@@ -160,24 +160,24 @@ class Fleet:
     def exclusive_by_node(self) -> Counter[str]:
         return Counter(pool.node for pool in self.intended if pool.kind.is_exclusive for _ in range(pool.capacity))
 
-    def nodes_for(self, seat: Seat) -> set[str]:
-        if not seat.count:
-            return {str(seat.node)}
+    def nodes_for(self, placement: Placement) -> set[str]:
+        if not placement.count:
+            return {str(placement.node)}
         return {
             pool.node
             for pool in self.pools
-            if pool.kind in seat.kinds
-            and seat.node in (None, pool.node)
+            if pool.kind in placement.kinds
+            and placement.node in (None, pool.node)
             and not pool.obstacle
-            and pool.node not in seat.avoid
+            and pool.node not in placement.avoid
         }
 
     def knows_sharing_on(self, node: str | None) -> bool:
         return all(pool.sharing_is_known for pool in self.pools if pool.node == node)
 
-    def kind_at(self, node: str | None, seat: Seat) -> DeviceKind:
+    def kind_at(self, node: str | None, placement: Placement) -> DeviceKind:
         offered = (pool.kind for pool in self.pools if pool.node == node)
-        return next((kind for kind in offered if kind in seat.kinds), seat.kinds[0])
+        return next((kind for kind in offered if kind in placement.kinds), placement.kinds[0])
 
     def has_image(self, node: str | None, image: str) -> bool:
         listed = self.nodes.get(node or "", {}).get("status", {}).get("images", [])

@@ -28,12 +28,12 @@ GKE = "cloud.google.com/gke-"
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
-def site_placement(site: Site) -> Object:
+def site_scheduling(site: Site) -> Object:
     return {"tolerations": [toleration.model_dump(exclude_none=True) for toleration in site.tolerations]}
 
 
-def discover(client: Client, site: Site, run_id: str = "", placement: Object | None = None) -> Fleet:
-    """`placement` is the tolerations and node selector that the pods will have."""
+def discover(client: Client, site: Site, run_id: str = "", scheduling: Object | None = None) -> Fleet:
+    """`scheduling` is the tolerations and node selector that the pods will have."""
     nodes = {name_of(node): node for node in client.items(NODE)}
     pools = [pool for node in nodes.values() for pool in _device_plugin_pools(node, site)]
     by_resource = {(pool.node, pool.kind.resource): pool for pool in pools}
@@ -54,7 +54,7 @@ def discover(client: Client, site: Site, run_id: str = "", placement: Object | N
         if (version := device.get("attributes", {}).get("driverVersion", {}).get("version"))
     }
     for pool in pools:
-        pool.obstacle = _obstacle(nodes[pool.node], site, placement or site_placement(site))
+        pool.obstacle = _obstacle(nodes[pool.node], site, scheduling or site_scheduling(site))
     fleet.pools = sorted(pools, key=lambda pool: (pool.node, pool.kind))
     mark_wanted_pools(fleet, pods, claims, run_id)
     return fleet
@@ -125,7 +125,7 @@ def _dra_pools(slices: list[Object], claims: list[Object], run_id: str) -> list[
     return list(pools.values())
 
 
-def _obstacle(node: Object, site: Site, placement: Object) -> Obstacle | None:
+def _obstacle(node: Object, site: Site, scheduling: Object) -> Obstacle | None:
     ready = condition_of(node, "Ready")
     if name_of(node) in site.limits.exclude_nodes:
         return Obstacle("node-excluded", "excluded by the site file")
@@ -133,8 +133,8 @@ def _obstacle(node: Object, site: Site, placement: Object) -> Obstacle | None:
         return Obstacle("node-lost", f"not ready: {ready.get('message', 'no status')}")
     if node["spec"].get("unschedulable"):
         return Obstacle("node-cordoned", "cordoned")
-    if taint := untolerated_taint(node, placement["tolerations"]):
+    if taint := untolerated_taint(node, scheduling["tolerations"]):
         return Obstacle("untolerated-taint", f"tainted {taint['key']}={taint.get('value', '')}:{taint['effect']}")
-    if not may_run_on(placement, node):
+    if not may_run_on(scheduling, node):
         return Obstacle("node-excluded", "outside the profile's node selector")
     return None

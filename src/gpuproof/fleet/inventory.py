@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 
+from gpuproof.core.outcome import NotVerified, Problem, fail_on
+from gpuproof.core.steps import step
 from gpuproof.fleet.devices import Fleet, as_label
 from gpuproof.kube.kinds import labels_of
-from gpuproof.outcome import NotVerified, Problem, fail_on
 from gpuproof.site import Site
-from gpuproof.steps import step
 
 HAS_A_GPU = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.present")
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gpuproof.fleet.devices import Fleet, Pool, Seat
-from gpuproof.outcome import CheckFailed, NotVerified, Problem, some
+from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, some
+from gpuproof.fleet.devices import Fleet, Placement, Pool
 from gpuproof.site import Claim
 
 ADVICE = {
@@ -30,13 +30,13 @@ class Offer:
         return [pool for pool in self.pools if not pool.obstacle]
 
     @property
-    def seat(self) -> Seat:
+    def placement(self) -> Placement:
         kinds = tuple(sorted({pool.kind for pool in self.usable}))
         products = {kind.product for kind in kinds}
         lookalikes = {pool.node for pool in self.unsuitable if pool.kind.product in products or "" in products}
         wanted_by_others = {pool.node for pool in self.usable if pool.wanted_by}
         avoid = lookalikes - {pool.node for pool in self.usable} | wanted_by_others
-        return Seat(kinds, self.claim.count, avoid=tuple(sorted(avoid)))
+        return Placement(kinds, self.claim.count, avoid=tuple(sorted(avoid)))
 
     def room(self, pools: Iterable[Pool], amount: str = "allocatable") -> int:
         """How many pods fit: a pod's devices all come from one node."""

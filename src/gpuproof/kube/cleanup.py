@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gpuproof.journal import Journal
+from gpuproof.core.journal import Journal
+from gpuproof.core.waiting import in_parallel, wait_for
 from gpuproof.kube import kinds
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError, Forbidden
 from gpuproof.kube.kinds import Kind, Object, is_deleting, labels_of, name_of
 from gpuproof.kube.run import LAUNCH_LABEL, RUN_LABEL, announced_by, created_at, is_alive, name_prefix
 from gpuproof.site import Site
-from gpuproof.waiting import in_parallel, wait_for
 
 THREADS = 16
 OBJECTS_LISTED_A_SECOND = 200  # while waiting, so that a large class does not load the API server more
@@ -57,7 +57,7 @@ class Found:
         }
 
 
-class Sweep:
+class Cleanup:
     """One run's objects, or those of one launch in it."""
 
     def __init__(self, client: Client, run_id: str, namespaces: Iterable[str], launch: str | None = None) -> None:

@@ -44,19 +44,19 @@ class Client:
         other.patience = self.patience if patience is None else patience
         return other
 
-    def introduce(self) -> Object:
+    def check_connection(self) -> Object:
         """The first contact: it fails fast, and returns what a report says about the cluster."""
-        hasty = self.variant(patience=3)
-        hasty.timeout = FIRST_CONTACT_SECONDS
+        impatient = self.variant(patience=3)
+        impatient.timeout = FIRST_CONTACT_SECONDS
         try:
-            version = hasty.call("GET", "/version")["gitVersion"]
-            hasty.call("GET", "/api")  # anyone may read /version
+            version = impatient.call("GET", "/version")["gitVersion"]
+            impatient.call("GET", "/api")  # anyone may read /version
         except (ApiError, KeyError) as error:
             raise Unreachable(
                 f"{self.connection.server} does not let us in as a Kubernetes API server: {error}"
             ) from None
         try:
-            identity = hasty.call("POST", SELF_REVIEW.path(), SELF_REVIEW.new({}))["status"]["userInfo"]["username"]
+            identity = impatient.call("POST", SELF_REVIEW.path(), SELF_REVIEW.new({}))["status"]["userInfo"]["username"]
         except ApiError:
             identity = self.user
         return {
@@ -186,7 +186,7 @@ class Client:
                 )
             except urllib3.exceptions.HTTPError as cause:
                 error: Exception = Unreachable(f"cannot reach {self.connection.server}: {_plainly(cause)}")
-                setback = "no answer"
+                retried_after = "no answer"
                 self.traffic.unanswered(sent)
                 if "CERTIFICATE_VERIFY_FAILED" in str(cause):
                     raise error from None
@@ -195,7 +195,7 @@ class Client:
                 if reply.status < 300:
                     self.traffic.answered(refused=False)
                     return reply
-                error, setback = _api_error(reply), f"HTTP {reply.status}"
+                error, retried_after = _api_error(reply), f"HTTP {reply.status}"
                 if isinstance(error, NotFromKubernetes):
                     self.traffic.unanswered(sent)
                 else:
@@ -218,7 +218,7 @@ class Client:
             delay = max(least_pause, pause * random.uniform(0.5, 1.5))
             if time.monotonic() + delay > deadline or self.abandon.wait(delay):
                 raise error
-            self.traffic.setback(setback)
+            self.traffic.retried_after(retried_after)
             pause = min(pause * 2, 4)
 
 

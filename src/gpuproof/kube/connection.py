@@ -10,10 +10,10 @@ from urllib.parse import quote
 import urllib3
 import yaml
 
-from gpuproof.outcome import InputError
-from gpuproof.redaction import keep_secret
+from gpuproof.core.outcome import InputError
+from gpuproof.core.redaction import keep_secret
+from gpuproof.core.web import is_loopback
 from gpuproof.site import Site
-from gpuproof.web import is_loopback
 
 CONNECTIONS = 32
 

@@ -110,12 +110,12 @@ class Command:
                 failure = ExecCutOff(reason) if status in (401, 407, 502, 504) else ExecError(reason)
                 if status != 429 and (attempt >= SERVER_ERROR_ATTEMPTS or not (status == 401 or status >= 500)):
                     raise failure from None
-                setback = f"HTTP {status}"
+                retried_after = f"HTTP {status}"
             except (OSError, websocket.WebSocketException) as error:
-                setback, failure = "no answer", ExecCutOff(str(error))
+                retried_after, failure = "no answer", ExecCutOff(str(error))
             if time.monotonic() > deadline or client.abandon.wait(min(attempt, 4)):
                 raise failure
-            client.traffic.setback(setback)
+            client.traffic.retried_after(retried_after)
 
 
 def _transport(connection: Connection) -> dict[str, Any]:

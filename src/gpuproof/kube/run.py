@@ -7,10 +7,10 @@ import string
 import time
 from contextlib import suppress
 
+from gpuproof.core.outcome import NotVerified
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError, NotFound
 from gpuproof.kube.kinds import JOB, NAMESPACE, Kind, Object, annotations_of, is_deleting, uid_of
-from gpuproof.outcome import NotVerified
 from gpuproof.site import Site
 
 RUN_LABEL = "gpuproof.io/run"

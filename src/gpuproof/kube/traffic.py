@@ -12,7 +12,7 @@ class Traffic:
         self.last_refusal = ""
         self._gap = 1 / per_second if per_second else 0
         self._next_turn = 0.0
-        self._setbacks: Counter[str] = Counter()
+        self._retries: Counter[str] = Counter()
         self._recent: deque[bool] = deque(maxlen=RECENT)
         self._last_answer = self._longest_outage = 0.0
         self._outage_began: float | None = None
@@ -45,9 +45,9 @@ class Traffic:
             longest, self._longest_outage = self._longest_outage, 0.0
         return longest
 
-    def setback(self, kind: str) -> None:
+    def retried_after(self, kind: str) -> None:
         with self._lock:
-            self._setbacks[kind] += 1
+            self._retries[kind] += 1
 
     def refused_share(self) -> float:
         with self._lock:
@@ -57,8 +57,8 @@ class Traffic:
         with self._lock:
             self._recent.clear()
 
-    def take_setbacks(self) -> str:
+    def take_retries(self) -> str:
         """What was ridden out since the last call, in words."""
         with self._lock:
-            setbacks, self._setbacks = self._setbacks, Counter()
-        return ", ".join(f"{kind} ({count})" for kind, count in setbacks.most_common())
+            retries, self._retries = self._retries, Counter()
+        return ", ".join(f"{kind} ({count})" for kind, count in retries.most_common())

@@ -58,7 +58,7 @@ class Watch:
                 self._read_changes()
             except (urllib3.exceptions.HTTPError, json.JSONDecodeError):
                 if not self._stopped.is_set():
-                    self._client.traffic.setback("broken watch")
+                    self._client.traffic.retried_after("broken watch")
             except KubeError as error:
                 self.error, self._version = error, ""
             except Exception as error:
@@ -86,7 +86,7 @@ class Watch:
                 if self._stopped.is_set():
                     return
                 if change["type"] == "ERROR":
-                    self._client.traffic.setback("expired watch")
+                    self._client.traffic.retried_after("expired watch")
                     self._version = ""
                     return
                 self._version = change["object"]["metadata"]["resourceVersion"]

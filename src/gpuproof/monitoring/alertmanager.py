@@ -6,12 +6,12 @@ from urllib.parse import quote, urlsplit
 
 import yaml
 
+from gpuproof.core.outcome import NotVerified
 from gpuproof.kube.client import Client
 from gpuproof.monitoring.endpoints import Source
 from gpuproof.monitoring.prometheus import Json, quoted
 from gpuproof.monitoring.routing import Match, integrations, possible_receivers, possible_routes
 from gpuproof.monitoring.time_intervals import muting, names_an_interval, time_intervals
-from gpuproof.outcome import NotVerified
 from gpuproof.site.monitoring import Endpoint
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpuproof.core.outcome import NotVerified, RulesUnknown, some
 from gpuproof.kube.client import Client
 from gpuproof.monitoring.destinations import other_alertmanagers
 from gpuproof.monitoring.idle_rules import fired_by_idle_pods
 from gpuproof.monitoring.prometheus import Json, Prometheus
 from gpuproof.monitoring.rules import alertmanager_of
-from gpuproof.outcome import NotVerified, RulesUnknown, some
 from gpuproof.site import Site
 
 HOW_TO_CONSENT = "set monitoring.notify_receivers to true to allow that"

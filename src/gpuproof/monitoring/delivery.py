@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
-from gpuproof.launch.pods import PodLauncher
+from gpuproof.core.outcome import CheckFailed, NotVerified, Problem
+from gpuproof.monitoring.alert_pods import AlertPod, problem_with
 from gpuproof.monitoring.alertmanager import Alertmanager
 from gpuproof.monitoring.endpoints import Source
 from gpuproof.monitoring.prometheus import Json
 from gpuproof.monitoring.rules import AlertRule
-from gpuproof.monitoring.subjects import Subject, problem_with
-from gpuproof.outcome import CheckFailed, NotVerified, Problem
+from gpuproof.pods.plain import PodLauncher
 
-Passing = Callable[[list[Subject]], Iterable[Subject]]
-Await = Callable[[str, list[Subject], Passing, float], list[Subject]]
+Passing = Callable[[list[AlertPod]], Iterable[AlertPod]]
+Await = Callable[[str, list[AlertPod], Passing, float], list[AlertPod]]
 ADVICE = {
     "alert-silenced": "end the silence, change the inhibition or the time interval, or run when it does not mute",
     "alert-unrouted": "give the receiver an integration, or route the alert to one that has",
@@ -24,15 +24,15 @@ ADVICE = {
 class Delivery:
     def __init__(self, rule: AlertRule, pods: PodLauncher, await_link: Await) -> None:
         self._rule, self._client, self._site, self._await = rule, pods.run.client, pods.site, await_link
-        self._may_be_muted: dict[Subject, str] = {}
+        self._may_be_muted: dict[AlertPod, str] = {}
 
-    def follow(self, idle: list[Subject]) -> dict[str, Any] | None:
+    def follow(self, idle: list[AlertPod]) -> dict[str, Any] | None:
         """Return how far the alerts were seen to get, or None for a cluster without an Alertmanager."""
         if not (manager := self._rule.alertmanager):
             return None
-        alerts: dict[Subject, list[Json]] = {}
+        alerts: dict[AlertPod, list[Json]] = {}
 
-        def received(waiting: list[Subject]) -> Iterable[Subject]:
+        def received(waiting: list[AlertPod]) -> Iterable[AlertPod]:
             found = [alert for alert in manager.alerts(self._rule.name) if alert["status"]["state"] != "unprocessed"]
             alerts.update({each: [a for a in found if each.pod in a["labels"].values()] for each in waiting})
             return (each for each in waiting if alerts[each])
@@ -53,7 +53,7 @@ class Delivery:
             raise NotVerified(f"{problems[0].summary}. But {elsewhere}; {advice}")
         raise CheckFailed(*problems)
 
-    def _dead_ends(self, manager: Alertmanager, alerts: dict[Subject, list[Json]]) -> Iterator[Problem]:
+    def _dead_ends(self, manager: Alertmanager, alerts: dict[AlertPod, list[Json]]) -> Iterator[Problem]:
         alike = defaultdict(list)
         for subject, found in alerts.items():
             try:
@@ -79,13 +79,13 @@ class Delivery:
             return "alert-silenced", f"is {muting}"
         return None
 
-    def _was_delivered(self, idle: list[Subject]) -> bool:
+    def _was_delivered(self, idle: list[AlertPod]) -> bool:
         if not (endpoint := self._site.monitoring.delivery_log):
             self._raise_if_in_doubt(idle)
             return False
         log = Source("The delivery log", endpoint, self._client)
 
-        def delivered(waiting: list[Subject]) -> Iterable[Subject]:
+        def delivered(waiting: list[AlertPod]) -> Iterable[AlertPod]:
             text = "\n".join(line for line in log.text().splitlines() if self._rule.name in line)
             return (each for each in waiting if re.search(rf"{re.escape(each.pod)}\b", text))
 
@@ -95,6 +95,6 @@ class Delivery:
             raise CheckFailed(problem_with(unheard, "alert-undelivered", summary, "read Alertmanager's log"))
         return True
 
-    def _raise_if_in_doubt(self, unheard: list[Subject]) -> None:
+    def _raise_if_in_doubt(self, unheard: list[AlertPod]) -> None:
         if doubt := next(filter(None, map(self._may_be_muted.get, unheard)), None):
             raise NotVerified(f"{self._rule.name} may be muted: {doubt}")

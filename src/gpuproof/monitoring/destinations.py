@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
+from gpuproof.core.outcome import NotVerified, some
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import KubeError
 from gpuproof.kube.kinds import PROMETHEUS, Object, name_of
 from gpuproof.monitoring.alertmanager import Alertmanager
 from gpuproof.monitoring.prometheus import Json, Prometheus
-from gpuproof.outcome import NotVerified, some
 
 # The operator mounts rules in a folder named after their server. OpenShift gives its Thanos Ruler the name, and the
 # Alertmanagers, of the Prometheus beside it.

@@ -5,12 +5,12 @@ import time
 from typing import Any
 from urllib.parse import urlencode
 
+from gpuproof.core.outcome import NotVerified
+from gpuproof.core.web import Reply, Web
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError, Unreachable
 from gpuproof.kube.traffic import Traffic
-from gpuproof.outcome import NotVerified
 from gpuproof.site.monitoring import Endpoint
-from gpuproof.web import Reply, Web
 
 ATTEMPTS = 3
 

@@ -3,19 +3,19 @@
 import time
 from collections.abc import Callable, Iterable
 
-from gpuproof.launch.pods import PodLauncher
+from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, fail_on, some
+from gpuproof.core.steps import step
+from gpuproof.core.waiting import wait_for
+from gpuproof.monitoring.alert_pods import BUSY, AlertPod, problem_with, start_alert_pods
 from gpuproof.monitoring.delivery import Delivery
 from gpuproof.monitoring.prometheus import Json
 from gpuproof.monitoring.quick import QuickCopy, copy_name
 from gpuproof.monitoring.rules import AlertRule
-from gpuproof.monitoring.subjects import BUSY, Subject, problem_with, start_subjects
 from gpuproof.monitoring.telemetry import Telemetry
-from gpuproof.outcome import CheckFailed, NotVerified, Problem, fail_on, some
+from gpuproof.pods.plain import PodLauncher
 from gpuproof.site import Site
 from gpuproof.site.lifetimes import require_lifetime
 from gpuproof.site.values import show_duration
-from gpuproof.steps import step
-from gpuproof.waiting import wait_for
 
 LEAST_BUSY_PERCENT = 5
 LOOKS = 60  # in one wait; OpenShift asks for no more than a query each 30 s
@@ -37,7 +37,7 @@ class IdleAlert:
         self._pods, self._site, self._journal = pods, pods.site, pods.journal
         self._rule = self._original = AlertRule(pods.run.client, pods.site)
         self._telemetry = Telemetry(self._rule.prometheus, pods.run.client, pods.journal, pods.site.timeouts.telemetry)
-        self._subjects: list[Subject] = []
+        self._subjects: list[AlertPod] = []
         self._began = time.monotonic()
         self._reach: dict[str, object] | None = None
 
@@ -46,7 +46,7 @@ class IdleAlert:
         self._original.assert_loaded()
 
     @step
-    def start_pods(self) -> tuple[list[Subject], list[Subject]]:
+    def start_pods(self) -> tuple[list[AlertPod], list[AlertPod]]:
         """The idle pods, and the busy controls."""
         if self._site.monitoring.quick.enabled:
             self._rule = QuickCopy(self._pods.run, self._original)
@@ -55,18 +55,18 @@ class IdleAlert:
         if isinstance(self._rule, QuickCopy):
             self._rule.install(self._journal)
         require_lifetime(self._site, self._rule.name, self._rule.deadline())
-        self._subjects = start_subjects(self._pods)
+        self._subjects = start_alert_pods(self._pods)
         self._began = time.monotonic()
         return [each for each in self._subjects if each.form != BUSY], [
             each for each in self._subjects if each.form == BUSY
         ]
 
     @step
-    def assert_measured(self, idle: list[Subject], busy: list[Subject]) -> None:
+    def assert_measured(self, idle: list[AlertPod], busy: list[AlertPod]) -> None:
         """Each has series under its own name, and the busy ones read as busy."""
         labels: dict[str, str] = {}
 
-        def attributed(waiting: list[Subject]) -> Iterable[Subject]:
+        def attributed(waiting: list[AlertPod]) -> Iterable[AlertPod]:
             labels.update(self._telemetry.attribution([each.pod for each in waiting]))
             return (each for each in waiting if each.pod in labels)
 
@@ -79,10 +79,10 @@ class IdleAlert:
         self._assert_read_as_busy(busy, labels)
 
     @step
-    def assert_fires_for(self, idle: list[Subject]) -> None:
+    def assert_fires_for(self, idle: list[AlertPod]) -> None:
         fail_on(self._blind_spots(idle))
 
-        def firing(waiting: list[Subject]) -> Iterable[Subject]:
+        def firing(waiting: list[AlertPod]) -> Iterable[AlertPod]:
             states = self._rule.states()
             for each in (each for each in waiting if "pending" in states.get(each.pod, ())):
                 each.seconds_until.setdefault("pending", time.monotonic() - self._began)
@@ -98,12 +98,12 @@ class IdleAlert:
             raise CheckFailed(self._about_the_rule(late, "alert-never-fires", summary, TRY_BY_HAND))
 
     @step
-    def assert_silent_for(self, busy: list[Subject]) -> None:
+    def assert_silent_for(self, busy: list[AlertPod]) -> None:
         """Silence counts only from controls that are still at work and that Prometheus can see."""
         # A control's series can begin a collection later than an idle pod's, and its alert with them.
         settled = time.monotonic() + self._site.timeouts.telemetry / 2
 
-        def decided(waiting: list[Subject]) -> Iterable[Subject]:
+        def decided(waiting: list[AlertPod]) -> Iterable[AlertPod]:
             states, is_late = self._rule.states(), time.monotonic() >= settled
             return (
                 each for each in waiting if "firing" in states.get(each.pod, ()) or (is_late and each.pod not in states)
@@ -122,7 +122,7 @@ class IdleAlert:
             raise CheckFailed(self._about_the_rule(alarmed, "rule-fires-on-busy", summary, advice))
 
     @step
-    def assert_reaches_a_receiver(self, idle: list[Subject]) -> None:
+    def assert_reaches_a_receiver(self, idle: list[AlertPod]) -> None:
         try:
             manager = self._rule.alertmanager
             if manager and manager.receivers_of(self._rule.rules()) != manager.receivers_of(self._original.rules()):
@@ -133,13 +133,13 @@ class IdleAlert:
             self._journal.could_not_verify(str(reason))
 
     @step
-    def assert_resolves(self, idle: list[Subject]) -> None:
+    def assert_resolves(self, idle: list[AlertPod]) -> None:
         """Remove the pods; their alerts must then end."""
         if self._pods.gate.keep:
             raise NotVerified("with --keep the pods stay, so the alert cannot resolve")
         self._pods.close()
 
-        def quiet(waiting: list[Subject]) -> Iterable[Subject]:
+        def quiet(waiting: list[AlertPod]) -> Iterable[AlertPod]:
             self._rule.assert_loaded()  # a rule that has gone is quiet too
             states = self._rule.states()
             return (each for each in waiting if each.pod not in states)
@@ -169,12 +169,12 @@ class IdleAlert:
     def _await(
         self,
         link: str,
-        subjects: list[Subject],
-        passing: Callable[[list[Subject]], Iterable[Subject]],
+        subjects: list[AlertPod],
+        passing: Callable[[list[AlertPod]], Iterable[AlertPod]],
         deadline: float,
         *,
         needs_pods: bool = True,
-    ) -> list[Subject]:
+    ) -> list[AlertPod]:
         """Return those that have not passed the link in time."""
         waiting, next_look = list(subjects), 0.0
 
@@ -199,10 +199,10 @@ class IdleAlert:
         for cohort in {each.cohort for each in self._subjects}:
             cohort.assert_all_ready()
 
-    def _assert_read_as_busy(self, busy: list[Subject], labels: dict[str, str]) -> None:
-        patience, peaks = self._site.timeouts.telemetry, dict[Subject, dict[str, float | None]]()
+    def _assert_read_as_busy(self, busy: list[AlertPod], labels: dict[str, str]) -> None:
+        patience, peaks = self._site.timeouts.telemetry, dict[AlertPod, dict[str, float | None]]()
 
-        def active(waiting: list[Subject]) -> Iterable[Subject]:
+        def active(waiting: list[AlertPod]) -> Iterable[AlertPod]:
             for each in waiting:
                 samples = self._telemetry.activity(labels[each.pod], each.pod, patience)
                 peaks[each] = {metric: max((p for _, p in known), default=None) for metric, known in samples.items()}
@@ -212,7 +212,7 @@ class IdleAlert:
         problems = []
         for each in self._await("active", busy, active, patience):
             if stuck := [name for name, peak in peaks[each].items() if peak is not None and peak < LEAST_BUSY_PERCENT]:
-                each.cohort.look_inside()
+                each.cohort.probe_devices()
                 device = some(device["uuid"] for device in each.member.devices or [])
                 summary = f"{' and '.join(stuck)} reads idle for {device}, which is busy"
                 problems.append(problem_with([each], "profiling-stuck", summary, "restart DCGM on the node"))
@@ -222,7 +222,7 @@ class IdleAlert:
                 problems.append(problem_with([each], "no-activity-metric", summary, advice))
         fail_on(problems)
 
-    def _blind_spots(self, idle: list[Subject]) -> list[Problem]:
+    def _blind_spots(self, idle: list[AlertPod]) -> list[Problem]:
         """A rule that reads no series of a pod cannot fire for it, so there is no need to wait."""
         if not (selectors := self._original.selectors()):
             return []
@@ -238,7 +238,7 @@ class IdleAlert:
         summary = f"{name} reads {listed}, which matches {'none of our series' if series else 'nothing'}"
         return [problem_with(blind, "rule-matches-nothing", summary, advice)] if blind else []
 
-    def _about_the_rule(self, subjects: list[Subject], cause: str, summary: str, advice: str) -> Problem:
+    def _about_the_rule(self, subjects: list[AlertPod], cause: str, summary: str, advice: str) -> Problem:
         return problem_with(
             subjects, cause, summary, advice, "; ".join(rule["query"] for rule in self._original.rules())
         )

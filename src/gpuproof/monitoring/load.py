@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 
+from gpuproof.core.outcome import NotApplicable, NotVerified, Problem, fail_on
+from gpuproof.core.steps import step
+from gpuproof.core.waiting import wait_for
 from gpuproof.fleet.devices import DeviceKind
-from gpuproof.launch.cohort import Cohort
-from gpuproof.launch.members import Member
-from gpuproof.launch.pods import PodLauncher
 from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.monitoring.telemetry import Telemetry
-from gpuproof.outcome import NotApplicable, NotVerified, Problem, fail_on
 from gpuproof.payload.protocol import STARTED
+from gpuproof.pods.cohort import Cohort
+from gpuproof.pods.members import Member
+from gpuproof.pods.plain import PodLauncher
 from gpuproof.site.lifetimes import require_time_for
-from gpuproof.steps import step
-from gpuproof.waiting import wait_for
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import require_device
 
@@ -53,9 +53,9 @@ class StagedLoad:
         # The pods idle while the last samples arrive, and a light stage can count as idle too.
         seconds = len(self._settings.percents) * self._settings.stage + self._site.timeouts.telemetry
         self._pods.gate.require_consent(seconds)
-        if not (seats := self._pods.reserve_one_of_each(_whole_or_slice, for_load=True)):
+        if not (placements := self._pods.reserve_one_of_each(_whole_or_slice, for_load=True)):
             raise NotVerified("no exclusive device exists, and a shared device's load cannot be attributed to one pod")
-        cohort = self._pods.launch_on(seats).continue_after_failures()
+        cohort = self._pods.launch_on(placements).continue_after_failures()
         cohort.assert_distinct_devices()
         traces = cohort.each(lambda member: self._trace(cohort, member), "the stages", cohort.members)
         for trace in traces.values():

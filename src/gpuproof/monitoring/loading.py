@@ -1,10 +1,10 @@
 """Why a stored rule was never loaded."""
 
+from gpuproof.core.outcome import Problem
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
 from gpuproof.kube.kinds import NAMESPACE, PROMETHEUS, PROMETHEUS_RULE, Object, labels_of, name_of
 from gpuproof.kube.selectors import selects
-from gpuproof.outcome import Problem
 
 
 def why_not_loaded(client: Client, alert: str) -> Problem:

@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
+from gpuproof.core.outcome import NotApplicable, NotVerified
 from gpuproof.kube.client import Client
 from gpuproof.monitoring.endpoints import Refused, Source
-from gpuproof.outcome import NotApplicable, NotVerified
 from gpuproof.site import Site
 from gpuproof.site.monitoring import Endpoint
 

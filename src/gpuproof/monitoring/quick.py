@@ -3,7 +3,9 @@
 import math
 from contextlib import suppress
 
-from gpuproof.journal import Journal
+from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import NotVerified
+from gpuproof.core.waiting import wait_for
 from gpuproof.kube.errors import ApiError, Forbidden
 from gpuproof.kube.kinds import PROMETHEUS_RULE, Object, labels_of
 from gpuproof.kube.run import Run
@@ -12,8 +14,6 @@ from gpuproof.monitoring.loading import stored_rule, why_not_loaded
 from gpuproof.monitoring.prometheus import quoted
 from gpuproof.monitoring.rules import AlertRule
 from gpuproof.monitoring.telemetry import POD_LABELS
-from gpuproof.outcome import NotVerified
-from gpuproof.waiting import wait_for
 
 MARK = "gpuproof_run"
 # These say who manages an object; on a copy they would invite that tool to prune it.

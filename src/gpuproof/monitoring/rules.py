@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from gpuproof.core.outcome import CheckFailed, NotVerified, Problem
 from gpuproof.kube.client import Client
 from gpuproof.kube.kinds import Object
 from gpuproof.monitoring.alertmanager import Alertmanager
@@ -9,7 +10,6 @@ from gpuproof.monitoring.destinations import other_alertmanagers
 from gpuproof.monitoring.loading import why_not_loaded
 from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.monitoring.promql import gpu_selectors, look_back
-from gpuproof.outcome import CheckFailed, NotVerified, Problem
 from gpuproof.site import Site
 
 

@@ -5,15 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
+from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, some
+from gpuproof.core.steps import step
+from gpuproof.core.waiting import wait_for
 from gpuproof.fleet.devices import Fleet
-from gpuproof.journal import Journal
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
 from gpuproof.kube.kinds import POD, name_of
 from gpuproof.monitoring.prometheus import Json, Prometheus, quoted
-from gpuproof.outcome import CheckFailed, NotVerified, Problem, some
-from gpuproof.steps import step
-from gpuproof.waiting import wait_for
 
 POD_LABELS = ("exported_pod", "pod", "pod_name")
 HOST_LABELS = ("Hostname", "hostname", "node", "kubernetes_node")

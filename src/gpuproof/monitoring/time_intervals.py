@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from gpuproof.core.outcome import NotVerified
 from gpuproof.monitoring.routing import Route
-from gpuproof.outcome import NotVerified
 
 Intervals = dict[str, list[dict[str, Any]]]
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
-from gpuproof.documents import Document
+from gpuproof.core.documents import Document
+from gpuproof.core.outcome import some
 from gpuproof.fleet.devices import WHOLE, as_label
-from gpuproof.outcome import some
 from gpuproof.packing.hardware import KNOWN, Slice
 from gpuproof.site.values import AnyCase, Count, Duration, LabelValue, Section, Timeout, parse_quantity
 

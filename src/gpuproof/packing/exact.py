@@ -9,8 +9,8 @@ from typing import Any
 
 import highspy
 
+from gpuproof.core.outcome import some
 from gpuproof.fleet.devices import WHOLE
-from gpuproof.outcome import some
 from gpuproof.packing.cards import Card, Load, card_of
 from gpuproof.packing.demand import Gpu
 from gpuproof.packing.layouts import Layout, full_layouts

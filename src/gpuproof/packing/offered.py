@@ -13,7 +13,7 @@ def is_plannable(pool: Pool) -> bool:
     return pool.is_intended and pool.kind.sharing != "mps" and bool(pool.kind.model)
 
 
-def seats_per_device(fleet: Fleet, pool: Pool) -> int:
+def replicas_per_device(fleet: Fleet, pool: Pool) -> int:
     return 1 if pool.kind.is_exclusive else max(_label(fleet, pool, "replicas"), 1)
 
 
@@ -34,7 +34,7 @@ def gpus_on_offer(fleet: Fleet, listed: list[Gpu]) -> tuple[list[Gpu], list[str]
             continue
         if not card:
             notes.append(f"The demand gives no price for {kind.model}, so a card counts as 1.")
-        seats, price = seats_per_device(fleet, pool), (card.price if card else 1) * _share_of_card(pool)
+        seats, price = replicas_per_device(fleet, pool), (card.price if card else 1) * _share_of_card(pool)
         gpu = Gpu(name=kind.model, slice=kind.profile, price=max(price, 1e-4), memory=memory, share=seats)
         types.setdefault(gpu.label, gpu)
         stock[gpu.label] += pool.allocatable // seats

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from gpuproof.core.outcome import InputError, some
 from gpuproof.fleet.devices import WHOLE
-from gpuproof.outcome import InputError, some
 from gpuproof.packing.demand import Course, Demand, Gpu, Point, Profile, Workload, device_name
 from gpuproof.packing.hardware import GIB, KNOWN
 

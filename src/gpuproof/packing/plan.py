@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from gpuproof.documents import Document
+from gpuproof.core.documents import Document
 from gpuproof.fleet.devices import WHOLE
 from gpuproof.packing.demand import FORMAT_VERSION, Course, Memory, Product, Rate, Seconds, Title, Version, Workload
 from gpuproof.site.values import Count, Section

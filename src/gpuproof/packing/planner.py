@@ -3,8 +3,8 @@
 import math
 from collections import defaultdict
 
+from gpuproof.core.outcome import InputError
 from gpuproof.fleet.devices import WHOLE
-from gpuproof.outcome import InputError
 from gpuproof.packing.cards import Card, Load, card_of, cost_of, goodput_of
 from gpuproof.packing.checker import violations
 from gpuproof.packing.demand import Demand, device_name

@@ -7,14 +7,14 @@ from typing import Any
 
 import yaml
 
-from gpuproof.files import write_atomically
-from gpuproof.fleet.devices import Pool, Seat
-from gpuproof.launch.members import Member
-from gpuproof.launch.pods import PodLauncher
-from gpuproof.outcome import NotVerified
+from gpuproof.core.files import write_atomically
+from gpuproof.core.outcome import NotVerified
+from gpuproof.core.steps import step
+from gpuproof.fleet.devices import Placement, Pool
 from gpuproof.packing.demand import FORMAT_VERSION, device_name
 from gpuproof.packing.offered import is_plannable
-from gpuproof.steps import step
+from gpuproof.pods.members import Member
+from gpuproof.pods.plain import PodLauncher
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import Result, require_device
 
@@ -29,7 +29,7 @@ class Profiler:
     def assert_answers_right_at_each_batch_size(self) -> None:
         settings = self._site.packing
         self._pods.gate.take_fleet()
-        cohort = self._pods.launch_on(self._seats()).continue_after_failures()
+        cohort = self._pods.launch_on(self._placements()).continue_after_failures()
         cohort.assert_distinct_devices()
 
         def measure(member: Member) -> list[dict[str, Any]]:
@@ -51,24 +51,24 @@ class Profiler:
         self._journal.record("profiles", profiles=profiles)
         self._journal.note(f"Wrote {len(profiles)} profiles to {self._file}.")
 
-    def _seats(self) -> list[Seat]:
+    def _placements(self) -> list[Placement]:
         kinds: dict[str, list[Pool]] = defaultdict(list)
         for pool in filter(is_plannable, self._pods.fleet().pools):
             kinds[device_name(pool.kind.model, pool.kind.profile)].append(pool)
-        seats: list[Seat] = []
+        placements: list[Placement] = []
         for name, pools in kinds.items():
             # A device that others share can be neither timed nor spared.
             usable = [pool for pool in pools if pool.free and not pool.obstacle and not pool.may_share_with_tenants]
             if not usable:
                 self._journal.could_not_verify(f"no {name} is free on a node that we may use, so it has no profile")
-            elif len(seats) == self._site.limits.max_gpus:
+            elif len(placements) == self._site.limits.max_gpus:
                 self._journal.could_not_verify(f"limits.max_gpus left {name} without a profile")
             else:
                 pool = max(usable, key=lambda pool: (pool.kind.is_exclusive, -pool.used_by_others))
-                seats.append(Seat((pool.kind,), node=pool.node))
-        if not seats:
+                placements.append(Placement((pool.kind,), node=pool.node))
+        if not placements:
             raise NotVerified("no device is free on a node that we may use")
-        return seats
+        return placements
 
     def _source(self, member: Member, result: Result) -> str:
         how = "simulated" if self._site.simulated else "measured"

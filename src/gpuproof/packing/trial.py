@@ -3,16 +3,16 @@
 from dataclasses import asdict, dataclass, replace
 from typing import get_args
 
-from gpuproof.launch.cohort import Cohort
-from gpuproof.launch.members import Member
-from gpuproof.launch.pods import PodLauncher
-from gpuproof.launch.together import run_together
-from gpuproof.outcome import CheckFailed, Problem, fail_on, some
+from gpuproof.core.outcome import CheckFailed, Problem, fail_on, some
+from gpuproof.core.steps import step
+from gpuproof.packing.assignment import Assignment, uuid_of
 from gpuproof.packing.plan import Plan, Prediction, Tenant
-from gpuproof.packing.seating import Seating, uuid_of
+from gpuproof.pods.cohort import Cohort
+from gpuproof.pods.members import Member
+from gpuproof.pods.plain import PodLauncher
+from gpuproof.pods.together import run_together
 from gpuproof.site.lifetimes import require_time_for
 from gpuproof.site.packing import BuiltInModel
-from gpuproof.steps import step
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import Result
 
@@ -39,21 +39,21 @@ class Trial:
         self._workloads = {workload.name: workload for workload in self._plan.workloads}
         require_time_for(self._site, "packing.duration")
         pods.gate.take_fleet()
-        self._seating = Seating(self._plan, pods.fleet(), self._site.limits.max_gpus)
-        self._cohort: Cohort = pods.launch_on(self._seating.seats)
+        self._assignment = Assignment(self._plan, pods.fleet(), self._site.limits.max_gpus)
+        self._cohort: Cohort = pods.launch_on(self._assignment.placements)
 
     @step
     def assert_placed(self) -> None:
         """Every replica and notebook holds a device of the planned kind, shared only as planned."""
         self._cohort.assert_distinct_devices()
-        roles = self._seating.cast(self._cohort.members)
+        roles = self._assignment.cast(self._cohort.members)
         self._journal.note(f"{len(roles)} tenants hold {len(set(map(uuid_of, roles)))} devices, as planned.")
 
     @step
     def assert_goodput_as_predicted(self) -> None:
         """A replica that runs out of memory or answers wrongly fails this too."""
         self._cohort.assert_distinct_devices()
-        roles = self._seating.cast(self._cohort.members)
+        roles = self._assignment.cast(self._cohort.members)
         servers = {member: tenant for member, (_, tenant) in roles.items() if tenant.name in self._workloads}
         if foreign := sorted({tenant.name for tenant in servers.values() if not self._can_run(tenant)}):
             self._journal.could_not_verify(

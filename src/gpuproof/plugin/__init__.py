@@ -1,4 +1,4 @@
-"""The pytest plugin. A `Director` runs the whole, and a `Recorder` in each process that runs checks follows them.
+"""The pytest plugin. A `RunController` runs the whole, and a `Recorder` in each process that runs checks follows them.
 
 PYTEST_DONT_REWRITE: `gpuproof run` imports this before pytest can.
 """
@@ -9,15 +9,15 @@ from collections.abc import Generator
 
 import pytest
 
-from gpuproof.exiting import discard_unwritable_output, report_crash
-from gpuproof.outcome import InputError
-from gpuproof.plugin.briefing import BRIEFING, Briefing
-from gpuproof.plugin.director import Director
+from gpuproof.core.exiting import discard_unwritable_output, report_crash
+from gpuproof.core.outcome import InputError
+from gpuproof.core.redaction import keep_secrets_of
+from gpuproof.plugin.context import RUN_CONTEXT, RunContext
+from gpuproof.plugin.controller import RunController
 from gpuproof.plugin.recorder import Recorder
-from gpuproof.redaction import keep_secrets_of
 from gpuproof.sandbox.errors import SandboxError
 
-DIRECTOR = pytest.StashKey[Director]()
+CONTROLLER = pytest.StashKey[RunController]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -42,32 +42,32 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
     keep_secrets_of(os.environ)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if worker_input := getattr(config, "workerinput", None):
-        _brief(config, Briefing(**worker_input["gpuproof"]))
+        _set_context(config, RunContext(**worker_input["gpuproof"]))
         return (yield)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
     if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
-    director = config.stash[DIRECTOR] = Director(config)
+    controller = config.stash[CONTROLLER] = RunController(config)
     try:
-        if briefing := director.begin():
-            _brief(config, briefing)
+        if context := controller.begin():
+            _set_context(config, context)
     except (InputError, SandboxError) as error:
         raise pytest.UsageError(str(error)) from None
     except Exception as error:
-        director.early_status = director.crashed(error)
-    config.pluginmanager.register(director)
+        controller.early_status = controller.crashed(error)
+    config.pluginmanager.register(controller)
     try:
         status = yield
     except KeyboardInterrupt:
         status = pytest.ExitCode.INTERRUPTED
     except Exception as error:
-        status = director.crashed(error)
+        status = controller.crashed(error)
     except BaseException:
-        director.finish(pytest.ExitCode.INTERNAL_ERROR)
+        controller.finish(pytest.ExitCode.INTERNAL_ERROR)
         raise
     try:
-        return director.finish(status)
+        return controller.finish(status)
     except Exception as error:
         return report_crash(error)
     finally:
@@ -76,19 +76,19 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
 
 @pytest.hookimpl(specname="pytest_cmdline_main", tryfirst=True)
 def pytest_skip_a_session_that_cannot_begin(config: pytest.Config) -> int | None:
-    director = config.stash.get(DIRECTOR, None)
-    return director.early_status if director else None
+    controller = config.stash.get(CONTROLLER, None)
+    return controller.early_status if controller else None
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "whole_fleet: wait until no other check holds a device, and take the fleet alone"
     )
-    if BRIEFING in config.stash:
+    if RUN_CONTEXT in config.stash:
         # Our own copy of standard error: pytest captures the original while a check runs.
-        config.pluginmanager.register(Recorder(config.stash[BRIEFING], os.dup(2)))
+        config.pluginmanager.register(Recorder(config.stash[RUN_CONTEXT], os.dup(2)))
 
 
-def _brief(config: pytest.Config, briefing: Briefing) -> None:
-    config.stash[BRIEFING] = briefing
-    config.option.allure_report_dir = os.path.join(briefing.out, "allure-results")
+def _set_context(config: pytest.Config, context: RunContext) -> None:
+    config.stash[RUN_CONTEXT] = context
+    config.option.allure_report_dir = os.path.join(context.out, "allure-results")

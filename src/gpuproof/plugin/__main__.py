@@ -2,6 +2,6 @@
 
 import pytest
 
-from gpuproof.exiting import exit_with
+from gpuproof.core.exiting import exit_with
 
 exit_with(pytest.main)

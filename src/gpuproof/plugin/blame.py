@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 
 import gpuproof
-from gpuproof.exiting import describe_crash
-from gpuproof.files import suite_root
-from gpuproof.journal import Journal
+from gpuproof.core.exiting import describe_crash
+from gpuproof.core.files import suite_root
+from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import CheckFailed, InputError, NotVerified, Problem
+from gpuproof.core.waiting import repeat
 from gpuproof.kube.errors import ApiError, Forbidden, KubeError, NotFromKubernetes, Unreachable
 from gpuproof.kube.run import Run
-from gpuproof.outcome import CheckFailed, InputError, NotVerified, Problem
 from gpuproof.safety.stop import StopSignal
-from gpuproof.waiting import repeat
 
 LONGEST_HARMLESS_GAP = 10.0
 # A device or the cluster said these in so many words, so no pause or outage of the runner can explain them.

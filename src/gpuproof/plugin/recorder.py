@@ -11,12 +11,12 @@ from pathlib import Path
 import allure
 import pytest
 
-from gpuproof.journal import Journal
-from gpuproof.outcome import CheckFailed, NotApplicable, Problem
+from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import CheckFailed, NotApplicable, Problem
+from gpuproof.core.redaction import redact
 from gpuproof.plugin.blame import NEED_NO_CLOCK, RunnerTrouble, record_error
-from gpuproof.plugin.briefing import JOURNAL, Briefing
+from gpuproof.plugin.context import JOURNAL, RunContext
 from gpuproof.plugin.scope import selector_of, unique_ids
-from gpuproof.redaction import redact
 from gpuproof.report.allure import CHECK_LABEL
 from gpuproof.report.results import Check
 from gpuproof.report.terminal import printable
@@ -29,9 +29,9 @@ MOST_EXCERPTS, EXCERPT_CHARACTERS = 4, 4000
 
 
 class Recorder:
-    def __init__(self, briefing: Briefing, terminal: int) -> None:
-        self._briefing, self._terminal = briefing, terminal
-        self._trouble = RunnerTrouble(briefing.run)
+    def __init__(self, context: RunContext, terminal: int) -> None:
+        self._context, self._terminal = context, terminal
+        self._trouble = RunnerTrouble(context.run)
         self._ids: dict[pytest.Item, str] = {}
 
     def pytest_sessionstart(self) -> None:
@@ -43,7 +43,7 @@ class Recorder:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        preset = find_preset(self._briefing.preset)
+        preset = find_preset(self._context.preset)
         items[:] = [item for item in items if preset.includes(selector_of(item))]
         for item in items:
             if selector_of(item).startswith(TAKE_THE_FLEET):
@@ -52,11 +52,11 @@ class Recorder:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._ids = unique_ids(session.items)
-        self._briefing.announce([self._describe(item) for item in session.items])
+        self._context.announce([self._describe(item) for item in session.items])
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_keyboard_interrupt(self) -> None:
-        self._briefing.interrupted = True
+        self._context.interrupted = True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -67,7 +67,7 @@ class Recorder:
         item.stash[JOURNAL] = Journal(progress)
         allure.dynamic.label(CHECK_LABEL, self._ids[item])
         self._trouble.forget()
-        self._briefing.stop.raise_if_set()
+        self._context.stop.raise_if_set()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -101,7 +101,7 @@ class Recorder:
             journal.could_not_verify(f"it was skipped: {error or 'no reason'}")
         elif report.failed:
             unexpected = CheckFailed(Problem("assertion", "it passed, though it was expected to fail"))
-            record_error(error or unexpected, journal, self._briefing.stop)
+            record_error(error or unexpected, journal, self._context.stop)
             if call.when == "setup":  # whatever goes wrong in a fixture, the cluster has not been tested
                 journal.gaps += [f"its set-up failed: {problem}" for problem in journal.problems]
                 journal.problems.clear()
@@ -120,21 +120,19 @@ class Recorder:
 
     def _describe(self, item: pytest.Item) -> Check:
         title = (inspect.getdoc(getattr(item, "function", None)) or "").partition("\n")[0]
-        return Check(
-            id=self._ids[item], title=title, rerun=f"{self._briefing.command} {shlex.quote(selector_of(item))}"
-        )
+        return Check(id=self._ids[item], title=title, rerun=f"{self._context.command} {shlex.quote(selector_of(item))}")
 
     def _close(self, check: Check, journal: Journal) -> None:
-        if setbacks := self._briefing.run.client.traffic.take_setbacks():
-            journal.note(f"Retried after: {setbacks}.")
+        if retries := self._context.run.client.traffic.take_retries():
+            journal.note(f"Retried after: {retries}.")
         check.notes, check.records = journal.notes, journal.records
         for name, text in list(journal.evidence.items()):
             path, text = Path("evidence", _file_name(check.id), _file_name(name)), redact(text)
             if len(check.excerpts) < MOST_EXCERPTS:
                 check.excerpts[str(path)] = text[-EXCERPT_CHARACTERS:]
             try:
-                (self._briefing.out / path).parent.mkdir(parents=True, exist_ok=True)
-                (self._briefing.out / path).write_text(text, encoding="utf-8", errors="replace")
+                (self._context.out / path).parent.mkdir(parents=True, exist_ok=True)
+                (self._context.out / path).write_text(text, encoding="utf-8", errors="replace")
                 allure.attach(text, name, allure.attachment_type.TEXT)
                 check.evidence.append(str(path))
             except OSError as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuproof.files import suite_root
+from gpuproof.core.files import suite_root
 from gpuproof.report.results import Scope
 from gpuproof.site import Site
 from gpuproof.site.presets import find_preset

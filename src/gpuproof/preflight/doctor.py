@@ -7,30 +7,30 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from gpuproof.baselines.coverage import cover
-from gpuproof.baselines.store import load_baselines, why_not_read
-from gpuproof.fitness.labels import assert_drivers_agree, assert_labels_are_sound, assert_mig_layouts_hold
-from gpuproof.fleet.devices import DeviceKind, Fleet, Seat
-from gpuproof.fleet.discovery import discover, site_placement
+from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import CheckFailed, NotApplicable, NotVerified, some
+from gpuproof.fleet.devices import DeviceKind, Fleet, Placement
+from gpuproof.fleet.discovery import discover, site_scheduling
 from gpuproof.fleet.inventory import assert_inventory_matches
 from gpuproof.fleet.offers import offer_for
-from gpuproof.journal import Journal
 from gpuproof.kube import kinds
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError, Forbidden
 from gpuproof.kube.kinds import annotations_of, name_of
 from gpuproof.kube.permissions import CLUSTER_WIDE, FOR_A_QUICK_ALERT, IN_NAMESPACE, Need
-from gpuproof.launch.causes import OCCUPIED, explain_refusal
-from gpuproof.launch.manifests import as_plain_pod, is_openshift, pod_spec
-from gpuproof.launch.members import Member
-from gpuproof.launch.platforms import Platform, find_platform
 from gpuproof.monitoring.consent import find_audience
 from gpuproof.monitoring.idle_alert import planned_firing
 from gpuproof.monitoring.rules import AlertRule
-from gpuproof.outcome import CheckFailed, NotApplicable, NotVerified, some
+from gpuproof.nodes.labels import assert_drivers_agree, assert_labels_are_sound, assert_mig_layouts_hold
+from gpuproof.notebooks.platforms import Platform, find_platform
+from gpuproof.perf.baselines import load_baselines, why_not_read
+from gpuproof.perf.coverage import cover
+from gpuproof.pods.diagnosis import OCCUPIED, explain_refusal
+from gpuproof.pods.manifests import as_plain_pod, is_openshift, pod_spec
+from gpuproof.pods.members import Member
 from gpuproof.preflight.estimate import estimate
 from gpuproof.preflight.quota import needs_of_one_notebook, shortfalls
-from gpuproof.safety.placement import refuse_to_preempt, refuse_unknown_exclusions
+from gpuproof.safety.node_rules import refuse_to_preempt, refuse_unknown_exclusions
 from gpuproof.site import Site, load_site
 from gpuproof.site.lifetimes import planned_seconds, require_lifetime, require_time_for
 from gpuproof.site.presets import PRESETS
@@ -87,10 +87,10 @@ class Doctor:
         return find_platform(self._client, self._site)
 
     @cached_property
-    def _seat(self) -> Seat:
+    def _placement(self) -> Placement:
         offer = offer_for(self._fleet, self._site.scale.claim)
         kinds_offered = tuple(sorted({pool.kind for pool in offer.pools})) or (DeviceKind("nvidia.com/gpu", "unknown"),)
-        return Seat(kinds_offered, offer.claim.count)
+        return Placement(kinds_offered, offer.claim.count)
 
     @cached_property
     def _storage_class(self) -> str | None:
@@ -146,19 +146,21 @@ class Doctor:
     def _pods(self) -> Iterator[Line]:
         site = self._site
         yield self._room(self._fleet, site.scale.pods, "pods")
-        member = Member(TRIAL, site.namespace, "main", site.pods.image, self._seat, 1)
-        spec = pod_spec(site, member, TRIAL, site_placement(site), is_openshift=is_openshift(self._client))
+        member = Member(TRIAL, site.namespace, "main", site.pods.image, self._placement, 1)
+        spec = pod_spec(site, member, TRIAL, site_scheduling(site), is_openshift=is_openshift(self._client))
         pod = kinds.POD.new({"name": TRIAL, "namespace": site.namespace}, spec=as_plain_pod(spec, site, TRIAL, None))
         yield from self._rehearse(pod, "pods")
 
     def _notebooks(self) -> Iterator[Line]:
         site, platform = self._site, self._platform
         yield Line("ok", f"the platform is {platform.name}")
-        yield self._room(discover(self._client, site, placement=platform.placement), site.scale.notebooks, "notebooks")
+        yield self._room(
+            discover(self._client, site, scheduling=platform.scheduling), site.scale.notebooks, "notebooks"
+        )
         for image in platform.images:
-            member = Member(TRIAL, self._namespaces[0], TRIAL, image, self._seat, 1, is_notebook=True)
+            member = Member(TRIAL, self._namespaces[0], TRIAL, image, self._placement, 1, is_notebook=True)
             metadata = {"name": TRIAL, "namespace": member.namespace, "labels": {}}
-            spec = pod_spec(site, member, TRIAL, platform.placement, is_openshift=is_openshift(self._client))
+            spec = pod_spec(site, member, TRIAL, platform.scheduling, is_openshift=is_openshift(self._client))
             admitted = self._client.create(kinds.NOTEBOOK, platform.dress(member, metadata, spec, site), dry_run=True)
             platform.require_authentication(admitted)
             spec = admitted["spec"]["template"]["spec"]
@@ -168,7 +170,7 @@ class Doctor:
     def _room(self, fleet: Fleet, wanted: int, noun: str) -> Line:
         offer = offer_for(fleet, self._site.scale.claim)
         offer.require_room(wanted, noun, self._site.limits.max_gpus)
-        refuse_to_preempt(self._client, self._site.priority_class, fleet, fleet.nodes_for(offer.seat))
+        refuse_to_preempt(self._client, self._site.priority_class, fleet, fleet.nodes_for(offer.placement))
         return Line(
             "ok", f"{wanted} would be launched; there is room for {offer.room(offer.usable, 'free')} with {offer.claim}"
         )
@@ -211,7 +213,7 @@ class Doctor:
 
     def _quota(self) -> Iterator[Line]:
         site = self._site
-        each = needs_of_one_notebook(site, self._platform, self._seat, self._storage_class or "")
+        each = needs_of_one_notebook(site, self._platform, self._placement, self._storage_class or "")
         share = math.ceil(site.scale.notebooks / len(self._namespaces))
         loads = {} if site.notebooks.namespace_per_student else dict.fromkeys(self._namespaces, share)
         for namespace, count in (loads | dict.fromkeys(site.scale.course_namespaces, site.scale.notebooks)).items():
@@ -239,7 +241,9 @@ class Doctor:
                 continue
             has_judge = name in catalog.UNTIMED or (name, workload.sizing) in known
             judges = "" if has_judge else "; with no baseline, only siblings and published floors can judge it"
-            yield Line("ok", f"{name} would take {len(coverage.seats)} of {coverage.offered} {coverage.noun}{judges}")
+            yield Line(
+                "ok", f"{name} would take {len(coverage.placements)} of {coverage.offered} {coverage.noun}{judges}"
+            )
             yield from (Line("missing", f"{name}: {gap}") for gap in gaps.gaps)
 
     def _durations(self) -> Iterator[Line]:

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from gpuproof.documents import normal_key
-from gpuproof.fitness.labels import doubtful_counts, drivers_by_node, is_allowed, usual_driver
-from gpuproof.fitness.operator import find_policy
+from gpuproof.core.documents import normal_key
+from gpuproof.core.outcome import InputError, NotVerified
 from gpuproof.fleet.devices import DeviceKind, Fleet
 from gpuproof.fleet.discovery import PRODUCT, discover
 from gpuproof.fleet.inventory import describe, offered_by_node
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
 from gpuproof.kube.kinds import CONFIG_MAP, NAMESPACE, Object, labels_of
-from gpuproof.launch.platforms import detect_platform
-from gpuproof.outcome import InputError, NotVerified
+from gpuproof.nodes.labels import doubtful_counts, drivers_by_node, is_allowed, usual_driver
+from gpuproof.nodes.operator import find_policy
+from gpuproof.notebooks.platforms import detect_platform
 from gpuproof.preflight.stacks import find_endpoints, gpu_alerts
 from gpuproof.site import Site
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuproof.baselines.coverage import cover, grouped
+from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import NotApplicable, NotVerified
 from gpuproof.fleet.devices import Fleet
-from gpuproof.journal import Journal
-from gpuproof.monitoring.subjects import IDLE_FORMS
-from gpuproof.outcome import NotApplicable, NotVerified
+from gpuproof.monitoring.alert_pods import IDLE_FORMS
+from gpuproof.perf.coverage import cover, grouped
 from gpuproof.site import Site
 from gpuproof.site.presets import Preset
 from gpuproof.site.values import show_duration
@@ -90,12 +90,12 @@ def _workloads(site: Site, fleet: Fleet) -> Iterator[Cost]:
     lasts = {"burn": site.perf.burn.duration, "health": site.perf.health.duration}
     for name in (*catalog.BUILT_IN, *catalog.added_names(site)):
         try:
-            seats = cover(fleet, catalog.workload(name, site), site.limits.max_gpus, Journal()).seats
+            placements = cover(fleet, catalog.workload(name, site), site.limits.max_gpus, Journal()).placements
         except (NotApplicable, NotVerified):
             continue
         seconds = PAYLOAD_SECONDS + lasts.get(name, 0) if name in catalog.BUILT_IN else ADDED_WORKLOAD_SECONDS
         check = WORKLOAD_CHECKS.get(name, "tests/perf/test_workloads.py")
-        yield Cost(check, LAUNCH_SECONDS + seconds, sum(seat.count for seat in seats))
+        yield Cost(check, LAUNCH_SECONDS + seconds, sum(placement.count for placement in placements))
 
 
 def _isolation(site: Site, fleet: Fleet) -> Iterator[Cost]:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
-from gpuproof.fleet.devices import Seat
+from gpuproof.fleet.devices import Placement
 from gpuproof.kube.kinds import Object, name_of
-from gpuproof.launch.platforms import SIDECAR_AMOUNTS, Platform
+from gpuproof.notebooks.platforms import SIDECAR_AMOUNTS, Platform
 from gpuproof.site import Site
 from gpuproof.site.values import parse_quantity
 
@@ -16,7 +16,9 @@ class Shortfall(NamedTuple):
     only_in_use: bool
 
 
-def needs_of_one_notebook(site: Site, platform: Platform, seat: Seat, storage_class: str) -> dict[str, Decimal]:
+def needs_of_one_notebook(
+    site: Site, platform: Platform, placement: Placement, storage_class: str
+) -> dict[str, Decimal]:
     """By every name that a quota can use. OpenShift AI's proxy and its Service count too."""
     settings, proxies = site.notebooks, int(platform.is_openshift_ai)
     counted = (
@@ -35,8 +37,12 @@ def needs_of_one_notebook(site: Site, platform: Platform, seat: Seat, storage_cl
             f"{prefix}requests.storage": parse_quantity(settings.storage),
             f"{prefix}persistentvolumeclaims": Decimal(1),
         }
-    devices = f"{seat.resource}.deviceclass.resource.k8s.io/devices" if seat.is_dra else f"requests.{seat.resource}"
-    return needs | {devices: Decimal(seat.count)}
+    devices = (
+        f"{placement.resource}.deviceclass.resource.k8s.io/devices"
+        if placement.is_dra
+        else f"requests.{placement.resource}"
+    )
+    return needs | {devices: Decimal(placement.count)}
 
 
 def shortfalls(quotas: list[Object], each: dict[str, Decimal], count: int) -> Iterator[Shortfall]:

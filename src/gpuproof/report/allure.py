@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from gpuproof.files import write_atomically
-from gpuproof.redaction import redact
+from gpuproof.core.files import write_atomically
+from gpuproof.core.redaction import redact
 from gpuproof.report.phrases import checks_and_the_run, headline
 from gpuproof.report.results import Check, Results
 

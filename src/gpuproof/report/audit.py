@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from gpuproof.audit.review import Review, Section
 from gpuproof.audit.warnings import Entry
-from gpuproof.outcome import some
+from gpuproof.core.outcome import some
 from gpuproof.report.html import templates
 
 COLUMNS = ("detection", "user", "subject", "evidence", "hours", "unit", "coverage", "advice")

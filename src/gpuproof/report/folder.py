@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuproof.files import drafted
+from gpuproof.core.files import drafted
 from gpuproof.report.allure import complete_allure
 from gpuproof.report.for_ci import markdown, metrics
 from gpuproof.report.html import report_html

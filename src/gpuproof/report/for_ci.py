@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 from typing import get_args
 
-from gpuproof.outcome import some
+from gpuproof.core.outcome import some
 from gpuproof.report.comparison import medians
 from gpuproof.report.phrases import is_partial, measured_lines, scope_lines, tally
 from gpuproof.report.results import Results, Status, Verdict

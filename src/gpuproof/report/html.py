@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from gpuproof.outcome import Problem, some
+from gpuproof.core.outcome import Problem, some
 from gpuproof.report import phrases
 from gpuproof.report.comparison import changes, software
 from gpuproof.report.fleet_map import MARKS, causes_by_node, fleet_map

@@ -2,7 +2,7 @@
 
 from typing import Any, get_args
 
-from gpuproof.outcome import Problem, some
+from gpuproof.core.outcome import Problem, some
 from gpuproof.report.results import Check, Results, Status
 from gpuproof.site.values import show_duration
 

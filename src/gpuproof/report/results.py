@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from gpuproof.documents import first_complaint
-from gpuproof.outcome import InputError, Problem
+from gpuproof.core.documents import first_complaint
+from gpuproof.core.outcome import InputError, Problem
 
 RESULTS_VERSION = 1
 LARGEST_FILE = 256 << 20

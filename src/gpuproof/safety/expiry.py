@@ -4,13 +4,13 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 
-from gpuproof.journal import Journal
+from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import some
+from gpuproof.core.waiting import in_parallel, repeat, wait_for
 from gpuproof.kube.errors import KubeError
 from gpuproof.kube.kinds import JOB
 from gpuproof.kube.run import Run, is_suspended
-from gpuproof.outcome import some
 from gpuproof.safety.stop import StopSignal
-from gpuproof.waiting import in_parallel, repeat, wait_for
 
 CREATES_AT_ONCE = 16
 

@@ -8,22 +8,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from gpuproof.fleet.devices import Fleet, Seat
+from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import NotVerified, RulesUnknown, some
+from gpuproof.core.waiting import repeat
+from gpuproof.fleet.devices import Fleet, Placement
 from gpuproof.fleet.discovery import discover
 from gpuproof.fleet.inventory import capacities, missing_devices
-from gpuproof.journal import Journal
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden, KubeError
 from gpuproof.kube.kinds import Kind, Object
 from gpuproof.kube.run import Run
-from gpuproof.outcome import NotVerified, RulesUnknown, some
-from gpuproof.safety import lease, placement
+from gpuproof.safety import lease, node_rules
 from gpuproof.safety.expiry import create_owners
 from gpuproof.safety.reservations import Request, Reservations
 from gpuproof.safety.stop import StopSignal
 from gpuproof.safety.waiting_tenants import Holdings, WaitingTenants
 from gpuproof.site.values import show_duration
-from gpuproof.waiting import repeat
 
 SECONDS_BETWEEN_LOOKS = 1.0
 
@@ -45,7 +45,7 @@ class Permit:
     """The gate's leave for one launch."""
 
     gate: "Gate"
-    seats: list[Seat]
+    placements: list[Placement]
     fleet: Fleet | None  # None without the ClusterRole
     holder: Holder | None = None
 
@@ -63,7 +63,7 @@ class Gate:
         self.journal, self.keep = journal, keep
         self._run, self._site, self._stop, self._ask_consent = run, run.site, stop, ask_consent
         self._reservations = Reservations(folder, run.site.limits.max_gpus, stop, journal)
-        self._unlaunched: Counter[Seat] = Counter()
+        self._unlaunched: Counter[Placement] = Counter()
         self._permits: list[Permit] = []
         self._lease: Object | None = None
         self._tenants: WaitingTenants | None = None
@@ -82,10 +82,10 @@ class Gate:
             self._lease = self._held.enter_context(lease.fleet_lease(self._run, self.journal))
             self._watch()
 
-    def look(self, pod_placement: Object | None = None) -> Fleet:
+    def look(self, scheduling: Object | None = None) -> Fleet:
         """The fleet as it is now. What `--keep` has kept counts as someone else's."""
-        fleet = discover(self._run.client, self._site, "" if self.keep else self._run.id, pod_placement)
-        placement.refuse_unknown_exclusions(self._site, fleet.nodes)
+        fleet = discover(self._run.client, self._site, "" if self.keep else self._run.id, scheduling)
+        node_rules.refuse_unknown_exclusions(self._site, fleet.nodes)
         fleet.missing = missing_devices(fleet, self._site, self._reservations.remember(capacities(fleet)))
         for pool in fleet.intended:
             pool.held_by_this_check = pool.used_by_us if self._lease else 0
@@ -93,9 +93,9 @@ class Gate:
                 self.journal.note(f"The devices of {pool.node} were left for the waiting pod {pool.wanted_by.name}.")
         return fleet
 
-    def whole_fleet(self, pod_placement: Object | None = None) -> Fleet:
+    def whole_fleet(self, scheduling: Object | None = None) -> Fleet:
         """For a check that speaks of every node or device, and so cannot pass while some are missing."""
-        fleet = self.look(pod_placement)
+        fleet = self.look(scheduling)
         if fleet.missing:
             self.journal.could_not_verify(
                 f"devices that should exist are not offered, and were not checked: "
@@ -103,11 +103,11 @@ class Gate:
             )
         return fleet
 
-    def reserve(self, requests: list[Request]) -> list[Seat]:
-        """Seats on named nodes, which no other check of the run takes."""
-        seats = self._reservations.reserve(requests)
-        self._unlaunched.update(seats)
-        return seats
+    def reserve(self, requests: list[Request]) -> list[Placement]:
+        """Placements on named nodes, which no other check of the run takes."""
+        placements = self._reservations.reserve(requests)
+        self._unlaunched.update(placements)
+        return placements
 
     def require_consent(self, seconds: float, rules: Sequence[Object] = ()) -> None:
         """Before pods leave their GPUs idle, or nearly so, for this long."""
@@ -116,21 +116,21 @@ class Gate:
     def create_owners(self, namespaces: set[str]) -> None:
         create_owners(self._run, namespaces, self._stop, self.journal)
 
-    def admit(self, seats: list[Seat], specs: dict[Seat, Object], pod_placement: Object) -> Permit:
-        """`specs` has a pod's spec for each distinct seat. Seats that were not reserved need the whole fleet."""
+    def admit(self, placements: list[Placement], specs: dict[Placement, Object], scheduling: Object) -> Permit:
+        """`specs` has a pod spec for each distinct placement. Those not reserved need the whole fleet."""
         self._stop.raise_if_set()
         self.journal.raise_if_interrupted()
-        claims = [seat for seat in seats if seat.count]
+        claims = [placement for placement in placements if placement.count]
         unreserved = list((Counter(claims) - self._unlaunched).elements())
-        for seat, spec in specs.items():
-            placement.refuse_other_claims(seat, spec)
+        for placement, spec in specs.items():
+            node_rules.refuse_other_claims(placement, spec)
         if claims and self.keep:
             self._require_consent_to_keep()
         if unreserved:
             self.take_fleet()
         fleet = None
         try:
-            fleet = self.look(pod_placement)
+            fleet = self.look(scheduling)
         except Forbidden as refusal:
             self._refuse_harm_unseen(claims, specs, refusal)
         if fleet:
@@ -148,7 +148,7 @@ class Gate:
     def release(self, permit: Permit) -> None:
         """Once its pods are gone."""
         self._permits.remove(permit)
-        self._reservations.remove(permit.seats)
+        self._reservations.remove(permit.placements)
 
     def stop_the_run(self, reason: str) -> None:
         self._stop.set(reason)
@@ -169,28 +169,31 @@ class Gate:
             self._reservations.close(kept=self._devices_held())
 
     def _devices_held(self) -> int:
-        return sum(seat.count for permit in self._permits for seat in permit.seats)
+        return sum(placement.count for permit in self._permits for placement in permit.placements)
 
-    def _refuse_harm(self, claims: list[Seat], specs: dict[Seat, Object], fleet: Fleet) -> None:
-        nodes = {seat: placement.possible_nodes(fleet, self._site, seat, spec) for seat, spec in specs.items()}
+    def _refuse_harm(self, claims: list[Placement], specs: dict[Placement, Object], fleet: Fleet) -> None:
+        nodes = {
+            placement: node_rules.possible_nodes(fleet, self._site, placement, spec)
+            for placement, spec in specs.items()
+        }
         for name in {spec.get("priorityClassName") for spec in specs.values()}:
-            placement.refuse_to_preempt(self._run.client, name, fleet, set().union(*nodes.values()))
-        for seat, count in Counter(claims).items():
-            pools = [pool for pool in fleet.pools if pool.node in nodes[seat] and pool.kind in seat.kinds]
+            node_rules.refuse_to_preempt(self._run.client, name, fleet, set().union(*nodes.values()))
+        for placement, count in Counter(claims).items():
+            pools = [pool for pool in fleet.pools if pool.node in nodes[placement] and pool.kind in placement.kinds]
             if waiting := next(filter(None, (pool.wanted_by for pool in pools)), None):
                 raise NotVerified(f"the pod {waiting.name} waits for devices that we were about to take")
-            # The seats were counted earlier, perhaps before a long wait for other checks.
+            # The placements were counted earlier, perhaps before a long wait for other checks.
             is_occupied = any(pool.used_by_others or pool.held_by_this_check for pool in pools)
-            if is_occupied and sum(pool.free // seat.count for pool in pools) < count:
-                raise NotVerified(f"the {seat.resource} devices that we were about to take are no longer free")
+            if is_occupied and sum(pool.free // placement.count for pool in pools) < count:
+                raise NotVerified(f"the {placement.resource} devices that we were about to take are no longer free")
 
-    def _refuse_harm_unseen(self, claims: list[Seat], specs: dict[Seat, Object], refusal: Forbidden) -> None:
+    def _refuse_harm_unseen(self, claims: list[Placement], specs: dict[Placement, Object], refusal: Forbidden) -> None:
         """Unseen tenants cannot be protected, so without the ClusterRole we take one device at most."""
-        if self._devices_held() + sum(seat.count for seat in claims) > 1:
+        if self._devices_held() + sum(placement.count for placement in claims) > 1:
             raise refusal
-        placement.refuse_unknown_exclusions(self._site, [])
+        node_rules.refuse_unknown_exclusions(self._site, [])
         for spec in specs.values():
-            placement.refuse_to_preempt_unseen(self._run.client, self._site, spec)
+            node_rules.refuse_to_preempt_unseen(self._run.client, self._site, spec)
 
     def _require_consent_to_keep(self) -> None:
         seconds = self._site.timeouts.keep

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from gpuproof.journal import Journal
+from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import NotVerified
+from gpuproof.core.waiting import wait_for
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError, Forbidden, KubeError
 from gpuproof.kube.kinds import LEASE, Object, is_deleting, labels_of
 from gpuproof.kube.run import RUN_LABEL, Run
-from gpuproof.outcome import NotVerified
-from gpuproof.waiting import wait_for
 
 FLEET_LEASE = "gpuproof-fleet"
 

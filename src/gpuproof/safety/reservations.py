@@ -10,12 +10,12 @@ from typing import Any
 
 from filelock import FileLock
 
-from gpuproof.files import write_atomically
-from gpuproof.fleet.devices import Pool, Seat
-from gpuproof.journal import Journal
-from gpuproof.outcome import NotVerified
+from gpuproof.core.files import write_atomically
+from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import NotVerified
+from gpuproof.core.waiting import wait_for
+from gpuproof.fleet.devices import Placement, Pool
 from gpuproof.safety.stop import StopSignal
-from gpuproof.waiting import wait_for
 
 Request = tuple[list[Pool], int]  # so many devices from any one of these pools
 Entry = dict[str, Any]
@@ -36,32 +36,32 @@ class Reservations:
 
         self._wait(attempt)
 
-    def reserve(self, requests: list[Request]) -> list[Seat]:
+    def reserve(self, requests: list[Request]) -> list[Placement]:
         """All at once or not at all, so that two checks never each hold half of what they need."""
-        seats: list[Seat] = []
+        placements: list[Placement] = []
 
-        def choose(held: Counter[str]) -> list[Seat] | None:
-            seats.clear()
+        def choose(held: Counter[str]) -> list[Placement] | None:
+            placements.clear()
             for pools, count in requests:
                 unheld = {pool.key: pool.free + pool.held_by_this_check - held[pool.key] for pool in pools}
                 pool = max(pools, key=lambda pool: unheld[pool.key], default=None)
                 if pool is None or unheld[pool.key] < count:
                     return None
                 held[pool.key] += count
-                seats.append(Seat((pool.kind,), count, pool.node))
-            return seats
+                placements.append(Placement((pool.kind,), count, pool.node))
+            return placements
 
         self._hold(choose)
-        return seats
+        return placements
 
-    def add(self, seats: list[Seat]) -> None:
-        """Seats that a check with the whole fleet chose for itself."""
-        self._hold(lambda held: seats)
+    def add(self, placements: list[Placement]) -> None:
+        """Placements that a check with the whole fleet chose for itself."""
+        self._hold(lambda held: placements)
 
-    def remove(self, seats: list[Seat]) -> None:
+    def remove(self, placements: list[Placement]) -> None:
         with self._stored() as stored:
             if ours := stored["checks"].get(self._name):
-                ours["held"] = Counter(ours["held"]) - _by_pool(seats)
+                ours["held"] = Counter(ours["held"]) - _by_pool(placements)
 
     def close(self, kept: int) -> None:
         """Devices that outlast the check, as under `--keep`, count against the cap until the run ends."""
@@ -76,7 +76,7 @@ class Reservations:
                 stored["seen"][node] = Counter(stored["seen"].get(node)) | Counter(resources)
             return dict(stored["seen"])
 
-    def _hold(self, choose: Callable[[Counter[str]], list[Seat] | None]) -> None:
+    def _hold(self, choose: Callable[[Counter[str]], list[Placement] | None]) -> None:
         def attempt(ours: Entry, others: list[Entry], kept: int) -> bool:
             own = Counter[str](ours["held"])
             if (alone := choose(own.copy())) is None:
@@ -88,9 +88,13 @@ class Reservations:
                     f"and limits.max_gpus allows {self._cap}"
                 )
             is_over_the_cap = self._cap and held.total() + kept + wanted > self._cap
-            if is_over_the_cap or any(other["whole"] for other in others) or (seats := choose(held.copy())) is None:
+            if (
+                is_over_the_cap
+                or any(other["whole"] for other in others)
+                or (placements := choose(held.copy())) is None
+            ):
                 return False
-            ours["held"] = own + _by_pool(seats)
+            ours["held"] = own + _by_pool(placements)
             return True
 
         self._wait(attempt)
@@ -122,5 +126,5 @@ def _holds_anything(entry: Entry) -> bool:
     return bool(entry["whole"] or entry["held"])
 
 
-def _by_pool(seats: list[Seat]) -> Counter[str]:
-    return Counter(seat.pool_key for seat in seats for _ in range(seat.count))
+def _by_pool(placements: list[Placement]) -> Counter[str]:
+    return Counter(placement.pool_key for placement in placements for _ in range(placement.count))

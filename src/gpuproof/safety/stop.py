@@ -3,8 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
-from gpuproof.files import write_atomically
-from gpuproof.outcome import NotVerified
+from gpuproof.core.files import write_atomically
+from gpuproof.core.outcome import NotVerified
 
 
 class StopSignal:

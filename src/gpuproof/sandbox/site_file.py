@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from gpuproof.files import write_atomically
+from gpuproof.core.files import write_atomically
 from gpuproof.sandbox.api import Object, manifest
 from gpuproof.sandbox.credentials import CONTEXT, Credentials
 from gpuproof.sandbox.hardware import DRIVER

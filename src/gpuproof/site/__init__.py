@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpuproof.documents import Document
+from gpuproof.core.documents import Document
 from gpuproof.site.launching import Claim
 from gpuproof.site.model import Site
 

@@ -1,6 +1,6 @@
 """Whether the work that a site file asks for can end before its pods' deadline."""
 
-from gpuproof.outcome import NotVerified
+from gpuproof.core.outcome import NotVerified
 from gpuproof.site import Site
 from gpuproof.site.values import show_duration
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
 
-from gpuproof.outcome import InputError, some
+from gpuproof.core.outcome import InputError, some
 from gpuproof.site import Site, load_site
 
 SAMPLED = (

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from gpuproof.outcome import InputError
+from gpuproof.core.outcome import InputError
 from gpuproof.payload.visibility import require_cuda_sees_all
 from gpuproof.site import Site
 from gpuproof.site.perf import Sampled

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from gpuproof.audit.scene import Finding, Scene, by_job, coverage_of, detection
+from gpuproof.audit.data import AuditData, Finding, by_job, coverage_of, detection
 from gpuproof.audit.usage import PHASE, REQUESTS, share_of_a_card
-from gpuproof.monitoring.advice import IDLE_BELOW
+from gpuproof.monitoring.suggested_rules import IDLE_BELOW
 from gpuproof.site.audit import FitsMig, IdleGpu
 
 ACTIVITY = "GPU activity with pod labels"
@@ -13,17 +13,17 @@ USABLE_SHARE = 0.88  # of the memory in a profile's name; an H200's 1g.18gb has 
 
 
 @detection("Stop it, or use its GPU.", PHASE, ACTIVITY)
-def idle_gpu(scene: Scene, settings: IdleGpu) -> Iterator[Finding]:
+def idle_gpu(data: AuditData, settings: IdleGpu) -> Iterator[Finding]:
     """Running work with an idle GPU."""
-    assert scene.gpus
-    idle = scene.gpus.idleness(settings.window, scene.now)
-    since = scene.gpus.idle_since(scene.seconds, min(scene.usage.step, settings.window), scene.now)
-    running = [pod for pod in scene.pods if pod.devices and pod.ended >= scene.now - scene.usage.step]
-    scene.measured("gpu", [pod for pod in running if pod.is_shared or "gpu" not in pod.coverage])
+    assert data.gpus
+    idle = data.gpus.idleness(settings.window, data.now)
+    since = data.gpus.idle_since(data.seconds, min(data.usage.step, settings.window), data.now)
+    running = [pod for pod in data.pods if pod.devices and pod.ended >= data.now - data.usage.step]
+    data.measured("gpu", [pod for pod in running if pod.is_shared or "gpu" not in pod.coverage])
     running = [pod for pod in running if not pod.is_shared]
-    sure = [pod for pod in running if pod.key in idle and scene.is_covered(pod, "gpu", idle[pod.key].coverage)]
+    sure = [pod for pod in running if pod.key in idle and data.is_covered(pod, "gpu", idle[pod.key].coverage)]
     for job, pods in by_job(sure).items():
-        hours = {pod: max(scene.now - since.get(pod.key, scene.now), settings.window) / 3600 for pod in pods}
+        hours = {pod: max(data.now - since.get(pod.key, data.now), settings.window) / 3600 for pod in pods}
         count, devices = sum(idle[pod.key].idle for pod in pods), sum(idle[pod.key].devices for pod in pods)
         yield Finding(
             pods[0].user,
@@ -36,14 +36,14 @@ def idle_gpu(scene: Scene, settings: IdleGpu) -> Iterator[Finding]:
 
 
 @detection("", PHASE, REQUESTS, ACTIVITY, "DCGM_FI_DEV_FB_USED")
-def fits_mig(scene: Scene, settings: FitsMig) -> Iterator[Finding]:
+def fits_mig(data: AuditData, settings: FitsMig) -> Iterator[Finding]:
     """Whole GPUs where a MIG slice would do."""
-    offered = {pool.kind.profile for pool in scene.fleet.pools if pool.kind.is_slice and pool.kind.is_exclusive}
+    offered = {pool.kind.profile for pool in data.fleet.pools if pool.kind.is_slice and pool.kind.is_exclusive}
     for job, pods in by_job(
-        scene.measured("gpu", (pod for pod in scene.pods if pod.devices == 1 and not pod.profile))
+        data.measured("gpu", (pod for pod in data.pods if pod.devices == 1 and not pod.profile))
     ).items():
         if any("peak_mebibytes" not in pod.used for pod in pods):
-            scene.cannot_tell[job] = "its GPU memory was not recorded"
+            data.cannot_tell[job] = "its GPU memory was not recorded"
             continue
         hours = sum(pod.hours for pod in pods)
         activity = sum(pod.used["activity"] * pod.hours for pod in pods) / hours

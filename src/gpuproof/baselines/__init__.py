@@ -1,1 +1,0 @@
-"""Expected figures, and the judgement against them."""

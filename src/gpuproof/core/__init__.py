@@ -1,0 +1,1 @@
+"""What every layer shares: outcomes, causes, records, the journal, waiting, redaction and files."""

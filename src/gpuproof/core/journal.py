@@ -1,0 +1,52 @@
+"""What one check has to tell: progress now, and problems, notes, figures and evidence for the report."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from gpuproof.core.outcome import NotVerified, Problem
+
+
+class Clock(Protocol):
+    """The part of the `time` module that waits use."""
+
+    def monotonic(self) -> float: ...
+
+    def sleep(self, seconds: float, /) -> None: ...
+
+
+@dataclass
+class Journal:
+    progress: Callable[[str], None] = lambda text: None
+    clock: Clock = time
+    notes: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    records: list[dict[str, Any]] = field(default_factory=list)
+    evidence: dict[str, str] = field(default_factory=dict)
+    interruption: str | None = None
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def could_not_verify(self, reason: str) -> None:
+        """Let the check go on, but keep it from passing."""
+        if reason not in self.gaps:
+            self.gaps.append(reason)
+
+    def fail(self, problems: Iterable[Problem]) -> None:
+        """Let the check go on, but fail it however it ends."""
+        self.problems += [problem for problem in problems if problem not in self.problems]
+
+    def record(self, kind: str, **data: Any) -> None:
+        self.records.append({"kind": kind, **data})
+
+    def interrupt(self, reason: str) -> None:
+        """From another thread: end the check at its next wait."""
+        self.interruption = self.interruption or reason
+
+    def raise_if_interrupted(self) -> None:
+        if self.interruption:
+            raise NotVerified(self.interruption)

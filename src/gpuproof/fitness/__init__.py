@@ -1,1 +1,0 @@
-"""Whether the GPU nodes are set up well, healthy, and keep their tenants apart."""

@@ -1,1 +1,0 @@
-"""Pods and notebooks: manifests, launching, timelines and causes of failure."""

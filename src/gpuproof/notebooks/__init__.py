@@ -1,0 +1,1 @@
+"""A class of notebooks, on each platform."""

@@ -1,0 +1,1 @@
+"""Measuring every device, and judging its speed, health and isolation."""

@@ -1,0 +1,156 @@
+"""Judges what NVML said of each card under load, and how its speed held up in a burn."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from gpuproof.core.outcome import Problem, some
+from gpuproof.fleet.devices import DeviceKind, as_label
+from gpuproof.nodes.cards import compute_units_of_card, compute_units_of_slice
+from gpuproof.perf.survey import Survey
+from gpuproof.pods.grouping import REMEDIES
+from gpuproof.workloads.interface import Reading
+
+SUSTAINED = 0.5  # a change of power state can show as a slowdown for a moment
+SLOWDOWN_CAUSES = {
+    "power brake": "power-brake",
+    "hardware thermal slowdown": "overheating",
+    "software thermal slowdown": "overheating",
+    "hardware slowdown": "power-brake",  # also set along with the first two
+}
+ADVICE = {
+    "power-brake": "look at the node's power supplies and cables",
+    "overheating": "look at the node's fans, airflow and inlet temperature",
+    "pcie-degraded": "reseat the card and its riser; if the host wires fewer lanes, set perf.health.least_pcie_width",
+    "ecc-errors": REMEDIES["ecc-errors"],
+}
+SUBJECTS = {
+    "slowdown reasons": ("slowdowns",),
+    "temperature": ("celsius",),
+    "the power limit": ("limit_watts",),
+    "the PCIe link": ("pcie_generation", "pcie_width", "slot_generation", "slot_width"),
+    "ECC errors": ("uncorrected_errors",),
+    "row remaps": ("remap_pending",),
+}
+
+Health = dict[str, Any]
+
+
+class Remark(NamedTuple):
+    text: str
+    cause: str | None = None  # without one it is only a note
+
+
+def remarks_on_sensors(health: Health) -> Iterator[Remark]:
+    """A reading of None is unknown, and never counts for or against a card."""
+    slowdowns = health["slowdowns"] or {}
+    if grave := [reason for reason in SLOWDOWN_CAUSES if slowdowns.get(reason, 0) >= SUSTAINED]:
+        yield Remark(f"is slowed under load by {' and '.join(grave)}", SLOWDOWN_CAUSES[grave[0]])
+    yield from (Remark(f"reports {reason} under load") for reason in slowdowns if reason not in grave)
+    celsius, threshold = health["celsius"], health["slowdown_celsius"]
+    if celsius and threshold and celsius >= threshold:
+        yield Remark(f"runs at {celsius} C, and slows down from {threshold} C", "overheating")
+    limit, default = health["limit_watts"], health["default_limit_watts"]
+    if limit and default and limit < default:
+        yield Remark(f"is limited to {limit:g} of its {default:g} W")
+
+
+def remarks_on(health: Health, least_width: int | None = None) -> Iterator[Remark]:
+    yield from remarks_on_sensors(health)
+    link = health["pcie_generation"], health["pcie_width"]
+    slot = health["slot_generation"], least_width or health["slot_width"]
+    if any(now and most and now < most for now, most in zip(link, slot, strict=True)):
+        yield Remark(f"has a link of {_link(*link)} under load, where {_link(*slot)} is expected", "pcie-degraded")
+
+    damage = {
+        f"{health['uncorrected_errors']} uncorrectable ECC errors": health["uncorrected_errors"],
+        "a row remap that waits for a reset": health["remap_pending"],
+        "a row that could not be remapped": health["remap_failed"],
+    }
+    if found := [text for text, holds in damage.items() if holds]:
+        yield Remark(f"has {' and '.join(found)}", "ecc-errors")
+    if health["corrected_errors"] or health["remapped_rows"]:
+        yield Remark("has corrected memory errors or remapped rows")
+    if unknown := [subject for subject, keys in SUBJECTS.items() if any(health[key] is None for key in keys)]:
+        yield Remark(f"does not tell a pod about {', '.join(unknown)}")
+
+
+def health_problems(survey: Survey, least_width: int | None) -> list[Problem]:
+    return _card_problems(survey, lambda health: remarks_on(health, least_width))
+
+
+def burn_problems(survey: Survey, most_decay: float) -> list[Problem]:
+    problems = _card_problems(survey, remarks_on_sensors)
+    # A brake that sets in during the burn also looks like decay, and the fans are not to blame for it.
+    braked = {card for problem in problems if problem.cause == "power-brake" for card in problem.subjects}
+    return problems + _decay_problems(survey, most_decay, braked)
+
+
+def _describe_load(devices: list[tuple[DeviceKind, Reading]]) -> str:
+    """How much of a card these devices of it keep busy. Only torch's name shows a slice on a node without labels."""
+    profiles = [
+        kind.profile if kind.is_slice else reading.details["computed_on"]["name"].partition(" MIG ")[2]
+        for kind, reading in devices
+    ]
+    kind, reading = devices[0]
+    if not any(profiles):
+        return "one MPS client's share" if kind.sharing == "mps" else "all compute units"
+    if units := sum(map(compute_units_of_slice, profiles)):
+        model = as_label(reading.details["computed_on"]["name"])
+        return f"{units} of {compute_units_of_card(model)} compute units"
+    return f"{len(profiles)} of its MIG slices"
+
+
+def _worst_of(readings: list[Health]) -> Health:
+    """A card's slices all read the card's sensors, each while it worked."""
+    known = [each["slowdowns"] for each in readings if each["slowdowns"] is not None]
+    shares = {reason: max(each.get(reason, 0) for each in known) for seen in known for reason in seen}
+    hottest = max(readings, key=lambda each: each["celsius"] or 0)
+    return hottest | {"slowdowns": shares if known else None}
+
+
+def _card_problems(survey: Survey, judge: Callable[[Health], Iterator[Remark]]) -> list[Problem]:
+    on_card = defaultdict(list)
+    for member, reading in survey.readings.items():
+        if reading.details["computed_on"]["type"] != "cpu":
+            on_card[survey.holding.card(member)].append(member)
+    cards: dict[Remark, dict[str, str]] = defaultdict(dict)
+    for card, members in on_card.items():
+        node = str(members[0].node)
+        load = _describe_load([(survey.holding.cohort.kind_of(each), survey.readings[each]) for each in members])
+        readings = [health for member in members if (health := survey.readings[member].details.get("health"))]
+        worst = _worst_of(readings) if readings else None
+        if not worst or worst["slowdowns"] is None:
+            survey.journal.could_not_verify(f"NVML gives no slowdown reasons on {node}")
+        for remark in (Remark(f"had {load} at work during {survey.workload.name}"), *(judge(worst) if worst else ())):
+            cards[remark][card] = node
+    problems = []
+    for remark, nodes in cards.items():
+        summary = f"{next(iter(nodes)) if len(nodes) == 1 else f'Each of {len(nodes)} cards'} {remark.text}"
+        where = sorted(set(nodes.values()))
+        if remark.cause:
+            problems.append(Problem(remark.cause, summary, ADVICE[remark.cause], nodes=where, subjects=list(nodes)))
+        else:
+            survey.journal.note(f"{summary} (on {some(where, 4)}).")
+    return problems
+
+
+def _decay_problems(survey: Survey, most_decay: float, braked: set[str]) -> list[Problem]:
+    """By the first burn alone: a second begins hot, and so shows no decay."""
+    return [
+        Problem(
+            "overheating",
+            f"{device} lost {reading.details['decay']:.0%} of its speed during the burn; {most_decay:.0%} is allowed",
+            ADVICE["overheating"],
+            nodes=[str(member.node)],
+            subjects=[device],
+        )
+        for member, reading in survey.readings.items()
+        if reading.details["decay"] > most_decay
+        and survey.holding.card(member) not in braked
+        and (device := survey.holding.device(member))
+    ]
+
+
+def _link(generation: int | None, width: int | None) -> str:
+    return f"Gen{generation or '?'} x{width or '?'}"

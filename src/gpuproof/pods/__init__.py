@@ -1,0 +1,1 @@
+"""Launching pods: manifests, tracking, timelines, and why a pod did not start."""

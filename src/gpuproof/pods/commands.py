@@ -1,0 +1,77 @@
+"""Runs payloads inside members, by exec or in a Jupyter kernel."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gpuproof.kube.client import Client
+from gpuproof.kube.errors import ExecCutOff, ExecError
+from gpuproof.kube.execute import Command
+from gpuproof.notebooks.platforms import base_url
+from gpuproof.payload.protocol import PayloadError
+from gpuproof.pods.diagnosis import CONNECTION_LOST
+from gpuproof.pods.members import Member
+from gpuproof.site import Site
+from gpuproof.workloads.bundle import Payload
+from gpuproof.workloads.results import KILLED, Result, read_result
+
+NOT_FOUND = ("executable file not found", "not found in $PATH")
+STATUS_LAG_SECONDS = 15
+
+
+class Commands:
+    def __init__(self, client: Client, site: Site) -> None:
+        self._client, self._site = client, site
+
+    @contextmanager
+    def started(self, member: Member, payload: Payload) -> Iterator[Command]:
+        arguments = payload.from_stdin(self._site.python)
+        try:
+            with Command(self._client, member.namespace, member.pod_name, member.container, arguments) as command:
+                command.write_line(payload.bundle)
+                command.write_line(payload.request)
+                try:
+                    yield command
+                except PayloadError:
+                    if command.exit_status == KILLED:
+                        self.wait_for_the_reason(member)
+                    raise
+        except ExecError as error:
+            raise PayloadError("no-python" if _lacks_python(str(error)) else cause_of(error), str(error)) from None
+
+    def finish(self, command: Command, payload: Payload, extra_seconds: float = 0) -> Result:
+        command.wait(self._site.timeouts.workload + extra_seconds)
+        if command.exit_status and _lacks_python(output := command.stdout + command.stderr):
+            raise PayloadError("no-python", output.strip())
+        return read_result(payload.name, command.stdout, command.stderr, command.exit_status)
+
+    def run(self, member: Member, payload: Payload) -> Result:
+        try:
+            return self._run_once(member, payload)
+        except PayloadError as error:
+            if error.cause != CONNECTION_LOST:
+                raise
+        self._client.traffic.retried_after("broken exec")  # as when an API server restarts; payloads are safe to repeat
+        return self._run_once(member, payload)
+
+    def run_in_kernel(self, member: Member, payload: Payload) -> Result:
+        parameters = {"base_url": base_url(member), "code": payload.as_cell(), "timeout": self._site.timeouts.workload}
+        return read_result(payload.name, self.run(member, Payload("jupyter", parameters))["output"])
+
+    def wait_for_the_reason(self, member: Member) -> None:
+        """A command dies with its container, some time before the node reports what became of that."""
+        deadline = time.monotonic() + min(self._site.timeouts.settle, STATUS_LAG_SECONDS)
+        while not member.failure and time.monotonic() < deadline and not self._client.abandon.wait(0.1):
+            pass
+
+    def _run_once(self, member: Member, payload: Payload) -> Result:
+        with self.started(member, payload) as command:
+            return self.finish(command, payload)
+
+
+def cause_of(error: ExecError) -> str:
+    return CONNECTION_LOST if isinstance(error, ExecCutOff) else "exec-failed"
+
+
+def _lacks_python(text: str) -> bool:
+    return any(sign in text for sign in NOT_FOUND)

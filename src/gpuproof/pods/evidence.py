@@ -1,0 +1,38 @@
+"""What the cluster showed about members that failed, saved before they are deleted."""
+
+from contextlib import suppress
+
+import yaml
+
+from gpuproof.core.journal import Journal
+from gpuproof.kube.client import Client
+from gpuproof.kube.errors import KubeError
+from gpuproof.pods.members import Member
+
+MOST_EXAMPLES = 12
+LOG_IS_GONE = "unable to retrieve container logs for "  # a kubelet sends this as if it were the log
+
+
+def gather_evidence(client: Client, members: list[Member], journal: Journal) -> None:
+    """Statuses only: a spec can hold secrets that a webhook put in its environment."""
+    one_of_each = list({(member.node, member.failure and member.failure.cause): member for member in members}.values())
+    for member in list(dict.fromkeys(one_of_each + members))[:MOST_EXAMPLES]:
+        objects = {"pod": member.pod, "notebook": member.notebook, "volume": member.volume}
+        statuses = {name: item.get("status") for name, item in objects.items() if item}
+        seen = {"node": member.node, "refusal": member.refusal, "warnings": dict(member.warnings), **statuses}
+        journal.evidence[f"{member.name}.yaml"] = yaml.safe_dump(seen, sort_keys=False)
+        if log := read_log(client, member):
+            journal.evidence[f"{member.name}.log"] = log
+
+
+def read_log(client: Client, member: Member) -> str:
+    """Of the attempt that failed, if there was one."""
+    restarted = any(
+        status["restartCount"] for status in member.container_statuses if status["name"] == member.container
+    )
+    for previous in [True] * restarted + [False] * bool(member.node):
+        with suppress(KubeError):
+            log = client.variant(patience=2).log(member.namespace, member.pod_name, member.container, previous=previous)
+            if not log.startswith(LOG_IS_GONE):
+                return log
+    return ""

@@ -1,0 +1,124 @@
+"""Pod specs: ordinary, unprivileged, and fit for the `restricted` Pod Security level."""
+
+import hashlib
+import json
+import math
+
+from gpuproof.fleet.devices import DRA_DRIVER, PRODUCT_LABEL, WHOLE, Placement
+from gpuproof.kube.client import Client
+from gpuproof.kube.kinds import Object
+from gpuproof.kube.run import CONTAINER_SECURITY
+from gpuproof.pods.members import Member
+from gpuproof.site import Site
+from gpuproof.workloads.bundle import Payload
+
+DEFAULT_USER = 1000
+PAYLOAD_FILE = "bundle"
+
+
+def is_openshift(client: Client) -> bool:
+    """There, the security context constraints choose each pod's user."""
+    return any(version.startswith("security.openshift.io/") for version in client.api_versions)
+
+
+def pod_spec(site: Site, member: Member, launch: str, scheduling: Object, *, is_openshift: bool) -> Object:
+    """What pods and notebooks share. The caller adds the command, the working folder and its volume."""
+    placement, size = member.placement, site.notebooks if member.is_notebook else site.pods
+    amounts = {"cpu": size.cpu, "memory": size.memory}
+    if placement.count and not placement.is_dra:
+        amounts[placement.resource] = str(placement.count)
+    container: Object = {
+        "name": member.container,
+        "image": member.image,
+        # torch looks up the user's name, which an arbitrary UID lacks.
+        "env": [{"name": "USER", "value": "gpuproof"}],
+        "resources": {"requests": amounts, "limits": amounts},
+        "securityContext": CONTAINER_SECURITY,
+        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
+    }
+    security: Object = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    if user := site.run_as_user or (None if is_openshift else DEFAULT_USER):
+        security |= {"runAsUser": user} | ({} if is_openshift else {"fsGroup": 100})
+    spec: Object = {
+        "containers": [container],
+        "securityContext": security,
+        "enableServiceLinks": False,
+        "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
+        **{key: value for key, value in scheduling.items() if value},
+        **_affinity(site, placement),
+    }
+    if site.runtime_class:
+        spec["runtimeClassName"] = site.runtime_class
+    if site.priority_class:
+        spec["priorityClassName"] = site.priority_class
+    if placement.is_dra:
+        spec["resourceClaims"] = [{"name": "gpu", "resourceClaimTemplateName": template_name(launch, placement)}]
+        container["resources"]["claims"] = [{"name": "gpu"}]
+    return spec
+
+
+def as_plain_pod(spec: Object, site: Site, launch: str, payload: Payload | None) -> Object:
+    """Without a payload the pod only holds its device, for commands to be run in it."""
+    lifetime = math.ceil(site.timeouts.pod_lifetime)
+    container = spec["containers"][0]
+    container |= {"workingDir": "/work", "command": ["sleep", str(lifetime)]}
+    for name in ("work", "tmp"):
+        mount(spec, f"/{name}", {"name": name, "emptyDir": {}})
+    if payload:
+        container["command"] = payload.from_file(site.python, f"payload/{PAYLOAD_FILE}")
+        mount(spec, "/work/payload", {"name": "payload", "configMap": {"name": launch}})
+    return spec | {
+        "restartPolicy": "Never",
+        "activeDeadlineSeconds": lifetime,
+        "terminationGracePeriodSeconds": 1,  # as a container's first process, sleep ignores SIGTERM
+        "automountServiceAccountToken": False,
+    }
+
+
+def volume_spec(site: Site) -> Object:
+    settings = site.notebooks
+    spec: Object = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": settings.storage}}}
+    return spec | ({"storageClassName": settings.storage_class} if settings.storage_class else {})
+
+
+def mount(spec: Object, path: str, volume: Object) -> None:
+    spec["volumes"].append(volume)
+    spec["containers"][0]["volumeMounts"].append({"name": volume["name"], "mountPath": path})
+
+
+def template_name(launch: str, placement: Placement) -> str:
+    return f"{launch}-{hashlib.sha256(repr(placement.anywhere).encode()).hexdigest()[:6]}"
+
+
+def claim_template_spec(placement: Placement) -> Object:
+    def has(attribute: str, value: str) -> str:
+        return f"device.attributes['{DRA_DRIVER}'].{attribute} == {json.dumps(value)}"
+
+    choices = [
+        has("productName", kind.product) + ("" if kind.profile == WHOLE else f" && {has('profile', kind.profile)}")
+        for kind in placement.kinds
+        if kind.product
+    ]
+    request: Object = {"deviceClassName": placement.resource, "allocationMode": "ExactCount", "count": placement.count}
+    if choices:
+        request["selectors"] = [{"cel": {"expression": " || ".join(choices)}}]
+    return {"spec": {"devices": {"requests": [{"name": "gpu", "exactly": request}]}}}
+
+
+def _affinity(site: Site, placement: Placement) -> Object:
+    """By affinity, never by nodeName, so that the scheduler and its rules stay in the path."""
+    names = (
+        [("In", placement.node)]
+        if placement.node
+        else [("NotIn", name) for name in (*site.limits.exclude_nodes, *placement.avoid)]
+    )
+    term: Object = {}
+    if names:
+        term["matchFields"] = [
+            {"key": "metadata.name", "operator": operator, "values": [name]} for operator, name in names
+        ]
+    products = sorted({kind.product for kind in placement.kinds})
+    if all(products) and not placement.is_dra and not placement.node:
+        term["matchExpressions"] = [{"key": PRODUCT_LABEL, "operator": "In", "values": products}]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    return {"affinity": {"nodeAffinity": required}} if term else {}

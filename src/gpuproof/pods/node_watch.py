@@ -1,0 +1,55 @@
+"""Watches the nodes around a launch, and stops the run when the cluster strains."""
+
+import threading
+from contextlib import ExitStack
+
+from gpuproof.core.waiting import repeat
+from gpuproof.fleet.devices import Fleet
+from gpuproof.kube.kinds import NODE, Object, name_of
+from gpuproof.kube.run import Run
+from gpuproof.kube.watch import Watch
+from gpuproof.pods.strain import Strain
+from gpuproof.safety.gate import Gate
+
+SAMPLE_SECONDS = 1.0
+
+
+class NodeWatch:
+    """With `strain`, it also holds the cluster to the site's limits; a single pod cannot be to blame for those."""
+
+    def __init__(self, run: Run, fleet: Fleet, gate: Gate, strain: Strain | None) -> None:
+        self.nodes = dict(fleet.nodes)
+        self._gate, self._strain = gate, strain
+        self._stopped, self._is_strained = threading.Event(), False
+        with ExitStack() as watches:
+            if strain:
+                watches.callback(strain.stop)
+            self._node_watch = Watch(run.client, NODE, None, self._node)
+            watches.callback(self._node_watch.stop)
+            self._watches = watches.pop_all()
+        repeat(self._patrol, SAMPLE_SECONDS, self._stopped, gate.stop_for)
+
+    def stop(self) -> None:
+        if not self._stopped.is_set():
+            self._stopped.set()
+            self._watches.close()
+            if self._strain:
+                self._judge_strain(self._strain, last=True)
+                self._gate.journal.record("cluster", **self._strain.as_record())
+
+    def _node(self, node: Object, gone: bool, at: float) -> None:
+        self.nodes[name_of(node)] = node | {"status": {}} if gone else node
+
+    def _patrol(self) -> None:
+        if error := self._node_watch.error or (self._strain and self._strain.error):
+            raise error
+        if self._strain:
+            self._strain.sample()
+            self._judge_strain(self._strain)
+
+    def _judge_strain(self, strain: Strain, *, last: bool = False) -> None:
+        problems = list(strain.problems(list(self.nodes.values()), last=last))
+        if problems and not self._is_strained:
+            self._is_strained = True
+            self._gate.journal.fail(problems)
+            self._gate.stop_the_run("the cluster strained under its load")
