@@ -1,4 +1,8 @@
+import pytest
+
 from gpuproof.audit.rehearsal import assert_audit_finds_the_wasteful
+
+pytestmark = [pytest.mark.nightly, pytest.mark.needs_prometheus]
 
 
 def test_audit_finds_exactly_the_wasteful_pods(pods):

@@ -1,4 +1,8 @@
+import pytest
+
 from gpuproof.nodes import containers
+
+pytestmark = pytest.mark.smoke
 
 
 def test_claimless_pod_sees_no_gpu(pods):
@@ -6,6 +10,7 @@ def test_claimless_pod_sees_no_gpu(pods):
     containers.assert_claimless_pods_see_no_gpu(pods)
 
 
+@pytest.mark.needs_jupyter
 def test_shared_memory_suffices(notebooks):
     """A notebook has enough shared memory for a data loader."""
     containers.assert_shared_memory_suffices(notebooks.launch(1))

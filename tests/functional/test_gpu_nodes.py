@@ -1,5 +1,9 @@
+import pytest
+
 from gpuproof.nodes import labels
 from gpuproof.nodes.operator import assert_operator_is_ready
+
+pytestmark = pytest.mark.smoke
 
 
 def test_gpu_operator_is_ready(site, pods):

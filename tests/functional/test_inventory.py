@@ -1,4 +1,8 @@
+import pytest
+
 from gpuproof.fleet.inventory import assert_inventory_matches
+
+pytestmark = pytest.mark.smoke
 
 
 def test_gpus_match_the_inventory(site, fleet):

@@ -1,3 +1,9 @@
+import pytest
+
+pytestmark = [pytest.mark.nightly, pytest.mark.whole_fleet]
+
+
+@pytest.mark.smoke
 def test_cards_are_healthy_under_load(survey):
     """No card reports a slowdown, a degraded link or damaged memory while it works."""
     survey("health").assert_healthy()

@@ -1,3 +1,8 @@
+import pytest
+
+pytestmark = [pytest.mark.nightly, pytest.mark.whole_fleet]
+
+
 def test_slice_ignores_busy_neighbours(isolation):
     """A MIG slice is as fast beside busy slices as it is alone."""
     isolation.assert_slices_ignore_their_neighbours()

@@ -1,3 +1,8 @@
+import pytest
+
+pytestmark = [pytest.mark.semester, pytest.mark.whole_fleet]
+
+
 def test_models_answer_rightly_at_each_batch_size(profiler):
     """Each model gives right answers on each kind of device, and its speed and memory are recorded for planning."""
     profiler.assert_answers_right_at_each_batch_size()

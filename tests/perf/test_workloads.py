@@ -1,6 +1,11 @@
+import pytest
+
 from gpuproof.perf.run import assert_each_healthy
 
+pytestmark = [pytest.mark.nightly, pytest.mark.whole_fleet]
 
+
+@pytest.mark.smoke
 def test_matmul_is_right_and_fast(survey):
     """Matrix products are correct and fast on each device."""
     survey("matmul").assert_healthy()

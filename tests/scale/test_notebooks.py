@@ -1,3 +1,8 @@
+import pytest
+
+pytestmark = [pytest.mark.nightly, pytest.mark.whole_fleet, pytest.mark.at_scale, pytest.mark.needs_jupyter]
+
+
 def test_whole_class_gets_a_gpu_notebook(site, notebooks):
     """Every student's notebook is ready in time, on a GPU of its own, and all can work at once."""
     cohort = notebooks.launch(site.scale.notebooks, claim=site.scale.claim).continue_after_failures()

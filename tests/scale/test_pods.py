@@ -1,3 +1,8 @@
+import pytest
+
+pytestmark = [pytest.mark.nightly, pytest.mark.whole_fleet, pytest.mark.at_scale]
+
+
 def test_many_pods_each_get_a_gpu(site, pods):
     """Pods created all at once are ready in time, each on a GPU of its own."""
     cohort = pods.launch(site.scale.pods, claim=site.scale.claim).continue_after_failures()

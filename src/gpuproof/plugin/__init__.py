@@ -81,9 +81,8 @@ def pytest_skip_a_session_that_cannot_begin(config: pytest.Config) -> int | None
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line(
-        "markers", "whole_fleet: wait until no other check holds a device, and take the fleet alone"
-    )
+    for marker in ("smoke", "nightly", "semester", "whole_fleet", "at_scale", "needs_jupyter", "needs_prometheus"):
+        config.addinivalue_line("markers", marker)
     if RUN_CONTEXT in config.stash:
         # Our own copy of standard error: pytest captures the original while a check runs.
         config.pluginmanager.register(Recorder(config.stash[RUN_CONTEXT], os.dup(2)))

@@ -29,6 +29,7 @@ class Check(BaseModel):
     evidence: list[str] = []
     excerpts: dict[str, str] = {}  # of the first evidence, for a report that travels without its folder
     rerun: str = ""
+    markers: list[str] = []
 
     @property
     def is_at_scale(self) -> bool:
