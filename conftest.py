@@ -1,7 +1,6 @@
 pytest_plugins = [
     "gpuproof.plugin",
     "fixtures.cluster",
-    "fixtures.launching",
     "fixtures.measuring",
     "fixtures.monitoring",
     "fixtures.packing",

@@ -6,9 +6,9 @@ from gpuproof.nodes.operator import assert_operator_is_ready
 pytestmark = pytest.mark.smoke
 
 
-def test_gpu_operator_is_ready(site, pods):
+def test_gpu_operator_is_ready(cluster):
     """The GPU Operator is ready, and so is each of its operands on every node."""
-    assert_operator_is_ready(pods.run.client, site, pods.journal)
+    assert_operator_is_ready(cluster)
 
 
 def test_gpu_labels_are_sound(site, fleet):

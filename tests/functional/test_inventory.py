@@ -1,6 +1,6 @@
 import pytest
 
-from gpuproof.fleet.inventory import assert_inventory_matches
+from gpuproof.nodes.inventory import assert_inventory_matches
 
 pytestmark = pytest.mark.smoke
 

@@ -4,12 +4,12 @@ import time
 
 from gpuproof.audit.review import Reviewer
 from gpuproof.audit.usage import PodUse
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import NotApplicable, NotVerified, Problem, fail_on
 from gpuproof.core.steps import step
 from gpuproof.core.waiting import wait_for
 from gpuproof.monitoring.alert_pods import await_start
 from gpuproof.pods.members import Member
-from gpuproof.pods.plain import PodLauncher
 from gpuproof.site.lifetimes import require_time_for
 from gpuproof.site.values import show_duration
 from gpuproof.workloads.bundle import Payload
@@ -17,24 +17,25 @@ from gpuproof.workloads.bundle import Payload
 DETECTIONS = ["idle-gpu", "low-efficiency"]
 EXPECTED = {"idle": {"idle-gpu", "low-efficiency"}, "barely busy": {"low-efficiency"}, "busy": set[str]()}
 LIGHT_PERCENT = 8
-ADVICE = "compare kube-state-metrics' and dcgm-exporter's series for the pod with what it did"
 
 
 @step
-def assert_audit_finds_the_wasteful(pods: PodLauncher) -> None:
-    site = pods.site
+def assert_audit_finds_the_wasteful(cluster: Cluster) -> None:
+    site = cluster.site
     if not (seconds := site.audit.rehearsal):
         raise NotApplicable("audit.rehearsal is unset")
     if not site.monitoring.prometheus:
         raise NotVerified("set monitoring.prometheus")
     require_time_for(site, "audit.rehearsal")
-    pods.gate.require_consent(seconds + site.timeouts.alert_margin)
+    cluster.gate.require_consent(seconds + site.timeouts.alert_margin)
     lasting = {"seconds": site.timeouts.pod_lifetime, "size": site.monitoring.load.size}
     payloads = [None, Payload("staged-load", lasting | {"percents": [LIGHT_PERCENT]}), Payload("busy", lasting)]
-    placements = pods.reserve(
+    placements = cluster.pods.reserve(
         len(payloads), site.scale.claim.model_copy(update={"count": 1, "sharing": "none"}), for_load=True
     )
-    cohorts = [pods.launch_on([placement], payload) for placement, payload in zip(placements, payloads, strict=True)]
+    cohorts = [
+        cluster.pods.launch_on([placement], payload) for placement, payload in zip(placements, payloads, strict=True)
+    ]
     for cohort in cohorts[1:]:
         await_start(cohort)
     over = time.monotonic() + seconds + site.timeouts.telemetry / 2
@@ -45,15 +46,14 @@ def assert_audit_finds_the_wasteful(pods: PodLauncher) -> None:
         return time.monotonic() >= over
 
     wait_for(
-        "the pods' history", is_over, float("inf"), pods.journal, state=lambda: f"it takes {show_duration(seconds)}"
+        "the pods' history", is_over, float("inf"), cluster.journal, state=lambda: f"it takes {show_duration(seconds)}"
     )
     planted = dict(zip(EXPECTED, (cohort.members[0] for cohort in cohorts), strict=True))
-    found = _audit(pods, seconds, list(planted.values()))
+    found = _audit(cluster, seconds, list(planted.values()))
     fail_on(
         Problem(
             "audit-wrong",
             f"the audit finds {_listed(found[member])} for the {role} pod, and should find {_listed(EXPECTED[role])}",
-            ADVICE,
             nodes=[str(member.node)],
             subjects=[member.name],
         )
@@ -62,16 +62,16 @@ def assert_audit_finds_the_wasteful(pods: PodLauncher) -> None:
     )
 
 
-def _audit(pods: PodLauncher, seconds: float, members: list[Member]) -> dict[Member, set[str]]:
+def _audit(cluster: Cluster, seconds: float, members: list[Member]) -> dict[Member, set[str]]:
     thresholds = {"idle_gpu": {"window": seconds}, "low_efficiency": {"least_hours": 0}}
-    site = pods.site.model_copy(update={"audit": type(pods.site.audit).model_validate(thresholds)})
+    site = cluster.site.model_copy(update={"audit": type(cluster.site.audit).model_validate(thresholds)})
     ours = {(member.namespace, member.pod_name) for member in members}
 
     def is_ours(pod: PodUse) -> bool:
         pod.user = pod.name  # so that each is judged alone
         return pod.key in ours
 
-    review = Reviewer(site, pods.run.client, seconds).review(DETECTIONS, is_ours)
+    review = Reviewer(site, cluster.client, seconds).review(DETECTIONS, is_ours)
     doubts = [f"Prometheus has no {metric}" for metric in review.missing]
     doubts += [f"{job}: {reason}" for section in review.sections for job, reason in section.cannot_tell.items()]
     if doubts or review.pods < len(members):

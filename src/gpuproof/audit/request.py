@@ -10,8 +10,8 @@ from gpuproof.audit.mail import Mailer
 from gpuproof.audit.notices import send_notices
 from gpuproof.audit.review import Review, Reviewer, cluster_name
 from gpuproof.audit.warnings import WarningLog
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import InputError
-from gpuproof.kube.client import Client
 from gpuproof.site import Site
 
 MOST_DAYS = 90
@@ -19,6 +19,8 @@ MOST_DAYS = 90
 
 @dataclass(frozen=True)
 class Request:
+    """The audit's options."""
+
     days: float
     only: list[str]
     email: bool
@@ -47,7 +49,7 @@ def carry_out(request: Request, site: Site) -> Review:
         raise InputError(f"--only {LADDER} needs audit.ladder.enabled in the site file")
     mailer, log = Mailer(settings.mail) if request.email and settings.mail else None, warnings_of(site)
     enabled = [name for name in DETECTIONS if getattr(settings, name.replace("-", "_")).enabled]
-    client = Client(site)
+    client = Cluster.connect(site).client
     client.check_connection()
     reviewer = Reviewer(site, client, request.days * 86400)
     review = reviewer.review([name for name in DETECTIONS if name in (request.only or enabled)])

@@ -24,8 +24,8 @@ def init(
     out: Annotated[Path, typer.Option(metavar="FILE", help="Must not exist yet.")] = Path("site.yaml"),
 ) -> None:
     """Write a site file from what the cluster shows."""
+    from gpuproof.cluster import Cluster
     from gpuproof.core.files import write_atomically
-    from gpuproof.kube.client import Client
     from gpuproof.kube.connection import current_context
     from gpuproof.preflight.draft import draft_site
     from gpuproof.report.terminal import printable
@@ -40,9 +40,9 @@ def init(
         "namespace": namespace,
     }
     site = load_site(Path("gpuproof init"), text=json.dumps(target))
-    client = Client(site)
-    server = client.check_connection()["server"]
-    draft = draft_site(client, site, authority.name)
+    cluster = Cluster.connect(site)
+    server = cluster.client.check_connection()["server"]
+    draft = draft_site(cluster, authority.name)
     try:
         if draft.ingress_ca:
             write_atomically(authority, draft.ingress_ca)
@@ -57,16 +57,15 @@ def init(
 
 def doctor(site_file: SiteFile, overrides: Overrides = None) -> None:
     """Say what a run would do, and what is missing. Changes nothing."""
-    from gpuproof.kube.client import Client
+    from gpuproof.cluster import Cluster
     from gpuproof.preflight.doctor import Doctor
     from gpuproof.report.terminal import printable
     from gpuproof.site import load_site
 
-    site = load_site(site_file, overrides or [])
-    client = Client(site)
-    print("{server}, Kubernetes {kubernetes}, as {identity}".format_map(client.check_connection()))
+    cluster = Cluster.connect(load_site(site_file, overrides or []))
+    print("{server}, Kubernetes {kubernetes}, as {identity}".format_map(cluster.client.check_connection()))
     states = set()
-    for topic, line in Doctor(client, site, site_file, overrides or []).examine():
+    for topic, line in Doctor(cluster, site_file, overrides or []).examine():
         states.add(line.state)
         print(
             printable(f"{line.state.upper():<12}{topic:<13}{textwrap.indent(line.text, ' ' * 25).lstrip()}"),
@@ -93,9 +92,9 @@ def cleanup(
     overrides: Overrides = None,
 ) -> None:
     """Remove what runs left behind. Without --run, live runs are skipped."""
+    from gpuproof.cluster import Cluster
     from gpuproof.core.journal import Journal
     from gpuproof.kube.cleanup import Cleanup, known_runs
-    from gpuproof.kube.client import Client
     from gpuproof.site import load_site
     from gpuproof.site.values import parse_duration
 
@@ -106,7 +105,7 @@ def cleanup(
     except ValueError as error:
         raise InputError(f"--older-than {older_than}: {error}") from None
     site = load_site(site_file, overrides or [])
-    client = Client(site)
+    client = Cluster.connect(site).client
     client.check_connection()
     runs = {name: run for name, run in known_runs(client, site).items() if run_id in (None, name)}
     remaining = []

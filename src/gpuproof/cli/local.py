@@ -31,8 +31,8 @@ def report(
         write_reports(folder, results, earlier)
     except OSError as error:
         raise InputError(f"cannot write into {folder}: {error.strerror}") from None
-    except (KeyError, TypeError, TemplateError) as error:
-        raise InputError(f"{folder / 'results.json'} is damaged: a record lacks {error}") from None
+    except (LookupError, TypeError, ValueError, ArithmeticError, TemplateError) as error:
+        raise InputError(f"{folder / 'results.json'} is damaged: a record is not whole ({error!r})") from None
     print(f"{text.lstrip()}\nReport: {folder / 'report.html'}")
 
 
@@ -55,18 +55,19 @@ def record(
     out: Annotated[Path, typer.Option(metavar="FILE", help="Created, or brought up to date.")] = Path("baselines.yaml"),
 ) -> None:
     """Take baselines from healthy runs."""
+    from gpuproof.core.records import WorkloadRecord
     from gpuproof.perf.baselines import record_baselines
     from gpuproof.report.results import load_results
 
     runs = {folder: load_results(folder) for folder in folders}
     for folder, results in runs.items():
-        if results.verdict == "failed" or results.unfinished or not results.records("workload"):
+        if results.verdict == "failed" or results.unfinished or not results.records(WorkloadRecord):
             raise InputError(f"{folder}: a baseline needs a finished run that measured workloads and did not fail")
     kinds = {results.simulated for results in runs.values()}
     if len(kinds) > 1:
         raise InputError("figures from a simulated cluster and from a real one cannot be mixed")
     measurements = [
-        each for results in runs.values() for found in results.records("workload") for each in found["measurements"]
+        each for results in runs.values() for found in results.records(WorkloadRecord) for each in found.measurements
     ]
     try:
         count = record_baselines(out, measurements, simulated=kinds.pop())

@@ -39,13 +39,11 @@ def plan(
     seconds = _seconds(time_limit)
     demand, notes = load_demand(demand_file, profiles or []), list[str]()
     if site:
-        from gpuproof.fleet.discovery import discover
-        from gpuproof.kube.client import Client
+        from gpuproof.cluster import Cluster
         from gpuproof.packing.offered import gpus_on_offer
         from gpuproof.site import load_site
 
-        settings = load_site(site)
-        gpus, notes = gpus_on_offer(discover(Client(settings), settings), demand.gpus)
+        gpus, notes = gpus_on_offer(Cluster.connect(load_site(site)).read_fleet(), demand.gpus)
         demand = demand.model_copy(update={"gpus": gpus})
     for note in notes + unusable_profiles(demand):
         print(printable(f"Note: {note}"), file=sys.stderr)

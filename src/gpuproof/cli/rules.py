@@ -21,8 +21,8 @@ def rules(
     overrides: Overrides = None,
 ) -> None:
     """Print idle-GPU and missing-telemetry alerts for this cluster. Changes nothing."""
+    from gpuproof.cluster import Cluster
     from gpuproof.core.outcome import InputError, NotVerified
-    from gpuproof.kube.client import Client
     from gpuproof.kube.errors import Forbidden
     from gpuproof.monitoring.prometheus import Prometheus
     from gpuproof.monitoring.suggested_rules import learn_pod_label, rules_text
@@ -30,7 +30,7 @@ def rules(
     from gpuproof.site import load_site
 
     site = load_site(site_file, overrides or [])
-    client, home = Client(site), None
+    client, home = Cluster.connect(site).client, None
     if form in (None, "prometheusrule"):
         client.check_connection()
         with suppress(Forbidden):

@@ -3,9 +3,10 @@
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 from gpuproof.core.outcome import NotVerified, Problem
+from gpuproof.core.records import Record
 
 
 class Clock(Protocol):
@@ -18,12 +19,14 @@ class Clock(Protocol):
 
 @dataclass
 class Journal:
+    """What one check has found so far."""
+
     progress: Callable[[str], None] = lambda text: None
     clock: Clock = time
     notes: list[str] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)  # why it is not verified
     problems: list[Problem] = field(default_factory=list)
-    records: list[dict[str, Any]] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)
     evidence: dict[str, str] = field(default_factory=dict)
     interruption: str | None = None
 
@@ -40,8 +43,8 @@ class Journal:
         """Let the check go on, but fail it however it ends."""
         self.problems += [problem for problem in problems if problem not in self.problems]
 
-    def record(self, kind: str, **data: Any) -> None:
-        self.records.append({"kind": kind, **data})
+    def record(self, record: Record) -> None:
+        self.records.append(record)
 
     def interrupt(self, reason: str) -> None:
         """From another thread: end the check at its next wait."""

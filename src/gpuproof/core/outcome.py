@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from gpuproof.core.causes import find_cause
+
 
 @dataclass
 class Problem:
@@ -10,10 +12,14 @@ class Problem:
 
     cause: str
     summary: str
-    advice: str = ""
+    advice: str | None = None  # unset: the registry's
     words: str = ""  # the cluster's own
     nodes: list[str] = field(default_factory=list)
     subjects: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.advice is None:
+            self.advice = find_cause(self.cause).next
 
     def __str__(self) -> str:
         details = {

@@ -1,5 +1,6 @@
 """The one way to wait, to do many things at once, and to do one thing again and again."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -7,7 +8,8 @@ from typing import TypeVar
 
 from gpuproof.core.journal import Journal
 
-QUIETEST, CHATTIEST = 60.0, 3.0  # seconds between progress lines
+log = logging.getLogger(__name__)
+LONGEST_SILENCE, SHORTEST_SILENCE = 60.0, 3.0  # seconds between progress lines
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,8 +33,11 @@ def wait_for(
             return True
         now = journal.clock.monotonic()
         if now - began >= timeout:
+            log.info("gave up waiting for %s after %.0fs", what, now - began)
             return False
-        if now - reported >= CHATTIEST and ((current := state()) != last_state or now - reported >= QUIETEST):
+        if now - reported >= SHORTEST_SILENCE and (
+            (current := state()) != last_state or now - reported >= LONGEST_SILENCE
+        ):
             journal.progress(f"waiting for {what}{current and ': '}{current} ({now - began:.0f}s)")
             reported, last_state = now, current
         journal.clock.sleep(every)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from gpuproof.kube.kinds import Object
+from gpuproof.kube.kinds import Object, labels_of
 from gpuproof.kube.requests import amounts_requested
 from gpuproof.site import Claim
 
@@ -25,6 +25,8 @@ def as_label(name: str) -> str:
 
 @dataclass(frozen=True, order=True)
 class DeviceKind:
+    """A GPU model or MIG profile, and the way in which it is offered."""
+
     resource: str  # an extended resource, or a DRA device class
     model: str
     profile: str = WHOLE
@@ -68,6 +70,8 @@ NO_DEVICE = DeviceKind("gpuproof.io/none", "CPU")
 
 @dataclass(frozen=True)
 class Obstacle:
+    """Why a node cannot take our pods."""
+
     cause: str
     words: str
 
@@ -124,7 +128,7 @@ class Placement:
     avoid: tuple[str, ...] = ()  # nodes with the same product label but other devices, or that a waiting pod wants
 
     @classmethod
-    def without_claim(cls, node: str) -> "Placement":
+    def without_claim(cls, node: str | None) -> "Placement":
         return cls((NO_DEVICE,), 0, node)
 
     @property
@@ -144,8 +148,19 @@ class Placement:
         return Placement(self.kinds, self.count)
 
 
+@dataclass(frozen=True)
+class GpuNode:
+    """A node with GPUs, as a site's own check sees it. `devices` has an entry for each one that a pod can claim."""
+
+    name: str
+    labels: dict[str, str]
+    devices: list[DeviceKind]
+
+
 @dataclass
 class Fleet:
+    """The cluster's nodes and their devices, at one moment."""
+
     nodes: dict[str, Object] = field(default_factory=dict)
     pools: list[Pool] = field(default_factory=list)
     lowest_priority: dict[str, int] = field(default_factory=dict)  # among other people's pods on each node
@@ -157,12 +172,19 @@ class Fleet:
     def intended(self) -> list[Pool]:
         return [pool for pool in self.pools if pool.is_intended]
 
+    @property
+    def gpu_nodes(self) -> list[GpuNode]:
+        devices: dict[str, list[DeviceKind]] = {}
+        for pool in self.intended:
+            devices.setdefault(pool.node, []).extend([pool.kind] * pool.capacity)
+        return [GpuNode(name, labels_of(self.nodes[name]), each) for name, each in devices.items()]
+
     def exclusive_by_node(self) -> Counter[str]:
         return Counter(pool.node for pool in self.intended if pool.kind.is_exclusive for _ in range(pool.capacity))
 
     def nodes_for(self, placement: Placement) -> set[str]:
         if not placement.count:
-            return {str(placement.node)}
+            return {placement.node} if placement.node else set(self.nodes)
         return {
             pool.node
             for pool in self.pools

@@ -54,7 +54,7 @@ def discover(client: Client, site: Site, run_id: str = "", scheduling: Object | 
         if (version := device.get("attributes", {}).get("driverVersion", {}).get("version"))
     }
     for pool in pools:
-        pool.obstacle = _obstacle(nodes[pool.node], site, scheduling or site_scheduling(site))
+        pool.obstacle = obstacle_on(nodes[pool.node], site, scheduling or site_scheduling(site))
     fleet.pools = sorted(pools, key=lambda pool: (pool.node, pool.kind))
     mark_wanted_pools(fleet, pods, claims, run_id)
     return fleet
@@ -125,7 +125,7 @@ def _dra_pools(slices: list[Object], claims: list[Object], run_id: str) -> list[
     return list(pools.values())
 
 
-def _obstacle(node: Object, site: Site, scheduling: Object) -> Obstacle | None:
+def obstacle_on(node: Object, site: Site, scheduling: Object) -> Obstacle | None:
     ready = condition_of(node, "Ready")
     if name_of(node) in site.limits.exclude_nodes:
         return Obstacle("node-excluded", "excluded by the site file")

@@ -1,9 +1,7 @@
-"""Compares the fleet with the site file. A GPU absent at boot lowers every count alike, so only this notices."""
+"""What each node offers, and what it should offer and does not."""
 
 from collections import Counter, defaultdict
 
-from gpuproof.core.outcome import NotVerified, Problem, fail_on
-from gpuproof.core.steps import step
 from gpuproof.fleet.devices import Fleet, as_label
 from gpuproof.kube.kinds import labels_of
 from gpuproof.site import Site
@@ -41,37 +39,3 @@ def missing_devices(fleet: Fleet, site: Site, seen: dict[str, dict[str, int]]) -
 
 def describe(product: str, resources: dict[str, int]) -> str:
     return f"{', '.join(f'{count} {name}' for name, count in sorted(resources.items())) or 'no devices'} of {product}"
-
-
-@step
-def assert_inventory_matches(fleet: Fleet, site: Site) -> None:
-    if not site.inventory:
-        raise NotVerified("the site file has no 'inventory' to compare with; gpuproof init writes one")
-    offered = offered_by_node(fleet)
-    expected = {name: (group.product, group.resources) for group in site.inventory for name in group.nodes}
-    obstacles = {pool.node: pool.obstacle for pool in fleet.pools if pool.obstacle}
-    nodes: dict[tuple[str, str, str], list[str]] = defaultdict(list)
-    for name in sorted((offered.keys() | expected.keys()) - set(site.limits.exclude_nodes)):
-        found = describe(*offered[name]) if name in offered else "no GPU" if name in fleet.nodes else "no such node"
-        if name not in expected:
-            key = (
-                "unlisted-node",
-                f"the inventory does not list a node with {found}",
-                "add it to 'inventory' or 'limits.exclude_nodes'",
-            )
-        elif found.lower() != describe(*expected[name]).lower():
-            key = (
-                "missing-gpu",
-                f"expected {describe(*expected[name])}, found {found}",
-                "look at nvidia-smi and the device plugin on the node",
-            )
-        elif name in obstacles and obstacles[name].cause in ("node-lost", "node-cordoned"):
-            key = (
-                obstacles[name].cause,
-                f"a listed node is {obstacles[name].words}",
-                "mend it, or add it to 'limits.exclude_nodes'",
-            )
-        else:
-            continue
-        nodes[key].append(name)
-    fail_on(Problem(*key, nodes=names) for key, names in nodes.items())

@@ -8,14 +8,6 @@ from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, some
 from gpuproof.fleet.devices import Fleet, Placement, Pool
 from gpuproof.site import Claim
 
-ADVICE = {
-    "too-few-slices": "add GPUs, cut them into more slices, or lower the class size",
-    "untolerated-taint": "add the taint to 'tolerations' if students may use these nodes",
-    "node-lost": "look at the node and its kubelet",
-    "node-cordoned": "uncordon the node, or wait for its maintenance to end",
-    "unhealthy-devices": "read the device plugin's log on these nodes",
-}
-
 
 @dataclass
 class Offer:
@@ -80,7 +72,7 @@ class Offer:
             }
         summary = f"there is room for {room} of {wanted} {noun} that each claim {self.claim.count} {self._described}"
         return [
-            Problem(cause, summary, ADVICE[cause], "; ".join(list(dict.fromkeys(words.values()))[:8]), sorted(words))
+            Problem(cause, summary, words="; ".join(list(dict.fromkeys(words.values()))[:8]), nodes=sorted(words))
             for cause, words in lost.items()
         ]
 

@@ -35,6 +35,8 @@ MADE_ELSEWHERE = (kinds.HTTP_ROUTE, kinds.OAUTH_CLIENT, kinds.ROLE_BINDING_CLUST
 
 @dataclass
 class Found:
+    """An object of a run."""
+
     kind: Kind
     item: Object
 
@@ -138,6 +140,8 @@ class Cleanup:
 
 @dataclass
 class KnownRun:
+    """A run that has objects in the cluster."""
+
     began: float
     namespaces: set[str]
     alive: bool = False

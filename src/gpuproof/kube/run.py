@@ -36,6 +36,8 @@ def created_at(item: Object) -> float:
 
 
 class Run:
+    """Makes a run's objects, each with its label and its owner."""
+
     def __init__(self, client: Client, site: Site, run_id: str) -> None:
         self.client, self.site, self.id = client, site, run_id
         self.prefix = name_prefix(run_id)

@@ -1,10 +1,11 @@
-"""The pods that the idle alert is tried on: for each kind of device, idle ones and a busy control."""
+"""The pods that the idle alert is tried on: for each kind of device, idle ones and a busy one."""
 
 import itertools
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, some
 from gpuproof.core.waiting import wait_for
 from gpuproof.fleet.devices import DeviceKind, Placement, Pool
@@ -12,7 +13,6 @@ from gpuproof.payload.protocol import STARTED
 from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.evidence import read_log
 from gpuproof.pods.members import Finding, Member
-from gpuproof.pods.plain import PodLauncher
 from gpuproof.workloads.bundle import Payload
 
 BUSY, WORKED, HOLDS, UNTOUCHED = "busy", "worked, then stopped", "holds memory", "never touched the GPU"
@@ -21,6 +21,8 @@ IDLE_FORMS = (WORKED, HOLDS, UNTOUCHED)  # the likeliest to be missed comes firs
 
 @dataclass(eq=False)
 class AlertPod:
+    """An idle or busy pod that the alert is tried on."""
+
     form: str
     cohort: Cohort
     member: Member
@@ -38,16 +40,16 @@ class AlertPod:
         return f"{self.kind.hardware} ({self.form})"
 
 
-def problem_with(subjects: list[AlertPod], cause: str, summary: str, advice: str, words: str = "") -> Problem:
-    nodes = sorted({str(subject.member.node) for subject in subjects})
-    about = some(dict.fromkeys(map(str, subjects)), 4)
-    return Problem(cause, f"{summary}: {about}", advice, words, nodes, [subject.pod for subject in subjects])
+def problem_with(pods: list[AlertPod], cause: str, summary: str, words: str = "") -> Problem:
+    nodes = sorted({str(each.member.node) for each in pods})
+    about = some(dict.fromkeys(map(str, pods)), 4)
+    return Problem(cause, f"{summary}: {about}", words=words, nodes=nodes, subjects=[each.pod for each in pods])
 
 
-def start_alert_pods(pods: PodLauncher) -> list[AlertPod]:
-    """The controls start first, so a rule that ignores load fires for them first."""
-    site, plan = pods.site, _plan(pods)
-    reserved = pods.gate.reserve([(pools, 1) for _, pools in plan])
+def start_alert_pods(cluster: Cluster) -> list[AlertPod]:
+    """The busy pods start first, so a rule that ignores load fires for them first."""
+    site, plan = cluster.site, _plan(cluster)
+    reserved = cluster.gate.reserve([(pools, 1) for _, pools in plan])
     placements: dict[str, list[Placement]] = defaultdict(list)
     for (form, _), placement in zip(plan, reserved, strict=True):
         placements[form].append(placement)
@@ -59,7 +61,9 @@ def start_alert_pods(pods: PodLauncher) -> list[AlertPod]:
         UNTOUCHED: None,
     }
     cohorts = {
-        form: pods.launch_on(placements[form], payload) for form, payload in payloads.items() if placements[form]
+        form: cluster.pods.launch_on(placements[form], payload)
+        for form, payload in payloads.items()
+        if placements[form]
     }
     for form, cohort in cohorts.items():
         with suppress(CheckFailed):  # it is in the journal, and the other pods can still try the alert
@@ -67,14 +71,14 @@ def start_alert_pods(pods: PodLauncher) -> list[AlertPod]:
             if payloads[form]:
                 await_start(cohort)
         cohort.stop_at_failures()
-    subjects = [AlertPod(form, cohort, member) for form, cohort in cohorts.items() for member in cohort.members]
-    if len({subject.form == BUSY for subject in subjects}) < 2:
+    pods = [AlertPod(form, cohort, member) for form, cohort in cohorts.items() for member in cohort.members]
+    if len({each.form == BUSY for each in pods}) < 2:
         raise NotVerified("too few pods started for an idle one and a busy one")
-    return subjects
+    return pods
 
 
-def _plan(pods: PodLauncher) -> list[tuple[str, list[Pool]]]:
-    journal, offered = pods.journal, pods.fleet().intended
+def _plan(cluster: Cluster) -> list[tuple[str, list[Pool]]]:
+    journal, offered = cluster.journal, cluster.read_fleet().intended
     if shared := sorted({pool.kind.hardware for pool in offered if not pool.kind.is_exclusive}):
         journal.note(f"Not tried on {some(shared)}: dcgm-exporter cannot attribute a shared GPU's load to one pod.")
     kinds: dict[DeviceKind, list[Pool]] = defaultdict(list)
@@ -82,7 +86,7 @@ def _plan(pods: PodLauncher) -> list[tuple[str, list[Pool]]]:
         kinds[pool.kind].append(pool)
     if not kinds:
         raise NotVerified("no exclusive device exists, and a shared device's load cannot be attributed to one pod")
-    most = max((pods.site.limits.max_gpus or 10**9) // len(kinds), 2)
+    most = max((cluster.site.limits.max_gpus or 10**9) // len(kinds), 2)
     forms, plan = itertools.cycle(IDLE_FORMS), []
     for kind, pools in kinds.items():
         usable = [pool for pool in pools if not pool.obstacle and not pool.may_share_with_tenants]
@@ -109,6 +113,6 @@ def await_start(cohort: Cohort) -> None:
         waiting[:] = [m for m in waiting if m in cohort.members and STARTED not in read_log(cohort.client, m)]
         return not waiting
 
-    patience = site.timeouts.workload + site.timeouts.telemetry
-    if not wait_for("the pods to use their GPUs", have_started, patience, cohort.journal, every=1):
+    timeout = site.timeouts.workload + site.timeouts.telemetry
+    if not wait_for("the pods to use their GPUs", have_started, timeout, cohort.journal, every=1):
         cohort.drop(dict.fromkeys(waiting, Finding("no-result", "did not begin to use their GPU")))

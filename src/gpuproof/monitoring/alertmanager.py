@@ -1,7 +1,7 @@
 """Reads Alertmanager. Nothing here can silence an alert or change one."""
 
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote, urlsplit
 
 import yaml
@@ -16,19 +16,24 @@ from gpuproof.site.monitoring import Endpoint
 
 
 class Alertmanager:
-    def __init__(self, endpoint: Endpoint, client: Client) -> None:
-        self._source = Source("Alertmanager", endpoint, client)
-        status = self._source.json("/api/v2/status")
+    """One Alertmanager, with the configuration that it had when it was read."""
+
+    def __init__(self, source: Source, configuration: Json, peers: set[str | None]) -> None:
+        self._source, self.peers = source, peers  # the hosts of its replicas; one that runs alone may list none
+        self._route, self.integrations = _with_flags(configuration["route"]), integrations(configuration)
+        self._intervals = time_intervals(configuration)
+
+    @classmethod
+    def read(cls, endpoint: Endpoint, client: Client) -> Self:
+        source = Source("Alertmanager", endpoint, client)
+        status = source.json("/api/v2/status")
         try:
             # Every value stays text, as Alertmanager reads it: `severity: no` is no boolean.
             configuration = yaml.load(status["config"]["original"], yaml.BaseLoader)
-            self._route, self.integrations = _with_flags(configuration["route"]), integrations(configuration)
-            self._intervals = time_intervals(configuration)
-            # The hosts of its replicas. One that runs alone may list none.
             peers = (status.get("cluster") or {}).get("peers") or []
-            self.peers = {urlsplit(f"//{peer['address']}").hostname for peer in peers}
+            return cls(source, configuration, {urlsplit(f"//{peer['address']}").hostname for peer in peers})
         except (KeyError, TypeError, ValueError, AttributeError, yaml.YAMLError):
-            raise NotVerified(f"{self._source.title} does not show its configuration") from None
+            raise NotVerified(f"{source.title} does not show its configuration") from None
 
     def receivers_of(self, rules: list[Json]) -> set[str]:
         """All that these rules' alerts could be routed to."""

@@ -3,30 +3,29 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NoReturn
+from typing import NoReturn
 
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem
+from gpuproof.core.records import AlertReach
 from gpuproof.monitoring.alert_pods import AlertPod, problem_with
 from gpuproof.monitoring.alertmanager import Alertmanager
 from gpuproof.monitoring.endpoints import Source
 from gpuproof.monitoring.prometheus import Json
 from gpuproof.monitoring.rules import AlertRule
-from gpuproof.pods.plain import PodLauncher
 
 Passing = Callable[[list[AlertPod]], Iterable[AlertPod]]
 Await = Callable[[str, list[AlertPod], Passing, float], list[AlertPod]]
-ADVICE = {
-    "alert-silenced": "end the silence, change the inhibition or the time interval, or run when it does not mute",
-    "alert-unrouted": "give the receiver an integration, or route the alert to one that has",
-}
 
 
 class Delivery:
-    def __init__(self, rule: AlertRule, pods: PodLauncher, await_link: Await) -> None:
-        self._rule, self._client, self._site, self._await = rule, pods.run.client, pods.site, await_link
+    """Follows firing alerts from Prometheus to their receiver."""
+
+    def __init__(self, rule: AlertRule, cluster: Cluster, await_link: Await) -> None:
+        self._rule, self._client, self._site, self._await = rule, cluster.client, cluster.site, await_link
         self._may_be_muted: dict[AlertPod, str] = {}
 
-    def follow(self, idle: list[AlertPod]) -> dict[str, Any] | None:
+    def follow(self, idle: list[AlertPod]) -> AlertReach | None:
         """Return how far the alerts were seen to get, or None for a cluster without an Alertmanager."""
         if not (manager := self._rule.alertmanager):
             return None
@@ -39,12 +38,11 @@ class Delivery:
 
         if lost := self._await("in Alertmanager", idle, received, self._site.timeouts.alert_margin):
             summary = f"{self._rule.name} fires in Prometheus, but never reaches Alertmanager, for"
-            advice = "look at Prometheus' alerting configuration, and check monitoring.alertmanager"
-            self._fail_unless_sent_elsewhere([problem_with(lost, "alert-not-received", summary, advice)])
+            self._fail_unless_sent_elsewhere([problem_with(lost, "alert-not-received", summary)])
         if dead_ends := list(self._dead_ends(manager, alerts)):
             self._fail_unless_sent_elsewhere(dead_ends)
         routed = {receiver["name"] for found in alerts.values() for alert in found for receiver in alert["receivers"]}
-        return {"receivers": sorted(filter(manager.integrations.get, routed)), "delivered": self._was_delivered(idle)}
+        return AlertReach(sorted(filter(manager.integrations.get, routed)), self._was_delivered(idle))
 
     def _fail_unless_sent_elsewhere(self, problems: list[Problem]) -> NoReturn:
         """An Alertmanager that we do not read may notify someone after all."""
@@ -55,17 +53,17 @@ class Delivery:
 
     def _dead_ends(self, manager: Alertmanager, alerts: dict[AlertPod, list[Json]]) -> Iterator[Problem]:
         alike = defaultdict(list)
-        for subject, found in alerts.items():
+        for each, found in alerts.items():
             try:
                 obstacles = [self._obstacle(manager, alert) for alert in found]
             except NotVerified as reason:
-                self._may_be_muted[subject] = str(reason)
+                self._may_be_muted[each] = str(reason)
                 continue
             if all(obstacles):  # a later stage of the alert may inhibit an earlier one
-                alike[obstacles[0]].append(subject)
-        for obstacle, subjects in alike.items():
+                alike[obstacles[0]].append(each)
+        for obstacle, pods in alike.items():
             assert obstacle
-            yield problem_with(subjects, obstacle[0], f"{self._rule.name} {obstacle[1]}, for", ADVICE[obstacle[0]])
+            yield problem_with(pods, obstacle[0], f"{self._rule.name} {obstacle[1]}, for")
 
     def _obstacle(self, manager: Alertmanager, alert: Json) -> tuple[str, str] | None:
         status, receivers = alert["status"], [receiver["name"] for receiver in alert["receivers"]]
@@ -92,7 +90,7 @@ class Delivery:
         if unheard := self._await("delivered", idle, delivered, self._site.timeouts.delivery):
             self._raise_if_in_doubt(unheard)
             summary = f"{self._rule.name} is routed, but no notification arrived for"
-            raise CheckFailed(problem_with(unheard, "alert-undelivered", summary, "read Alertmanager's log"))
+            raise CheckFailed(problem_with(unheard, "alert-undelivered", summary))
         return True
 
     def _raise_if_in_doubt(self, unheard: list[AlertPod]) -> None:

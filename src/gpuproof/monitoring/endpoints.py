@@ -20,6 +20,8 @@ class Refused(NotVerified):
 
 
 class Source:
+    """One server of the monitoring stack."""
+
     def __init__(self, title: str, endpoint: Endpoint, client: Client) -> None:
         self._endpoint, self._web = endpoint, Web(endpoint.ca_file, client.timeout)
         self._client = client.variant(patience=0)

@@ -3,7 +3,9 @@
 import time
 from collections.abc import Callable, Iterable
 
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, fail_on, some
+from gpuproof.core.records import AlertReach, AlertRecord, AlertTimes
 from gpuproof.core.steps import step
 from gpuproof.core.waiting import wait_for
 from gpuproof.monitoring.alert_pods import BUSY, AlertPod, problem_with, start_alert_pods
@@ -12,14 +14,12 @@ from gpuproof.monitoring.prometheus import Json
 from gpuproof.monitoring.quick import QuickCopy, copy_name
 from gpuproof.monitoring.rules import AlertRule
 from gpuproof.monitoring.telemetry import Telemetry
-from gpuproof.pods.plain import PodLauncher
 from gpuproof.site import Site
 from gpuproof.site.lifetimes import require_lifetime
 from gpuproof.site.values import show_duration
 
 LEAST_BUSY_PERCENT = 5
 LOOKS = 60  # in one wait; OpenShift asks for no more than a query each 30 s
-TRY_BY_HAND = "run the rule's expression by hand; it must cover this kind of device and keep the pod's name"
 
 
 def planned_firing(rule: AlertRule, site: Site, run_id: str) -> tuple[float, list[Json]]:
@@ -33,13 +33,15 @@ def planned_firing(rule: AlertRule, site: Site, run_id: str) -> tuple[float, lis
 
 
 class IdleAlert:
-    def __init__(self, pods: PodLauncher) -> None:
-        self._pods, self._site, self._journal = pods, pods.site, pods.journal
-        self._rule = self._original = AlertRule(pods.run.client, pods.site)
-        self._telemetry = Telemetry(self._rule.prometheus, pods.run.client, pods.journal, pods.site.timeouts.telemetry)
-        self._subjects: list[AlertPod] = []
+    """The `idle_alert` fixture. Its methods follow the chain, and are called in order."""
+
+    def __init__(self, cluster: Cluster, rule: AlertRule) -> None:
+        self._cluster, self._site, self._journal = cluster, cluster.site, cluster.journal
+        self._rule = self._original = rule
+        self._telemetry = Telemetry(cluster, rule.prometheus)
+        self._pods: list[AlertPod] = []
         self._began = time.monotonic()
-        self._reach: dict[str, object] | None = None
+        self._reach: AlertReach | None = None
 
     @step
     def assert_loaded(self) -> None:
@@ -48,18 +50,17 @@ class IdleAlert:
     @step
     def start_pods(self) -> tuple[list[AlertPod], list[AlertPod]]:
         """The idle pods, and the busy controls."""
-        if self._site.monitoring.quick.enabled:
-            self._rule = QuickCopy(self._pods.run, self._original)
-        seconds, fired = planned_firing(self._original, self._site, self._pods.run.id)
-        self._pods.gate.require_consent(seconds, fired)
-        if isinstance(self._rule, QuickCopy):
-            self._rule.install(self._journal)
+        gate = self._cluster.gate
+        copy = QuickCopy(gate.run, self._original) if self._site.monitoring.quick.enabled else None
+        shortened = copy.plan() if copy else []
+        gate.require_consent(*planned_firing(self._original, self._site, gate.run.id))
+        if copy:
+            self._rule = copy
+            copy.install(shortened, self._journal)
         require_lifetime(self._site, self._rule.name, self._rule.deadline())
-        self._subjects = start_alert_pods(self._pods)
+        self._pods = start_alert_pods(self._cluster)
         self._began = time.monotonic()
-        return [each for each in self._subjects if each.form != BUSY], [
-            each for each in self._subjects if each.form == BUSY
-        ]
+        return [each for each in self._pods if each.form != BUSY], [each for each in self._pods if each.form == BUSY]
 
     @step
     def assert_measured(self, idle: list[AlertPod], busy: list[AlertPod]) -> None:
@@ -71,10 +72,9 @@ class IdleAlert:
             return (each for each in waiting if each.pod in labels)
 
         if unnamed := self._await("attributed", idle + busy, attributed, self._site.timeouts.telemetry):
-            self._telemetry.assert_exported(self._pods.fleet(), {str(each.member.node) for each in unnamed})
+            self._telemetry.assert_exported(self._cluster.read_fleet(), {str(each.member.node) for each in unnamed})
             summary = "the attribution link is broken: the node has GPU series, but none names our pod"
-            advice = "give dcgm-exporter the kubelet's socket and DCGM_EXPORTER_KUBERNETES, or KUBERNETES_ENABLE_DRA"
-            raise CheckFailed(problem_with(unnamed, "no-pod-labels", summary, advice))
+            raise CheckFailed(problem_with(unnamed, "no-pod-labels", summary))
         self._journal.note(f"GPU series name a pod in the label {some(sorted(set(labels.values())))}.")
         self._assert_read_as_busy(busy, labels)
 
@@ -95,7 +95,7 @@ class IdleAlert:
             summary = f"{self._rule.name} {state} for {show_duration(deadline)} on"
             if self._rule is not self._original:
                 raise NotVerified(f"{summary} {some(map(str, late))}; not every rule can be shortened")
-            raise CheckFailed(self._about_the_rule(late, "alert-never-fires", summary, TRY_BY_HAND))
+            raise CheckFailed(self._about_the_rule(late, "alert-never-fires", summary))
 
     @step
     def assert_silent_for(self, busy: list[AlertPod]) -> None:
@@ -118,8 +118,7 @@ class IdleAlert:
             summary = f"{self._rule.name} gives a false alarm, for a pod that keeps its GPU busy"
             for each in alarmed:
                 del each.seconds_until["silent"]
-            advice = "correct the rule's metric or threshold"
-            raise CheckFailed(self._about_the_rule(alarmed, "rule-fires-on-busy", summary, advice))
+            raise CheckFailed(self._about_the_rule(alarmed, "rule-fires-on-busy", summary))
 
     @step
     def assert_reaches_a_receiver(self, idle: list[AlertPod]) -> None:
@@ -127,7 +126,7 @@ class IdleAlert:
             manager = self._rule.alertmanager
             if manager and manager.receivers_of(self._rule.rules()) != manager.receivers_of(self._original.rules()):
                 raise NotVerified(f"Alertmanager routes {self._original.name} by name, so its copy goes elsewhere")
-            self._reach = Delivery(self._rule, self._pods, self._await).follow(idle)
+            self._reach = Delivery(self._rule, self._cluster, self._await).follow(idle)
         except NotVerified as reason:
             self._journal.raise_if_interrupted()
             self._journal.could_not_verify(str(reason))
@@ -135,9 +134,9 @@ class IdleAlert:
     @step
     def assert_resolves(self, idle: list[AlertPod]) -> None:
         """Remove the pods; their alerts must then end."""
-        if self._pods.gate.keep:
+        if self._cluster.gate.keep:
             raise NotVerified("with --keep the pods stay, so the alert cannot resolve")
-        self._pods.close()
+        self._cluster.pods.close()
 
         def quiet(waiting: list[AlertPod]) -> Iterable[AlertPod]:
             self._rule.assert_loaded()  # a rule that has gone is quiet too
@@ -147,36 +146,30 @@ class IdleAlert:
         deadline = self._rule.resolve_deadline()
         if stuck := self._await("resolved", idle, quiet, deadline, needs_pods=False):
             summary = f"{self._rule.name} still fires {show_duration(deadline)} after the pod was deleted"
-            advice = "upgrade dcgm-exporter, or have the rule ask that the pod is running, as gpuproof rules does"
-            raise CheckFailed(problem_with(stuck, "alert-never-resolves", summary, advice))
+            raise CheckFailed(problem_with(stuck, "alert-never-resolves", summary))
 
     def close(self) -> None:
         if isinstance(self._rule, QuickCopy):
             self._rule.remove()
-        if self._subjects:
-            self._journal.record(
-                "alert",
-                name=self._original.name,
-                quick=self._rule is not self._original,
-                reach=self._reach,
-                pods=[
-                    {"pod": each.pod, "node": each.member.node, "hardware": each.kind.hardware, "form": each.form}
-                    | {"seconds_until": each.seconds_until}
-                    for each in self._subjects
-                ],
-            )
+        if self._pods:
+            pods = [
+                AlertTimes(each.pod, str(each.member.node), each.kind.hardware, each.form, each.seconds_until)
+                for each in self._pods
+            ]
+            is_quick = self._rule is not self._original
+            self._journal.record(AlertRecord(name=self._original.name, quick=is_quick, reach=self._reach, pods=pods))
 
     def _await(
         self,
         link: str,
-        subjects: list[AlertPod],
+        pods: list[AlertPod],
         passing: Callable[[list[AlertPod]], Iterable[AlertPod]],
         deadline: float,
         *,
         needs_pods: bool = True,
     ) -> list[AlertPod]:
         """Return those that have not passed the link in time."""
-        waiting, next_look = list(subjects), 0.0
+        waiting, next_look = list(pods), 0.0
 
         def have_passed() -> bool:
             nonlocal next_look
@@ -190,36 +183,35 @@ class IdleAlert:
             return not waiting
 
         def progress() -> str:
-            return f"{len(subjects) - len(waiting)} of {len(subjects)} {link}, due within {show_duration(deadline)}"
+            return f"{len(pods) - len(waiting)} of {len(pods)} {link}, due within {show_duration(deadline)}"
 
         wait_for(self._rule.name, have_passed, deadline, self._journal, state=progress)
         return waiting
 
     def _assert_alive(self) -> None:
-        for cohort in {each.cohort for each in self._subjects}:
+        for cohort in {each.cohort for each in self._pods}:
             cohort.assert_all_ready()
 
     def _assert_read_as_busy(self, busy: list[AlertPod], labels: dict[str, str]) -> None:
-        patience, peaks = self._site.timeouts.telemetry, dict[AlertPod, dict[str, float | None]]()
+        timeout, peaks = self._site.timeouts.telemetry, dict[AlertPod, dict[str, float | None]]()
 
         def active(waiting: list[AlertPod]) -> Iterable[AlertPod]:
             for each in waiting:
-                samples = self._telemetry.activity(labels[each.pod], each.pod, patience)
+                samples = self._telemetry.activity(labels[each.pod], each.pod, timeout)
                 peaks[each] = {metric: max((p for _, p in known), default=None) for metric, known in samples.items()}
                 if peaks[each] and all((peak or 0) >= LEAST_BUSY_PERCENT for peak in peaks[each].values()):
                     yield each
 
         problems = []
-        for each in self._await("active", busy, active, patience):
+        for each in self._await("active", busy, active, timeout):
             if stuck := [name for name, peak in peaks[each].items() if peak is not None and peak < LEAST_BUSY_PERCENT]:
                 each.cohort.probe_devices()
                 device = some(device["uuid"] for device in each.member.devices or [])
                 summary = f"{' and '.join(stuck)} reads idle for {device}, which is busy"
-                problems.append(problem_with([each], "profiling-stuck", summary, "restart DCGM on the node"))
+                problems.append(problem_with([each], "profiling-stuck", summary))
             else:
                 summary = "Prometheus has no reading of activity, or only NaN and DCGM's sentinels, for"
-                advice = "have dcgm-exporter collect DCGM_FI_PROF_GR_ENGINE_ACTIVE, and read its log"
-                problems.append(problem_with([each], "no-activity-metric", summary, advice))
+                problems.append(problem_with([each], "no-activity-metric", summary))
         fail_on(problems)
 
     def _blind_spots(self, idle: list[AlertPod]) -> list[Problem]:
@@ -232,13 +224,9 @@ class IdleAlert:
         name, listed = self._original.name, " or ".join(selectors)
         sees_whole = len(blind) < len(idle) or any("GPU_I_ID" not in labels for labels in series)
         if blind and sees_whole and all(each.kind.is_slice for each in blind):
-            advice = "slices have no GPU_UTIL; use DCGM_FI_PROF_GR_ENGINE_ACTIVE too, as gpuproof rules does"
-            return [problem_with(blind, "rule-blind-to-mig", f"{name} is blind to MIG", advice, f"it reads {listed}")]
-        advice = "correct the selector; OpenShift pins a rule in a user project to that project, so use an AlertingRule"
+            return [problem_with(blind, "rule-blind-to-mig", f"{name} is blind to MIG", f"it reads {listed}")]
         summary = f"{name} reads {listed}, which matches {'none of our series' if series else 'nothing'}"
-        return [problem_with(blind, "rule-matches-nothing", summary, advice)] if blind else []
+        return [problem_with(blind, "rule-matches-nothing", summary)] if blind else []
 
-    def _about_the_rule(self, subjects: list[AlertPod], cause: str, summary: str, advice: str) -> Problem:
-        return problem_with(
-            subjects, cause, summary, advice, "; ".join(rule["query"] for rule in self._original.rules())
-        )
+    def _about_the_rule(self, pods: list[AlertPod], cause: str, summary: str) -> Problem:
+        return problem_with(pods, cause, summary, "; ".join(rule["query"] for rule in self._original.rules()))

@@ -1,50 +1,33 @@
 """Runs a load in stages, and compares each stage with what NVML and Prometheus report."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
 
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import NotApplicable, NotVerified, Problem, fail_on
+from gpuproof.core.records import LoadRecord, LoadStage
 from gpuproof.core.steps import step
 from gpuproof.core.waiting import wait_for
 from gpuproof.fleet.devices import DeviceKind
-from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.monitoring.telemetry import Telemetry
 from gpuproof.payload.protocol import STARTED
 from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.members import Member
-from gpuproof.pods.plain import PodLauncher
 from gpuproof.site.lifetimes import require_time_for
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import require_device
 
 NVML = "NVML"
-ADVICE = "compare nvidia-smi with dcgm-exporter on the node, and restart whichever is wrong"
-
-
-@dataclass
-class Stage:
-    percent: float
-    start: float
-    end: float
-    busy_percent: float
-    seen: dict[str, float | None] = field(default_factory=dict)
-
-
-@dataclass
-class Trace:
-    node: str
-    hardware: str
-    device: str
-    stages: list[Stage]
-    samples: dict[str, list[tuple[float, float]]] = field(default_factory=dict)  # in seconds since the start
 
 
 class StagedLoad:
-    def __init__(self, pods: PodLauncher) -> None:
-        self._pods, self._site, self._journal = pods, pods.site, pods.journal
-        self._settings, self._prometheus = pods.site.monitoring.load, Prometheus.of(pods.site, pods.run.client)
+    """The `staged_load` fixture."""
 
-    def run(self) -> list[Trace]:
+    def __init__(self, cluster: Cluster, telemetry: Telemetry) -> None:
+        self._cluster, self._site, self._journal = cluster, cluster.site, cluster.journal
+        self._settings = cluster.site.monitoring.load
+        self._telemetry, self._prometheus = telemetry, telemetry.prometheus
+
+    def run(self) -> list[LoadRecord]:
         """On one whole GPU and one slice, where the fleet has them."""
         if self._site.device == "cpu":
             raise NotApplicable("the site file asks for the CPU")
@@ -52,21 +35,21 @@ class StagedLoad:
         require_time_for(self._site, "monitoring.load.stage")
         # The pods idle while the last samples arrive, and a light stage can count as idle too.
         seconds = len(self._settings.percents) * self._settings.stage + self._site.timeouts.telemetry
-        self._pods.gate.require_consent(seconds)
-        if not (placements := self._pods.reserve_one_of_each(_whole_or_slice, for_load=True)):
+        self._cluster.gate.require_consent(seconds)
+        if not (placements := self._cluster.pods.reserve_one_of_each(_whole_or_slice, for_load=True)):
             raise NotVerified("no exclusive device exists, and a shared device's load cannot be attributed to one pod")
-        cohort = self._pods.launch_on(placements).continue_after_failures()
+        cohort = self._cluster.pods.launch_on(placements).continue_after_failures()
         cohort.assert_distinct_devices()
         traces = cohort.each(lambda member: self._trace(cohort, member), "the stages", cohort.members)
         for trace in traces.values():
-            self._journal.record("load", **asdict(trace))
+            self._journal.record(trace)
         return list(traces.values())
 
     @step
-    def assert_reported_truly(self, traces: list[Trace]) -> None:
+    def assert_reported_truly(self, traces: list[LoadRecord]) -> None:
         fail_on(problem for trace in traces for problem in self._problems(trace))
 
-    def _trace(self, cohort: Cohort, member: Member) -> Trace:
+    def _trace(self, cohort: Cohort, member: Member) -> LoadRecord:
         settings = self._settings
         payload = Payload(
             "staged-load", {"percents": settings.percents, "seconds": settings.stage, "size": settings.size}
@@ -77,25 +60,25 @@ class StagedLoad:
             result = cohort.commands.finish(command, payload, len(settings.percents) * settings.stage)
         require_device(result, "cuda")
         stages = [
-            Stage(each["percent"], each["start"], each["end"], each["busy_percent"], {NVML: each["nvml_percent"]})
+            LoadStage(each["percent"], each["start"], each["end"], each["busy_percent"], {NVML: each["nvml_percent"]})
             for each in result["stages"]
         ]
         assert member.devices
-        trace = Trace(str(member.node), cohort.kind_of(member).hardware, member.devices[0]["uuid"], stages)
+        uuid = member.devices[0]["uuid"]
+        trace = LoadRecord(node=str(member.node), hardware=cohort.kind_of(member).hardware, device=uuid, stages=stages)
         self._add_samples(trace, member.pod_name, began)
         return trace
 
-    def _add_samples(self, trace: Trace, pod: str, began: float) -> None:
-        patience, length = self._site.timeouts.telemetry, trace.stages[-1].end
-        telemetry = Telemetry(self._prometheus, self._pods.run.client, self._journal, patience)
+    def _add_samples(self, trace: LoadRecord, pod: str, began: float) -> None:
+        timeout, length = self._site.timeouts.telemetry, trace.stages[-1].end
 
         def have_arrived() -> bool:
-            label = telemetry.attribution([pod]).get(pod)
-            found = telemetry.percents(label, pod, self._prometheus.now() - began) if label else {}
+            label = self._telemetry.attribution([pod]).get(pod)
+            found = self._telemetry.percents(label, pod, self._prometheus.now() - began) if label else {}
             trace.samples = {metric: [(at - began, percent) for at, percent in each] for metric, each in found.items()}
             return bool(found) and all(each and each[-1][0] >= length + self._lag for each in trace.samples.values())
 
-        wait_for("the last samples", have_arrived, patience, self._journal, every=patience / 15)
+        wait_for("the last samples", have_arrived, timeout, self._journal, every=timeout / 15)
         for stage in trace.stages:
             for metric, samples in trace.samples.items():
                 # A sample may show a moment up to one collection and one scrape earlier, so the nearest counts.
@@ -106,7 +89,7 @@ class StagedLoad:
     def _lag(self) -> float:
         return self._settings.stage * 0.75
 
-    def _problems(self, trace: Trace) -> Iterator[Problem]:
+    def _problems(self, trace: LoadRecord) -> Iterator[Problem]:
         tolerance, where = self._settings.tolerance, f"{trace.device} on {trace.node}"
         if missed := [stage for stage in trace.stages if abs(stage.busy_percent - stage.percent) > tolerance]:
             self._journal.could_not_verify(f"the load on {where} missed {missed[0].percent:g}%; raise pods.cpu")
@@ -120,7 +103,7 @@ class StagedLoad:
             if wrong:
                 listed = ", ".join(f"{seen:.0f}% at {busy:.0f}%" for busy, seen in wrong)
                 summary = f"{source} misreads the load on {trace.device}, {trace.hardware}: {listed}"
-                yield Problem("load-misreported", summary, ADVICE, nodes=[trace.node], subjects=[trace.device])
+                yield Problem("load-misreported", summary, nodes=[trace.node], subjects=[trace.device])
 
 
 def _whole_or_slice(kind: DeviceKind) -> str | None:

@@ -21,7 +21,7 @@ def why_not_loaded(client: Client, alert: str) -> Problem:
         namespace_labels = labels_of(client.get(NAMESPACE, None, namespace) or {"metadata": {}})
         reasons = [_passed_over(server, stored, namespace_labels) for server in client.items(PROMETHEUS)]
     except Forbidden:
-        return Problem("rule-not-loaded", summary, "compare the PrometheusRule's labels with Prometheus' ruleSelector")
+        return Problem("rule-not-loaded", summary)
     source = f"{namespace}/{name_of(stored)}"
     summary += f", though the PrometheusRule {source} defines it"
     if reasons and all(reasons):

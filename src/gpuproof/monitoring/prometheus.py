@@ -13,6 +13,8 @@ Json = dict[str, Any]
 
 
 class Prometheus:
+    """The query API, and the rules API where that is another server."""
+
     def __init__(self, endpoint: Endpoint, client: Client, rules: Endpoint | None = None) -> None:
         self._source = Source("Prometheus", endpoint, client)
         self._evaluator = Source("The rules API", rules, client) if rules else self._source

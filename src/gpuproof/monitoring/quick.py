@@ -25,24 +25,28 @@ def copy_name(original: str, run_id: str) -> str:
 
 
 class QuickCopy(AlertRule):
-    def __init__(self, run: Run, original: AlertRule) -> None:
-        super().__init__(run.client, run.site, copy_name(original.name, run.id))
-        self._run = run
-        self._stored: Object | None = None
-        everything = original.prometheus.rules()
-        if any(promql.reads_recordings(rule["query"], everything) for rule in original.rules()):
-            raise NotVerified(f"{original.name} is built on recording rules, which quick mode cannot shorten")
-        self.planned = [self._shortened(rule, everything) for rule in original.rules()]
-        self._labels: dict[str, str] = {}
-        with suppress(Forbidden):
-            self._labels = labels_of(stored_rule(run.client, original.name) or {"metadata": {}})
+    """The copy, as a PrometheusRule of the run."""
 
-    def install(self, journal: Journal) -> None:
-        run, site = self._run, self._run.site
+    def __init__(self, run: Run, original: AlertRule) -> None:
+        super().__init__(run.site, run.client, original.prometheus, copy_name(original.name, run.id))
+        self._run, self._original = run, original
+        self._stored: Object | None = None
+
+    def plan(self) -> list[Object]:
+        """The shortened rules."""
+        everything, rules = self.prometheus.rules(), self._original.rules()
+        if any(promql.reads_recordings(rule["query"], everything) for rule in rules):
+            raise NotVerified(f"{self._original.name} is built on recording rules, which quick mode cannot shorten")
+        return [self._shortened(rule, everything) for rule in rules]
+
+    def install(self, rules: list[Object], journal: Journal) -> None:
+        run, site, labels = self._run, self._run.site, dict[str, str]()
         namespace = site.monitoring.quick.namespace or site.namespace
+        with suppress(Forbidden):
+            labels = labels_of(stored_rule(run.client, self._original.name) or {"metadata": {}})
         run.announce([namespace])
-        labels = {key: value for key, value in self._labels.items() if key not in MANAGERS}
-        spec = {"groups": [{"name": run.prefix, "rules": self.planned}]}
+        labels = {key: value for key, value in labels.items() if key not in MANAGERS}
+        spec = {"groups": [{"name": run.prefix, "rules": rules}]}
         self._stored = run.create(PROMETHEUS_RULE, f"{run.prefix}-quick", namespace, labels, spec=spec)
         if not wait_for("the copy to load", lambda: bool(self.rules()), site.timeouts.alert_margin, journal, every=1):
             problem = why_not_loaded(run.client, self.name)

@@ -14,13 +14,18 @@ from gpuproof.site import Site
 
 
 class AlertRule:
-    """Several rules may share the name."""
+    """An alert by its name, which several rules may share."""
 
-    def __init__(self, client: Client, site: Site, name: str | None = None) -> None:
-        self._client, self._site, self.prometheus = client, site, Prometheus.of(site, client)
+    def __init__(self, site: Site, client: Client, prometheus: Prometheus, name: str) -> None:
+        self._site, self._client, self.prometheus, self.name = site, client, prometheus, name
+
+    @classmethod
+    def of(cls, site: Site, client: Client) -> "AlertRule":
+        """The site's idle alert."""
+        prometheus = Prometheus.of(site, client)
         if not site.monitoring.idle_alert:
             raise NotVerified("set monitoring.idle_alert; gpuproof rules prints one for a cluster that has none")
-        self.name = name or site.monitoring.idle_alert
+        return cls(site, client, prometheus, site.monitoring.idle_alert)
 
     def rules(self) -> list[Object]:
         return [rule for rule in self.prometheus.rules() if rule["type"] == "alerting" and rule["name"] == self.name]
@@ -31,7 +36,7 @@ class AlertRule:
             raise CheckFailed(why_not_loaded(self._client, self.name))
         if broken := next((rule for rule in rules if rule["health"] == "err"), None):
             summary = f"Prometheus cannot evaluate {self.name}"
-            raise CheckFailed(Problem("rule-unhealthy", summary, "correct its expression", broken.get("lastError", "")))
+            raise CheckFailed(Problem("rule-unhealthy", summary, words=broken.get("lastError", "")))
 
     def deadline(self) -> float:
         everything = self.prometheus.rules()
@@ -68,7 +73,7 @@ class AlertRule:
 def alertmanager_of(site: Site, client: Client) -> Alertmanager | None:
     """None where the cluster is not meant to have one."""
     if site.monitoring.alertmanager:
-        return Alertmanager(site.monitoring.alertmanager, client)
+        return Alertmanager.read(site.monitoring.alertmanager, client)
     if site.monitoring.routing_expected:
         raise NotVerified("set monitoring.alertmanager, or monitoring.routing_expected to false")
     return None

@@ -4,13 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Self
 
-from gpuproof.core.journal import Journal
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, some
 from gpuproof.core.steps import step
 from gpuproof.core.waiting import wait_for
 from gpuproof.fleet.devices import Fleet
-from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
 from gpuproof.kube.kinds import POD, name_of
 from gpuproof.monitoring.prometheus import Json, Prometheus, quoted
@@ -38,33 +38,39 @@ def selector(metrics: str, label: str, pod: str) -> str:
 
 
 class Telemetry:
-    def __init__(self, prometheus: Prometheus, client: Client, journal: Journal, patience: float) -> None:
-        self._prometheus, self._client, self._journal, self._patience = prometheus, client, journal, patience
+    """Reads dcgm-exporter's series from Prometheus."""
+
+    def __init__(self, cluster: Cluster, prometheus: Prometheus) -> None:
+        self.prometheus, self._client, self._journal = prometheus, cluster.client, cluster.journal
+        self._timeout = cluster.site.timeouts.telemetry
+
+    @classmethod
+    def of(cls, cluster: Cluster) -> Self:
+        return cls(cluster, Prometheus.of(cluster.site, cluster.client))
 
     @step
     def assert_exported(self, fleet: Fleet, nodes: set[str] | None = None) -> None:
         wanted = nodes or {pool.node for pool in fleet.intended}
         if not wanted:
             raise NotVerified("no node offers a GPU")
-        seen, strangers = set[str](), list[Json]()
+        seen, unplaced = set[str](), list[Json]()
 
         def are_all_there() -> bool:
             names = ", ".join([*HOST_LABELS, "pod", "instance"])
-            series = self._prometheus.query(f"count by ({names}) ({{__name__=~{quoted(SIGNS_OF_LIFE)}}})")
+            series = self.prometheus.query(f"count by ({names}) ({{__name__=~{quoted(SIGNS_OF_LIFE)}}})")
             aliases = self._aliases(fleet)
             homes = [_node_of(each["metric"], aliases) for each in series]
             seen.update(filter(None, homes))
-            strangers[:] = [each["metric"] for each, home in zip(series, homes, strict=True) if not home]
+            unplaced[:] = [each["metric"] for each, home in zip(series, homes, strict=True) if not home]
             return wanted <= seen
 
-        if wait_for("the exporters", are_all_there, self._patience, self._journal, every=self._patience / 5):
+        if wait_for("the exporters", are_all_there, self._timeout, self._journal, every=self._timeout / 5):
             return
         silent = sorted(wanted - seen)
-        if strangers:
-            raise NotVerified(f"no GPU series names {some(silent)}, but some name no node that we know: {strangers[0]}")
-        advice = "check that dcgm-exporter runs there, and that Prometheus selects its ServiceMonitor"
+        if unplaced:
+            raise NotVerified(f"no GPU series names {some(silent)}, but some name no node that we know: {unplaced[0]}")
         summary = f"the exporter link is broken: Prometheus has no GPU series from {len(silent)} of {len(wanted)} nodes"
-        raise CheckFailed(Problem("exporter-down", summary, advice, nodes=silent))
+        raise CheckFailed(Problem("exporter-down", summary, nodes=silent))
 
     def attribution(self, pods: list[str]) -> dict[str, str]:
         """For each of these pods that has series, the label that holds its name."""
@@ -72,7 +78,7 @@ class Telemetry:
         asked = (
             f"count by ({label}) ({{__name__=~{quoted(SIGNS_OF_LIFE)}, {label}=~{names}}})" for label in POD_LABELS
         )
-        series = self._prometheus.query(" or ".join(asked))
+        series = self.prometheus.query(" or ".join(asked))
         return {pod: label for each in series for label, pod in each["metric"].items() if pod in pods}
 
     def activity(self, label: str, pod: str, seconds: float) -> Samples:
@@ -83,7 +89,7 @@ class Telemetry:
     def percents(self, label: str, pod: str, seconds: float, metrics: Iterable[str] = FULL_SCALE) -> Samples:
         """Each activity metric's recent samples for a pod, as times and percents. Unknown ones are left out."""
         samples: Samples = defaultdict(list)
-        for series in self._prometheus.query(f"{selector('|'.join(metrics), label, pod)}[{round(seconds) + 1}s]"):
+        for series in self.prometheus.query(f"{selector('|'.join(metrics), label, pod)}[{round(seconds) + 1}s]"):
             metric = series["metric"]["__name__"]
             known = ((float(at), as_percent(metric, text)) for at, text in series.get("values", []))
             samples[metric] += [(at, percent) for at, percent in known if percent is not None]

@@ -1,37 +1,35 @@
 """What a container is given, and what it is kept from."""
 
 from contextlib import suppress
+from functools import partial
 
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed, NotApplicable, NotVerified, some
 from gpuproof.core.steps import step
 from gpuproof.fleet.devices import Placement
-from gpuproof.kube.kinds import Object
-from gpuproof.notebooks.platforms import find_platform
 from gpuproof.pods.cohort import Cohort
+from gpuproof.pods.manifests import with_contents
 from gpuproof.pods.members import Finding, Member
-from gpuproof.pods.plain import PodLauncher
+from gpuproof.site.launching import PodContents
 from gpuproof.site.values import parse_quantity
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import Result
 
 
 @step
-def assert_claimless_pods_see_no_gpu(pods: PodLauncher) -> None:
+def assert_claimless_pods_see_no_gpu(cluster: Cluster) -> None:
     """The pods only list what they see."""
-    if pods.site.gpus.claimless_access:
+    if cluster.site.gpus.claimless_access:
         raise NotApplicable("gpus.claimless_access accepts it")
-    obstacles = {pool.node: pool.obstacle for pool in pods.fleet().intended}
+    obstacles = {pool.node: pool.obstacle for pool in cluster.read_fleet().intended}
     if blocked := [node for node, obstacle in obstacles.items() if obstacle]:
-        pods.journal.could_not_verify(f"{some(blocked)} cannot take our pods")
+        cluster.journal.could_not_verify(f"{some(blocked)} cannot take our pods")
     placements = [Placement.without_claim(node) for node in obstacles if node not in blocked]
     if not placements:
         raise NotVerified("there is no GPU node that we may use")
 
-    def as_cuda_images_do(spec: Object) -> Object:
-        spec["containers"][0]["env"].append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"})
-        return spec
-
-    cohort = pods.launch_on(placements, adjust=as_cuda_images_do).continue_after_failures()
+    as_cuda_images_do = partial(with_contents, contents=PodContents(env={"NVIDIA_VISIBLE_DEVICES": "all"}))
+    cohort = cluster.pods.launch_on(placements, adjust=as_cuda_images_do).continue_after_failures()
     cohort.fail_with(
         {
             member: Finding("claimless-access", "see GPUs without a claim", some(each["uuid"] for each in seen))
@@ -54,13 +52,13 @@ def assert_shared_memory_suffices(cohort: Cohort) -> None:
 
 
 @step
-def assert_images_run_on_each_model(pods: PodLauncher) -> None:
+def assert_images_run_on_each_model(cluster: Cluster) -> None:
     """torch can find a GPU, and still have no kernels for it."""
-    images = [pods.site.pods.image]
+    images = [cluster.site.pods.image]
     with suppress(NotApplicable):
-        images += find_platform(pods.run.client, pods.site).images
+        images += cluster.notebooks.platform.images
     for image in dict.fromkeys(images):
-        cohort = pods.launch_on(pods.reserve_one_of_each(lambda kind: kind.model), image=image)
+        cohort = cluster.pods.launch_on(cluster.pods.reserve_one_of_each(lambda kind: kind.model), image=image)
         with suppress(CheckFailed):  # it is in the journal, and the next image may have another fault
             cohort.continue_after_failures().assert_computed()
         cohort.remove()

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
 from gpuproof.core.outcome import NotApplicable, NotVerified, Problem, fail_on, some
+from gpuproof.core.records import NodeFacts
 from gpuproof.core.steps import step
 from gpuproof.fleet.devices import Fleet, Pool
 from gpuproof.fleet.inventory import describe, offered_by_node
@@ -14,7 +15,7 @@ from gpuproof.site import Site
 
 PREFIX = "nvidia.com/"
 NEEDED = ("gpu.product", "gpu.count", "gpu.memory")
-NODE_SOFTWARE = {"system": "osImage", "kubelet": "kubeletVersion", "runtime": "containerRuntimeVersion"}
+NODE_SOFTWARE = ("osImage", "kubeletVersion", "containerRuntimeVersion")
 UNPARTITIONED = ("all-disabled", "all-enabled")
 SLICE_COUNT = re.compile(r"(mig-.+)\.count")
 
@@ -33,7 +34,7 @@ def assert_labels_are_sound(fleet: Fleet, site: Site) -> None:
 
     if not site.gpus.operator and not any(NEEDED[0] in labels for labels in _labels_by_node(fleet, site).values()):
         raise NotApplicable("no node has GPU Feature Discovery's labels, and gpus.operator does not ask for them")
-    _fail_by_node(fleet, site, faults, "gpu-labels", "look at GPU Feature Discovery and the operator on the node")
+    _fail_by_node(fleet, site, faults, "gpu-labels")
 
 
 @step
@@ -57,8 +58,7 @@ def assert_mig_layouts_hold(fleet: Fleet, site: Site) -> None:
         for node, labels in _labels_by_node(fleet, site).items()
     ):
         raise NotApplicable("no node names a MIG layout or uses the mixed strategy")
-    advice = "read the MIG manager's and the device plugin's logs, and apply the layout again"
-    _fail_by_node(fleet, site, faults, "mig-layout", advice)
+    _fail_by_node(fleet, site, faults, "mig-layout")
 
 
 def doubtful_counts(fleet: Fleet, site: Site) -> Iterator[tuple[str, str]]:
@@ -77,14 +77,13 @@ def drivers_by_node(fleet: Fleet, site: Site) -> dict[str, str | None]:
     return {node: version(node, labels) for node, labels in _labels_by_node(fleet, site).items()}
 
 
-def describe_nodes(fleet: Fleet, site: Site) -> dict[str, dict[str, str | None]]:
+def describe_nodes(fleet: Fleet, site: Site) -> dict[str, NodeFacts]:
     """For the report, and for comparing runs."""
     offered = {node: each for node, each in offered_by_node(fleet).items() if node not in site.limits.exclude_nodes}
     drivers = drivers_by_node(fleet, site) if offered else {}
     stated = {name: node.get("status", {}).get("nodeInfo", {}) for name, node in fleet.nodes.items()}
     return {
-        node: {"offers": describe(*each), "driver": drivers[node]}
-        | {part: stated.get(node, {}).get(key) for part, key in NODE_SOFTWARE.items()}
+        node: NodeFacts(describe(*each), drivers[node], *map(stated.get(node, {}).get, NODE_SOFTWARE))
         for node, each in offered.items()
     }
 
@@ -115,7 +114,6 @@ def assert_drivers_agree(fleet: Fleet, site: Site) -> None:
         Problem(
             "driver-skew",
             f"the driver is {version}, where {source} {' or '.join(allowed)}",
-            "finish the driver's upgrade, or list both versions in gpus.drivers",
             nodes=nodes,
         )
         for version, nodes in strays.items()
@@ -155,14 +153,12 @@ def _miscounts(labels: Labels, pools: list[Pool]) -> Iterator[str]:
                 yield f"the labels count {labelled} {noun}, but {offered} are offered"
 
 
-def _fail_by_node(
-    fleet: Fleet, site: Site, faults: Callable[[Labels, list[Pool]], Iterator[str]], cause: str, advice: str
-) -> None:
+def _fail_by_node(fleet: Fleet, site: Site, faults: Callable[[Labels, list[Pool]], Iterator[str]], cause: str) -> None:
     nodes = defaultdict(list)
     for node, labels in _labels_by_node(fleet, site).items():
         for summary in faults(labels, _pools(fleet, node)):
             nodes[summary].append(node)
-    fail_on(Problem(cause, summary, advice, nodes=names) for summary, names in nodes.items())
+    fail_on(Problem(cause, summary, nodes=names) for summary, names in nodes.items())
 
 
 def _numbers(version: str) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from gpuproof.core.journal import Journal
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed, NotApplicable, NotVerified, Problem, fail_on, some
 from gpuproof.core.steps import step
 from gpuproof.core.waiting import wait_for
@@ -20,7 +20,6 @@ from gpuproof.kube.kinds import (
     name_of,
 )
 from gpuproof.nodes.operands import Operand, is_ready, node_of, owners_of, why_unready
-from gpuproof.site import Site
 
 CAUSE = "operator-not-ready"
 OPERAND_NAMES = ("nvidia-", "gpu-feature-discovery")
@@ -42,7 +41,8 @@ def find_policy(client: Client) -> Object | None:
 
 
 @step
-def assert_operator_is_ready(client: Client, site: Site, journal: Journal) -> None:
+def assert_operator_is_ready(cluster: Cluster) -> None:
+    client, site, journal = cluster.client, cluster.site, cluster.journal
     if not site.gpus.operator and not _policies(client):
         raise NotApplicable("the cluster has no GPU Operator, and gpus.operator does not ask for one")
     state = OperatorState()

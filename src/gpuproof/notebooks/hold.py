@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from gpuproof.core.records import HoldRecord
 from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.members import Finding, Member
 from gpuproof.pods.together import run_together
@@ -14,10 +15,10 @@ SECONDS_ALONE = 10
 
 def hold(cohort: Cohort, members: list[Member]) -> None:
     settings = cohort.site.scale.hold
-    soloists = {(cohort.kind_of(member), member.image): member for member in members}
+    one_of_each = {(cohort.kind_of(member), member.image): member for member in members}
     alone = {
         key: _speed(result)
-        for key, member in soloists.items()
+        for key, member in one_of_each.items()
         for result in _work_together(cohort, [member], min(settings.duration, SECONDS_ALONE)).values()
     }
     members = [m for m in members if m in cohort.members and (cohort.kind_of(m), m.image) in alone]
@@ -38,11 +39,9 @@ def hold(cohort: Cohort, members: list[Member]) -> None:
             findings[member] = Finding("volume-slow", summary, f"a save took {result['slowest_save']:.3g}s")
     slowest_save = max(result["slowest_save"] for result in results.values())
     cohort.journal.record(
-        "hold",
-        size=len(members),
-        seconds=settings.duration,
-        least_speed=min(shares.values()),
-        slowest_save=slowest_save,
+        HoldRecord(
+            size=len(members), seconds=settings.duration, least_speed=min(shares.values()), slowest_save=slowest_save
+        )
     )
     cohort.fail_with(findings)
 

@@ -1,15 +1,16 @@
 """The trial of a plan: all its replicas serve their planned rates at once, on the devices that it names."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import get_args
+from dataclasses import replace
+from typing import Self, get_args
 
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed, Problem, fail_on, some
+from gpuproof.core.records import Replica, TrialRecord
 from gpuproof.core.steps import step
-from gpuproof.packing.assignment import Assignment, uuid_of
+from gpuproof.packing.assignment import Assignment, assign_devices, uuid_of
 from gpuproof.packing.plan import Plan, Prediction, Tenant
 from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.members import Member
-from gpuproof.pods.plain import PodLauncher
 from gpuproof.pods.together import run_together
 from gpuproof.site.lifetimes import require_time_for
 from gpuproof.site.packing import BuiltInModel
@@ -20,40 +21,33 @@ SECONDS_ALONE = 5
 ADVICE = {"device-memory": "the profile understates its memory; profile again, or lower memory_utilization"}
 
 
-@dataclass
-class Replica:
-    workload: str
-    hardware: str
-    node: str
-    device: str
-    batch: int
-    rate: float
-    goodput: float
-    p99: float
-    slowdown: float  # of a batch, against a like replica that ran alone
-
-
 class Trial:
-    def __init__(self, pods: PodLauncher, plan: Plan) -> None:
-        self._site, self._journal, self._plan = pods.site, pods.journal, plan
-        self._workloads = {workload.name: workload for workload in self._plan.workloads}
-        require_time_for(self._site, "packing.duration")
-        pods.gate.take_fleet()
-        self._assignment = Assignment(self._plan, pods.fleet(), self._site.limits.max_gpus)
-        self._cohort: Cohort = pods.launch_on(self._assignment.placements)
+    """A pod for each replica and notebook of a plan."""
+
+    def __init__(self, plan: Plan, assignment: Assignment, cohort: Cohort) -> None:
+        self._plan, self._assignment, self._cohort = plan, assignment, cohort
+        self._site, self._journal = cohort.site, cohort.journal
+        self._workloads = {workload.name: workload for workload in plan.workloads}
+
+    @classmethod
+    def launch(cls, cluster: Cluster, plan: Plan) -> Self:
+        require_time_for(cluster.site, "packing.duration")
+        cluster.gate.take_fleet()
+        assignment = assign_devices(plan, cluster.read_fleet(), cluster.site.limits.max_gpus)
+        return cls(plan, assignment, cluster.pods.launch_on(assignment.placements))
 
     @step
     def assert_placed(self) -> None:
         """Every replica and notebook holds a device of the planned kind, shared only as planned."""
         self._cohort.assert_distinct_devices()
-        roles = self._assignment.cast(self._cohort.members)
+        roles = self._assignment.roles_of(self._cohort.members)
         self._journal.note(f"{len(roles)} tenants hold {len(set(map(uuid_of, roles)))} devices, as planned.")
 
     @step
     def assert_goodput_as_predicted(self) -> None:
         """A replica that runs out of memory or answers wrongly fails this too."""
         self._cohort.assert_distinct_devices()
-        roles = self._assignment.cast(self._cohort.members)
+        roles = self._assignment.roles_of(self._cohort.members)
         servers = {member: tenant for member, (_, tenant) in roles.items() if tenant.name in self._workloads}
         if foreign := sorted({tenant.name for tenant in servers.values() if not self._can_run(tenant)}):
             self._journal.could_not_verify(
@@ -80,7 +74,7 @@ class Trial:
             )
             for member, result in self._serve(servers, seconds).items()
         ]
-        self._journal.record("trial", seconds=seconds, replicas=[asdict(replica) for replica in replicas])
+        self._journal.record(TrialRecord(seconds=seconds, replicas=replicas))
         problems = []
         for workload in (each for each in self._plan.workloads if each.name not in foreign):
             own = [replica for replica in replicas if replica.workload == workload.name]
@@ -121,8 +115,6 @@ def shortfall(workload: Prediction, replicas: list[Replica], tolerance: float) -
             f"(predicted {workload.goodput:,.1f}, bound {bound:,.1f}); its worst replica, on {worst.hardware}, "
             f"had a p99 of {worst.p99 * 1000:.4g}ms against a limit of {workload.latency * 1000:.4g}ms "
             f"and a slowdown of {worst.slowdown:.2f}",
-            "with a slowdown near 1 the profile is overstated or the device is slow, so profile again; "
-            "with a high one, plan with a lower utilization or share",
             nodes=sorted({replica.node for replica in behind}),
             subjects=[replica.device for replica in behind],
         )

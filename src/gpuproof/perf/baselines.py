@@ -4,7 +4,7 @@ import shlex
 import statistics
 from collections import defaultdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import yaml
 from pydantic import Field, field_validator
@@ -12,6 +12,7 @@ from pydantic import Field, field_validator
 from gpuproof.core.documents import Document
 from gpuproof.core.files import write_atomically
 from gpuproof.core.outcome import InputError
+from gpuproof.core.records import Measurement, MeasurementKey
 from gpuproof.site.values import Section
 
 BASELINES_VERSION = 1
@@ -19,10 +20,10 @@ HEADING = (
     "# Written by gpuproof baseline record. A device fails when its speed falls short by more than the tolerance.\n"
 )
 
-Key = tuple[str, str, str, str]
-
 
 class Baseline(Section):
+    """The expected value of one figure on one kind of hardware."""
+
     hardware: str
     workload: str
     sizing: str
@@ -33,11 +34,13 @@ class Baseline(Section):
     devices: int = 1
 
     @property
-    def key(self) -> Key:
+    def key(self) -> MeasurementKey:
         return self.hardware, self.workload, self.sizing, self.figure
 
 
 class Baselines(Section):
+    """The whole file."""
+
     version: int
     simulated: bool
     baselines: list[Baseline]
@@ -52,7 +55,7 @@ class Baselines(Section):
     @field_validator("baselines")
     @classmethod
     def _unambiguous(cls, baselines: list[Baseline]) -> list[Baseline]:
-        seen: set[Key] = set()
+        seen: set[MeasurementKey] = set()
         for baseline in baselines:
             if baseline.key in seen:
                 raise ValueError(f"there are two baselines for {', '.join(baseline.key)}")
@@ -69,7 +72,7 @@ def why_not_read(path: Path | None) -> str | None:
     )
 
 
-def load_baselines(path: Path | None, *, simulated: bool) -> dict[Key, Baseline]:
+def load_baselines(path: Path | None, *, simulated: bool) -> dict[MeasurementKey, Baseline]:
     """A file that has not been recorded yet holds none."""
     if path is None or not path.exists():
         return {}
@@ -79,19 +82,19 @@ def load_baselines(path: Path | None, *, simulated: bool) -> dict[Key, Baseline]
     return {baseline.key: baseline for baseline in stored.baselines}
 
 
-def record_baselines(path: Path, measurements: list[dict[str, Any]], *, simulated: bool) -> int:
+def record_baselines(path: Path, measurements: list[Measurement], *, simulated: bool) -> int:
     """Set each figure to the median over devices. Other entries, and tolerances that were edited, stay."""
     baselines = load_baselines(path, simulated=simulated)
     figures = defaultdict(list)
     for measured in measurements:
-        figures[measured["hardware"], measured["workload"], measured["sizing"], measured["figure"]].append(measured)
+        figures[measured.key].append(measured)
     for key, alike in figures.items():
         baselines[key] = Baseline(
             **dict(zip(("hardware", "workload", "sizing", "figure"), key, strict=True)),
-            value=float(f"{statistics.median(each['value'] for each in alike):.4g}"),
-            unit=alike[0]["unit"],
-            tolerance=baselines[key].tolerance if key in baselines else alike[0]["tolerance"],
-            devices=len({each["device"] for each in alike}),
+            value=float(f"{statistics.median(each.value for each in alike):.4g}"),
+            unit=alike[0].unit,
+            tolerance=baselines[key].tolerance if key in baselines else alike[0].tolerance,
+            devices=len({each.device for each in alike}),
         )
     stored = Baselines(
         version=BASELINES_VERSION, simulated=simulated, baselines=[baselines[key] for key in sorted(baselines)]

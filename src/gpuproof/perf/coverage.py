@@ -17,6 +17,8 @@ Sort = TypeVar("Sort")
 
 @dataclass
 class Coverage:
+    """Where a workload will run, out of what the fleet offers."""
+
     placements: list[Placement] = field(default_factory=list)
     offered: int = 0
     busy: int = 0
@@ -27,14 +29,12 @@ class Coverage:
 def cover(fleet: Fleet, workload: Workload, cap: int | None, journal: Journal) -> Coverage:
     if workload.scope == "node":
         coverage = _nodes(fleet, workload.sample, journal)
+        coverage.missing = len(fleet.missing.keys() - {pool.node for pool in fleet.pools})
     elif workload.scope == "gpus":
         coverage = _gpus_together(fleet, workload.sample, journal)
     else:
         coverage = _devices(fleet, workload.sample, journal)
-    if coverage.noun == "devices":
         coverage.missing = sum(fleet.missing.values())
-    elif workload.scope == "node":
-        coverage.missing = len(fleet.missing.keys() - {pool.node for pool in fleet.pools})
     coverage.offered += coverage.missing
     coverage.placements = within_cap(coverage.placements, cap, journal)
     if not coverage.placements:

@@ -17,6 +17,8 @@ HOST_GIGABYTES = {3: 10.5, 4: 21.0, 5: 21.0}
 
 
 class Published(NamedTuple):
+    """A model's datasheet figures."""
+
     multiprocessors: int
     fp32: float
     tf32: float | None

@@ -8,7 +8,6 @@ from gpuproof.core.outcome import Problem, some
 from gpuproof.fleet.devices import DeviceKind, as_label
 from gpuproof.nodes.cards import compute_units_of_card, compute_units_of_slice
 from gpuproof.perf.survey import Survey
-from gpuproof.pods.grouping import REMEDIES
 from gpuproof.workloads.interface import Reading
 
 SUSTAINED = 0.5  # a change of power state can show as a slowdown for a moment
@@ -17,12 +16,6 @@ SLOWDOWN_CAUSES = {
     "hardware thermal slowdown": "overheating",
     "software thermal slowdown": "overheating",
     "hardware slowdown": "power-brake",  # also set along with the first two
-}
-ADVICE = {
-    "power-brake": "look at the node's power supplies and cables",
-    "overheating": "look at the node's fans, airflow and inlet temperature",
-    "pcie-degraded": "reseat the card and its riser; if the host wires fewer lanes, set perf.health.least_pcie_width",
-    "ecc-errors": REMEDIES["ecc-errors"],
 }
 SUBJECTS = {
     "slowdown reasons": ("slowdowns",),
@@ -37,6 +30,8 @@ Health = dict[str, Any]
 
 
 class Remark(NamedTuple):
+    """Something to say about a card."""
+
     text: str
     cause: str | None = None  # without one it is only a note
 
@@ -113,11 +108,11 @@ def _card_problems(survey: Survey, judge: Callable[[Health], Iterator[Remark]]) 
     on_card = defaultdict(list)
     for member, reading in survey.readings.items():
         if reading.details["computed_on"]["type"] != "cpu":
-            on_card[survey.holding.card(member)].append(member)
+            on_card[survey.held.card(member)].append(member)
     cards: dict[Remark, dict[str, str]] = defaultdict(dict)
     for card, members in on_card.items():
         node = str(members[0].node)
-        load = _describe_load([(survey.holding.cohort.kind_of(each), survey.readings[each]) for each in members])
+        load = _describe_load([(survey.held.cohort.kind_of(each), survey.readings[each]) for each in members])
         readings = [health for member in members if (health := survey.readings[member].details.get("health"))]
         worst = _worst_of(readings) if readings else None
         if not worst or worst["slowdowns"] is None:
@@ -129,7 +124,7 @@ def _card_problems(survey: Survey, judge: Callable[[Health], Iterator[Remark]]) 
         summary = f"{next(iter(nodes)) if len(nodes) == 1 else f'Each of {len(nodes)} cards'} {remark.text}"
         where = sorted(set(nodes.values()))
         if remark.cause:
-            problems.append(Problem(remark.cause, summary, ADVICE[remark.cause], nodes=where, subjects=list(nodes)))
+            problems.append(Problem(remark.cause, summary, nodes=where, subjects=list(nodes)))
         else:
             survey.journal.note(f"{summary} (on {some(where, 4)}).")
     return problems
@@ -141,14 +136,13 @@ def _decay_problems(survey: Survey, most_decay: float, braked: set[str]) -> list
         Problem(
             "overheating",
             f"{device} lost {reading.details['decay']:.0%} of its speed during the burn; {most_decay:.0%} is allowed",
-            ADVICE["overheating"],
             nodes=[str(member.node)],
             subjects=[device],
         )
         for member, reading in survey.readings.items()
         if reading.details["decay"] > most_decay
-        and survey.holding.card(member) not in braked
-        and (device := survey.holding.device(member))
+        and survey.held.card(member) not in braked
+        and (device := survey.held.device(member))
     ]
 
 

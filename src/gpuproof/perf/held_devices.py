@@ -3,13 +3,15 @@
 import re
 from collections import Counter
 from contextlib import suppress
+from typing import Self
 
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import NotApplicable, NotVerified, some
 from gpuproof.payload.protocol import PayloadError
-from gpuproof.perf.coverage import cover, node_hardware, nodes_with_gpu_tenants, wholly_held
+from gpuproof.perf.coverage import Coverage, cover, node_hardware, nodes_with_gpu_tenants, wholly_held
 from gpuproof.perf.judges import ANY_CPU
+from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.members import Member
-from gpuproof.pods.plain import PodLauncher
 from gpuproof.pods.shell import PodShell
 from gpuproof.site.lifetimes import require_time_for
 from gpuproof.site.values import parse_quantity
@@ -19,23 +21,27 @@ from gpuproof.workloads.catalog import PayloadWorkload
 
 
 class HeldDevices:
-    def __init__(self, pods: PodLauncher, workload: Workload) -> None:
-        self._workload, self._site, self._journal = workload, pods.site, pods.journal
-        require_time_for(pods.site, f"perf.{workload.name}.duration")
-        pods.gate.take_fleet()
-        self.coverage = cover(pods.fleet(), workload, pods.site.limits.max_gpus, pods.journal)
-        self.cohort = pods.launch_on(self.coverage.placements, image=workload.image, adjust=workload.pod_spec)
-        self.cohort.continue_after_failures().assert_all_ready()
-        self._identify()
-        self.fleet = pods.gate.look()  # anew, now that no one else can take what we hold
-        held = self._spare_tenants() if workload.stresses else self.cohort.members
-        if workload.scope == "gpus":
-            held = self._without_slices(held)
-        self.covered = len(held)
-        # Replicas of a shared device are all held, but only one of them works.
-        same = self.card if workload.scope == "card" else self.device
-        self.members = list({same(member): member for member in held}.values())
-        self._working_on_card = Counter(map(self.card, self.members))
+    """A cohort with a pod on each device, and which of its members will run the workload."""
+
+    def __init__(self, workload: Workload, cohort: Cohort, coverage: Coverage) -> None:
+        self._workload, self._site, self._journal = workload, cohort.site, cohort.journal
+        self.cohort, self.coverage, self.fleet = cohort, coverage, cohort.fleet
+        self.members: list[Member] = []
+        self.covered = 0
+        self._working_on_card: Counter[str] = Counter()
+
+    @classmethod
+    def take(cls, cluster: Cluster, workload: Workload) -> Self:
+        require_time_for(cluster.site, f"perf.{workload.name}.duration")
+        cluster.gate.take_fleet()
+        coverage = cover(cluster.read_fleet(), workload, cluster.site.limits.max_gpus, cluster.journal)
+        cohort = cluster.pods.launch_on(coverage.placements, image=workload.image, adjust=workload.pod_spec)
+        cohort.continue_after_failures().assert_all_ready()
+        held = cls(workload, cohort, coverage)
+        held._identify()
+        held.fleet = cluster.gate.read_fleet()  # anew, now that no one else can take what we hold
+        held._choose_members()
+        return held
 
     def shell(self, member: Member) -> PodShell:
         return PodShell(self.cohort, member, self._workload.timeout)
@@ -79,6 +85,16 @@ class HeldDevices:
             f"{self._workload.name} wants the static CPU manager. "
             + (f"It got no CPUs of its own on {some(shared)}, so its times vary more." if shared else "It had it.")
         )
+
+    def _choose_members(self) -> None:
+        held = self._spare_tenants() if self._workload.stresses else self.cohort.members
+        if self._workload.scope == "gpus":
+            held = self._without_slices(held)
+        self.covered = len(held)
+        # Replicas of a shared device are all held, but only one of them works.
+        same = self.card if self._workload.scope == "card" else self.device
+        self.members = list({same(member): member for member in held}.values())
+        self._working_on_card = Counter(map(self.card, self.members))
 
     def _identify(self) -> None:
         def look(member: Member) -> None:

@@ -4,26 +4,26 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import NotApplicable, NotVerified, Problem, fail_on, some
+from gpuproof.core.records import IsolationRecord, NeighbourTiming
 from gpuproof.core.steps import step
 from gpuproof.fleet.devices import DeviceKind, Placement, Pool
 from gpuproof.perf.coverage import grouped, nodes_with_gpu_tenants, within_cap
 from gpuproof.perf.neighbours import NeighbourTimer, Timing, uuid_of
 from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.members import Member
-from gpuproof.pods.plain import PodLauncher
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import Result
 
 LEAST_OF_NAMED_MEMORY = 0.8  # an H200's 1g.18gb has 16 GiB
-MIG_ADVICE = "look at the instances with nvidia-smi mig -lgi, and apply the node's MIG layout again"
 
 
 class Isolation:
-    def __init__(self, pods: PodLauncher) -> None:
-        if pods.site.device == "cpu":
-            raise NotApplicable("the site file asks for the CPU")
-        self._pods, self._journal, self._settings = pods, pods.journal, pods.site.perf.isolation
+    """The `isolation` fixture."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._journal, self._settings = cluster, cluster.journal, cluster.site.perf.isolation
 
     @step
     def assert_slices_ignore_their_neighbours(self) -> None:
@@ -38,7 +38,7 @@ class Isolation:
     @step
     def assert_speed_follows_slice_size(self) -> None:
         """By multiprocessors, never by sevenths: an H100's 3g has 45% of them, and its 4g 48%."""
-        slices = [pool for pool in self._pods.fleet().intended if _is_own_slice(pool.kind)]
+        slices = [pool for pool in self._cluster.read_fleet().intended if _is_own_slice(pool.kind)]
         models = grouped(slices, lambda pool: pool.kind.model)
         varied = {model for model, pools in models.items() if len({pool.kind.profile for pool in pools}) > 1}
         if not varied:
@@ -58,7 +58,7 @@ class Isolation:
             self._journal.note(f"{text}.")
             if tflops[member] < expected * (1 - self._settings.tolerance):
                 summary = f"{text}; at the rate of {cohort.kind_of(best).profile} it would give {expected:.3g}"
-                problems.append(_about(member, "slice-size", summary, MIG_ADVICE))
+                problems.append(_about(member, "slice-size", summary))
         fail_on(problems)
 
     @step
@@ -71,25 +71,25 @@ class Isolation:
             hardware, total = cohort.kind_of(member).hardware, result["total_mebibytes"]
             if result["granted"]:
                 summary = f"a {hardware} was granted {named[member] + 1024} MiB"
-                problems.append(_about(member, "slice-memory", summary, MIG_ADVICE))
+                problems.append(_about(member, "slice-memory", summary))
             elif total < LEAST_OF_NAMED_MEMORY * named[member]:
-                problems.append(_about(member, "slice-memory", f"a {hardware} has only {total} MiB", MIG_ADVICE))
+                problems.append(_about(member, "slice-memory", f"a {hardware} has only {total} MiB"))
         fail_on(problems)
 
     def _one_of_each(self, is_wanted: Callable[[DeviceKind], bool]) -> Cohort:
-        placements = self._pods.reserve_one_of_each(
+        placements = self._cluster.pods.reserve_one_of_each(
             lambda kind: kind.hardware if is_wanted(kind) else None, for_load=True
         )
         if not placements:
             raise NotApplicable("no node offers MIG slices")
-        cohort = self._pods.launch_on(placements).continue_after_failures()
+        cohort = self._cluster.pods.launch_on(placements).continue_after_failures()
         cohort.assert_distinct_devices()
         return cohort
 
     def _hold_nodes(self, is_wanted: Callable[[DeviceKind], bool], noun: str) -> Cohort:
         """Whole nodes, since only there can a device be timed alone."""
-        self._pods.gate.take_fleet()
-        fleet = self._pods.fleet()
+        self._cluster.gate.take_fleet()
+        fleet = self._cluster.read_fleet()
         wanted = [pool for pool in fleet.intended if pool.kind.is_exclusive and is_wanted(pool.kind)]
         layouts: dict[object, list[list[Pool]]] = defaultdict(list)
         for pools in grouped(wanted, lambda pool: pool.node).values():
@@ -116,7 +116,7 @@ class Isolation:
         ]
         if not placements:
             raise NotVerified(f"no node with several {noun} is free")
-        cohort = self._pods.launch_on(within_cap(placements, self._pods.site.limits.max_gpus, self._journal))
+        cohort = self._cluster.pods.launch_on(within_cap(placements, self._cluster.site.limits.max_gpus, self._journal))
         cohort.continue_after_failures().assert_distinct_devices()
         return cohort
 
@@ -130,16 +130,9 @@ class Isolation:
         timed = cohort.each(lambda first: NeighbourTimer(cohort, groups[first]).time(), "the timings", list(groups))
         if not (timings := {member: timing for group in timed.values() for member, timing in group.items()}):
             return
-        self._journal.record(
-            "isolation",
-            noun=noun,
-            sample=self._settings.sample,
-            nodes=len({member.node for member in timings}),
-            timings=[
-                {"node": member.node, "device": uuid_of(member), "alone": timing.alone, "together": timing.together}
-                for member, timing in timings.items()
-            ],
-        )
+        listed = [NeighbourTiming(str(m.node), uuid_of(m), each.alone, each.together) for m, each in timings.items()]
+        nodes = len({member.node for member in timings})
+        self._journal.record(IsolationRecord(noun=noun, sample=self._settings.sample, nodes=nodes, timings=listed))
         fail_on(
             _disturbed(member, timing)
             for member, timing in timings.items()
@@ -153,7 +146,6 @@ def _disturbed(member: Member, timing: Timing) -> Problem:
         "noisy-neighbour",
         f"{uuid_of(member)} is {timing.slowdown:.0%} slower beside {some(culprits) or 'all its neighbours'}: "
         f"{timing.together:.3g} TFLOPS, against {timing.alone:.3g} alone",
-        "look at the power limit and cooling that they share, and check that slices are separate GPU instances",
         nodes=[str(member.node)],
         subjects=[uuid_of(member), *culprits],
     )
@@ -163,8 +155,8 @@ def _run(cohort: Cohort, payload_for: Callable[[Member], Payload]) -> dict[Membe
     return cohort.each(lambda member: cohort.commands.run(member, payload_for(member)), "the slices", cohort.members)
 
 
-def _about(member: Member, cause: str, summary: str, advice: str) -> Problem:
-    return Problem(cause, summary, advice, nodes=[str(member.node)], subjects=[uuid_of(member)])
+def _about(member: Member, cause: str, summary: str) -> Problem:
+    return Problem(cause, summary, nodes=[str(member.node)], subjects=[uuid_of(member)])
 
 
 def _is_own_slice(kind: DeviceKind) -> bool:

@@ -2,10 +2,10 @@
 
 import statistics
 from collections import defaultdict
-from dataclasses import dataclass, field
 from typing import Literal
 
-from gpuproof.perf.baselines import Baseline, Key
+from gpuproof.core.records import Judgement, Measurement, MeasurementKey, State
+from gpuproof.perf.baselines import Baseline
 
 WARNING_SHARE = 0.7  # of the way from the reference to the bound
 DEVIATIONS = 4.5  # a healthy device lies beyond this in about one fleet of a thousand, at 250 devices a fleet
@@ -14,60 +14,8 @@ ENOUGH_FOR_A_SPREAD = 3
 MAD_TO_DEVIATION = 1.4826
 ANY_CPU = "CPU"  # what `device: cpu` measures; the model is unknown, so no two count as siblings
 
-State = Literal["within", "near its bound", "slow"]
 
-
-@dataclass(frozen=True)
-class Judgement:
-    judge: Literal["baseline", "siblings", "floor"]
-    reference: float
-    bound: float
-    state: State
-
-    def __str__(self) -> str:
-        reference = {"baseline": "baseline", "siblings": "siblings' median", "floor": "published peak"}[self.judge]
-        return f"{reference} {self.reference:.4g}, bound {self.bound:.4g}"
-
-
-@dataclass
-class Measurement:
-    hardware: str
-    workload: str
-    sizing: str
-    figure: str
-    node: str
-    device: str
-    value: float
-    unit: str
-    spread: float = 0.0
-    lower_is_better: bool = False
-    tolerance: float = 0.1
-    card: str = ""  # unset: the device is its own
-    neighbours: dict[str, int] = field(default_factory=dict)
-    floor: tuple[float, float] | None = None  # the published peak, and the least that is healthy
-    judgements: list[Judgement] = field(default_factory=list)
-
-    @property
-    def key(self) -> Key:
-        return self.hardware, self.workload, self.sizing, self.figure
-
-    @property
-    def speed(self) -> float:
-        return self.flipped(self.value)
-
-    def flipped(self, number: float) -> float:
-        """From the figure's unit to a speed, and back."""
-        return 1 / number if self.lower_is_better else number
-
-    def said(self, state: State) -> list[Judgement]:
-        return [judgement for judgement in self.judgements if judgement.state == state]
-
-    def __str__(self) -> str:
-        against = self.said("slow") or self.said("near its bound")
-        return f"{self.figure} {self.value:.4g} {self.unit} ({'; '.join(map(str, against))})"
-
-
-def judge(measurements: list[Measurement], baselines: dict[Key, Baseline]) -> None:
+def judge(measurements: list[Measurement], baselines: dict[MeasurementKey, Baseline]) -> None:
     """Set each one's judgements."""
     alike = defaultdict(list)
     for measured in measurements:
@@ -78,9 +26,9 @@ def judge(measurements: list[Measurement], baselines: dict[Key, Baseline]) -> No
         for measured in siblings:
             measured.judgements = []
             if known := baselines.get(key):
-                _hold(measured, "baseline", measured.flipped(known.value), known.tolerance)
+                _compare(measured, "baseline", measured.flipped(known.value), known.tolerance)
             if cards > 1 and measured.hardware != ANY_CPU:
-                _hold(measured, "siblings", median, allowed)
+                _compare(measured, "siblings", median, allowed)
             if measured.floor:
                 state: State = "slow" if measured.value < measured.floor[1] else "within"
                 measured.judgements.append(Judgement("floor", *measured.floor, state))
@@ -96,7 +44,7 @@ def _consensus(speeds: list[float], tolerance: float) -> tuple[float, float]:
     return median, max(tolerance, min(DEVIATIONS * deviation, WIDEST * tolerance, 0.5))
 
 
-def _hold(measured: Measurement, name: Literal["baseline", "siblings"], speed: float, allowed: float) -> None:
+def _compare(measured: Measurement, name: Literal["baseline", "siblings"], speed: float, allowed: float) -> None:
     short = 1 - measured.speed / speed
     state: State = "slow" if short > allowed else "near its bound" if short > WARNING_SHARE * allowed else "within"
     bound = measured.flipped(speed * (1 - allowed))

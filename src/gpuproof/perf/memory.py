@@ -5,7 +5,6 @@ from typing import Any
 
 from gpuproof.core.outcome import Problem, some
 from gpuproof.perf.survey import Survey
-from gpuproof.pods.grouping import REMEDIES
 
 # Never free on a healthy device: our own CUDA context, which is large on a small slice, and the driver's reserve.
 CONTEXT_MEBIBYTES = 1536
@@ -36,16 +35,14 @@ def memory_problems(survey: Survey) -> list[Problem]:
     problems = []
     unverified = defaultdict(list)
     for member, reading in survey.readings.items():
-        fill, device = reading.details, survey.holding.device(member)
+        fill, device = reading.details, survey.held.device(member)
         if (total := fill["total_mebibytes"]) is None:  # on the CPU
             continue
-        cohort = survey.holding.cohort
+        cohort = survey.held.cohort
         is_exclusive = cohort.kind_of(member).is_exclusive and cohort.fleet.knows_sharing_on(member.node)
-        if is_exclusive and (held := held_mebibytes(fill)):
-            summary = f"{device} is not shared, but {held} of its {total} MiB were in use before we filled it"
-            problems.append(
-                Problem("memory-held", summary, REMEDIES["memory-held"], nodes=[str(member.node)], subjects=[device])
-            )
+        if is_exclusive and (in_use := held_mebibytes(fill)):
+            summary = f"{device} is not shared, but {in_use} of its {total} MiB were in use before we filled it"
+            problems.append(Problem("memory-held", summary, nodes=[str(member.node)], subjects=[device]))
         elif reason := why_unverified(fill):
             unverified[reason].append(f"{fill['verified_mebibytes']} of {total} MiB of {device} on {member.node}")
     for reason, amounts in unverified.items():

@@ -12,6 +12,8 @@ from gpuproof.workloads.bundle import Payload
 
 @dataclass
 class Timing:
+    """A device's TFLOPS alone and beside busy neighbours, and the neighbour that slows it."""
+
     alone: float
     together: float
     culprit: Member | None = None

@@ -6,17 +6,18 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import asdict
+from typing import Self
 
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, fail_on, some
+from gpuproof.core.records import MeasuredDevice, Measurement, MeasurementKey, WorkloadRecord
 from gpuproof.core.steps import step
 from gpuproof.payload.protocol import PayloadError
-from gpuproof.perf.baselines import load_baselines, why_not_read
+from gpuproof.perf.baselines import Baseline, load_baselines, why_not_read
 from gpuproof.perf.floors import floor_for
 from gpuproof.perf.held_devices import HeldDevices
-from gpuproof.perf.judges import Measurement, judge
-from gpuproof.pods.grouping import REMEDIES
+from gpuproof.perf.judges import judge
 from gpuproof.pods.members import Finding, Member
-from gpuproof.pods.plain import PodLauncher
 from gpuproof.workloads import Workload
 from gpuproof.workloads.interface import Reading
 
@@ -24,38 +25,34 @@ MOST_LISTED_APART = 10
 
 
 class Survey:
-    """One device's failure does not keep the others from being measured."""
+    """One workload's run on the fleet. One device's failure does not keep the others from being measured."""
 
-    def __init__(self, pods: PodLauncher, workload: Workload) -> None:
-        self.workload, self.journal = workload, pods.journal
-        self._baselines = load_baselines(pods.site.perf.baselines, simulated=pods.site.simulated)
-        self._named_baselines, earlier = pods.site.perf.baselines, len(pods.journal.problems)
-        self.holding = holding = HeldDevices(pods, workload)
+    def __init__(self, workload: Workload, held: HeldDevices, baselines: dict[MeasurementKey, Baseline]) -> None:
+        self.workload, self.held, self.journal = workload, held, held.cohort.journal
+        self._baselines, self._named_baselines = baselines, held.cohort.site.perf.baselines
         self.readings: dict[Member, Reading] = {}  # each member's first
+        self.problems: list[Problem] = []
         self._best: dict[Member, dict[str, Measurement]] = {}
         self._findings: dict[Member, Finding] = {}
-        self._turns = {member.node: threading.Lock() for member in holding.members}
-        if workload.static_cpu_manager:
-            holding.report_cpu_manager()
+        self._turns = {member.node: threading.Lock() for member in held.members}
+
+    @classmethod
+    def run(cls, cluster: Cluster, workload: Workload) -> Self:
+        baselines = load_baselines(cluster.site.perf.baselines, simulated=cluster.site.simulated)
+        earlier = len(cluster.journal.problems)
+        survey = cls(workload, HeldDevices.take(cluster, workload), baselines)
+        survey._measure_all()
+        survey.problems = cluster.journal.problems[earlier:]
+        survey._record()
         try:
-            self._each(lambda member: workload.before(holding.shell(member)), holding.members)
-            self._each(self._measure, [member for member in holding.members if member not in self._findings])
-            self._measure_the_doubtful_again()
-        finally:
-            with suppress(CheckFailed, NotVerified):  # pods that have died are in the journal already
-                self._each(lambda member: workload.after(holding.shell(member)), holding.members)
-        alive = set(holding.cohort.members)
-        holding.cohort.fail_with({member: found for member, found in self._findings.items() if member in alive})
-        self.problems = self.journal.problems[earlier:]
-        self._record()
-        try:
-            holding.cohort.remove()
+            survey.held.cohort.remove()
         except CheckFailed as leftovers:  # they must not hide what was measured
-            self.journal.fail(leftovers.problems)
+            cluster.journal.fail(leftovers.problems)
+        return survey
 
     @property
     def measurements(self) -> list[Measurement]:
-        return [each for member in self.holding.members for each in self._best.get(member, {}).values()]
+        return [each for member in self.held.members for each in self._best.get(member, {}).values()]
 
     @step
     def assert_healthy(self) -> None:
@@ -70,14 +67,28 @@ class Survey:
             )
         elif self._baselines and (new := {m.hardware for m in self.measurements if m.key not in self._baselines}):
             self.journal.note(f"Not compared with a baseline: perf.baselines has no {name} for {some(sorted(new))}.")
-        near = [each for each in self.measurements if each.said("near its bound") and not each.said("slow")]
+        near = [each for each in self.measurements if each.judged("near its bound") and not each.judged("slow")]
         if near:
             listed = (f"{each.device} on {each.node}: {each}" for each in near)
             self.journal.note(f"Warning: {name} is near its bound on {some(listed, 3)}.")
         fail_on([*self.problems, *self._slow_devices()])
 
+    def _measure_all(self) -> None:
+        held, workload = self.held, self.workload
+        if workload.static_cpu_manager:
+            held.report_cpu_manager()
+        try:
+            self._each(lambda member: workload.before(held.shell(member)), held.members)
+            self._each(self._measure, [member for member in held.members if member not in self._findings])
+            self._measure_the_doubtful_again()
+        finally:
+            with suppress(CheckFailed, NotVerified):  # pods that have died are in the journal already
+                self._each(lambda member: workload.after(held.shell(member)), held.members)
+        alive = set(held.cohort.members)
+        held.cohort.fail_with({member: found for member, found in self._findings.items() if member in alive})
+
     def _each(self, work: Callable[[Member], None], members: list[Member]) -> None:
-        cohort = self.holding.cohort
+        cohort = self.held.cohort
 
         def attempt(member: Member) -> None:
             try:
@@ -89,22 +100,22 @@ class Survey:
         cohort.each(attempt, self.workload.name, [member for member in members if member in alive])
 
     def _measure(self, member: Member) -> None:
-        holding, workload = self.holding, self.workload
+        held, workload = self.held, self.workload
         with self._turns[member.node] if workload.takes_turns else nullcontext():
-            reading = workload.measure(holding.shell(member))
+            reading = workload.measure(held.shell(member))
         if wrong := {name: each.value for name, each in reading.figures.items() if not 0 < each.value < math.inf}:
             raise PayloadError("no-figure", f"a figure must be finite and above 0, unlike {wrong}")
         self.readings.setdefault(member, reading)
         best = self._best.setdefault(member, {})
-        is_capped = holding.cohort.kind_of(member).sharing == "mps"
+        is_capped = held.cohort.kind_of(member).sharing == "mps"
         for name, figure in reading.figures.items():
             measured = Measurement(
-                *(holding.hardware(member), workload.name, workload.sizing, name),
-                *(str(member.node), holding.device(member)),
+                *(held.hardware(member), workload.name, workload.sizing, name),
+                *(str(member.node), held.device(member)),
                 **asdict(figure),
                 tolerance=workload.tolerance,
-                card=holding.card(member),
-                neighbours=holding.neighbours(member),
+                card=held.card(member),
+                neighbours=held.neighbours(member),
                 floor=None if is_capped else floor_for(workload.name, name, reading.details),
             )
             if name not in best or measured.speed > best[name].speed:
@@ -116,18 +127,18 @@ class Survey:
         doubtful = [
             member
             for member, figures in self._best.items()
-            if any(each.said("slow") or each.said("near its bound") for each in figures.values())
+            if any(each.judged("slow") or each.judged("near its bound") for each in figures.values())
         ]
         if doubtful:
             self.journal.note(f"Measured again, since they looked slow: {len(doubtful)}. The better figure counts.")
             # With the card's other slices at work again: alone, a slow one could boost past its bound.
-            cards = set(map(self.holding.card, doubtful))
-            self._each(self._measure, [member for member in self._best if self.holding.card(member) in cards])
+            cards = set(map(self.held.card, doubtful))
+            self._each(self._measure, [member for member in self._best if self.held.card(member) in cards])
             judge(self.measurements, self._baselines)
 
     def _slow_devices(self) -> list[Problem]:
         slow = defaultdict(list)
-        for each in (each for each in self.measurements if each.said("slow")):
+        for each in (each for each in self.measurements if each.judged("slow")):
             slow[each.device].append(each)
         alike = defaultdict(list)
         for device, figures in slow.items():
@@ -138,7 +149,6 @@ class Survey:
                 cause,
                 f"{self.workload.name} is slow on {some((each[0].device for each in devices), 1)}, "
                 f"{devices[0][0].hardware}: " + "; ".join(map(str, devices[0])),
-                REMEDIES[cause],
                 nodes=sorted({each[0].node for each in devices}),
                 subjects=[each[0].device for each in devices],
             )
@@ -146,30 +156,30 @@ class Survey:
         ]
 
     def _record(self) -> None:
-        holding, coverage = self.holding, self.holding.coverage
-        lost = set(holding.cohort.launched) - set(holding.cohort.members)
+        held, coverage = self.held, self.held.coverage
+        lost = set(held.cohort.launched) - set(held.cohort.members)
         failed = lost | self._findings.keys()
-        self.journal.record(
-            "workload",
+        devices = [
+            MeasuredDevice(str(member.node), member.devices[0]["uuid"], held.card(member), member in failed)
+            for member in held.members
+            if member.devices and self.workload.scope == "device"
+        ]
+        record = WorkloadRecord(
             name=self.workload.name,
             sizing=self.workload.sizing,
             sample=self.workload.sample,
             noun=coverage.noun,
             offered=coverage.offered,
-            covered=holding.covered - len(failed & set(holding.members)),
+            covered=held.covered - len(failed & set(held.members)),
             busy=coverage.busy,
             missing=coverage.missing,
             failed=len(failed),
-            exclusive_by_node=holding.fleet.exclusive_by_node(),
-            devices=[
-                {"node": member.node, "device": member.devices[0]["uuid"], "card": holding.card(member)}
-                | {"failed": member in failed}
-                for member in holding.members
-                if member.devices and self.workload.scope == "device"
-            ],
-            measurements=[asdict(each) for each in self.measurements],
+            exclusive_by_node=held.fleet.exclusive_by_node(),
+            devices=devices,
+            measurements=self.measurements,
             readings=[
-                {"node": member.node, "device": holding.device(member), **reading.details}
+                {"node": member.node, "device": held.device(member), **reading.details}
                 for member, reading in self.readings.items()
             ],
         )
+        self.journal.record(record)

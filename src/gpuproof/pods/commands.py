@@ -1,4 +1,4 @@
-"""Runs payloads inside members, by exec or in a Jupyter kernel."""
+"""Runs payloads inside members, by exec."""
 
 import time
 from collections.abc import Iterator
@@ -7,9 +7,7 @@ from contextlib import contextmanager
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ExecCutOff, ExecError
 from gpuproof.kube.execute import Command
-from gpuproof.notebooks.platforms import base_url
 from gpuproof.payload.protocol import PayloadError
-from gpuproof.pods.diagnosis import CONNECTION_LOST
 from gpuproof.pods.members import Member
 from gpuproof.site import Site
 from gpuproof.workloads.bundle import Payload
@@ -17,9 +15,12 @@ from gpuproof.workloads.results import KILLED, Result, read_result
 
 NOT_FOUND = ("executable file not found", "not found in $PATH")
 STATUS_LAG_SECONDS = 15
+CONNECTION_LOST = "connection-lost"
 
 
 class Commands:
+    """Starts payloads, and turns whatever goes wrong into a `PayloadError` with a cause."""
+
     def __init__(self, client: Client, site: Site) -> None:
         self._client, self._site = client, site
 
@@ -53,10 +54,6 @@ class Commands:
                 raise
         self._client.traffic.retried_after("broken exec")  # as when an API server restarts; payloads are safe to repeat
         return self._run_once(member, payload)
-
-    def run_in_kernel(self, member: Member, payload: Payload) -> Result:
-        parameters = {"base_url": base_url(member), "code": payload.as_cell(), "timeout": self._site.timeouts.workload}
-        return read_result(payload.name, self.run(member, Payload("jupyter", parameters))["output"])
 
     def wait_for_the_reason(self, member: Member) -> None:
         """A command dies with its container, some time before the node reports what became of that."""

@@ -3,15 +3,11 @@
 import re
 from dataclasses import replace
 
-from gpuproof.fleet.devices import WHOLE, DeviceKind, as_label
 from gpuproof.kube.kinds import Object, condition_of
-from gpuproof.pods.members import Finding, Member
+from gpuproof.pods.members import Finding, Member, Outlook
 from gpuproof.site.values import parse_quantity
 
 PULLS_THROTTLED = "pull QPS exceeded"
-OCCUPIED = ("queued", "quota-in-use", "gpus-busy", "nodes-busy")  # the cluster is well, but others come first
-CONNECTION_LOST = "connection-lost"
-NOT_FAULTS = (*OCCUPIED, CONNECTION_LOST)  # these leave a check not verified
 PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 QUOTA = re.compile(r"exceeded quota: ([^,]+), requested: (\S+), used: (\S+), limited: (\S+)")
 REFUSALS = (
@@ -29,21 +25,23 @@ def failure_of(member: Member) -> Finding | None:
     reason, message = status.get("reason"), status.get("message", "")
     if reason == "UnexpectedAdmissionError":
         return Finding(
-            "device-admission", "were rejected by their node with UnexpectedAdmissionError", message, "final"
+            "device-admission", "were rejected by their node with UnexpectedAdmissionError", message, Outlook.FINAL
         )
     if reason == "DeadlineExceeded":
-        return Finding("deadline-exceeded", "ran past their deadline", message, "final")
+        return Finding("deadline-exceeded", "ran past their deadline", message, Outlook.FINAL)
     if status.get("phase") == "Failed" and reason:
-        return Finding("pod-failed", f"were ended by their node: {reason}", message, "final")
+        return Finding("pod-failed", f"were ended by their node: {reason}", message, Outlook.FINAL)
     for container in member.container_statuses:
         ended = container.get("lastState", {}).get("terminated") or container.get("state", {}).get("terminated")
         is_main = container["name"] == member.container
         if ended and (ended["exitCode"] or is_main) and "deletionTimestamp" not in (member.pod or {})["metadata"]:
             where = "" if is_main else f" in the container {container['name']}"
             if ended.get("reason") == "OOMKilled":
-                return Finding("out-of-memory", f"ran out of memory{where}", "OOMKilled", "final")
+                return Finding("out-of-memory", f"ran out of memory{where}", "OOMKilled", Outlook.FINAL)
             cause = "crash-loop" if member.is_notebook else "exited"
-            return Finding(cause, f"exited with status {ended['exitCode']}{where}", ended.get("message", ""), "final")
+            return Finding(
+                cause, f"exited with status {ended['exitCode']}{where}", ended.get("message", ""), Outlook.FINAL
+            )
     return None
 
 
@@ -51,9 +49,9 @@ def ending_in(event: Object) -> Finding | None:
     """Why a node is ending a pod or a container. The status says so late, or shows only how the process took it."""
     reason, message = event.get("reason"), event.get("message", "")
     if reason == "DeadlineExceeded":
-        return Finding("deadline-exceeded", "ran past their deadline", message, "final")
+        return Finding("deadline-exceeded", "ran past their deadline", message, Outlook.FINAL)
     if reason == "Killing" and (probe := re.search(r"failed (liveness|startup) probe", message)):
-        return Finding("probe-failing", f"were restarted by their {probe[1]} probe", message, "final")
+        return Finding("probe-failing", f"were restarted by their {probe[1]} probe", message, Outlook.FINAL)
     return None
 
 
@@ -66,13 +64,13 @@ def diagnose(member: Member, class_size: int, node: Object | None) -> Finding:
     if member.failure:
         return member.failure
     if member.refusal:
-        return explain_refusal(member.refusal, class_size, "final")
+        return explain_refusal(member.refusal, class_size, Outlook.FINAL)
     if member.pod is None:
         return _without_a_pod(member, class_size)
     return _unstarted(member) if member.node else _unscheduled(member, member.pod)
 
 
-def explain_refusal(message: str, class_size: int, outlook: str) -> Finding:
+def explain_refusal(message: str, class_size: int, outlook: Outlook) -> Finding:
     if quota := QUOTA.search(message):
         requested, _, limited = (dict(pair.split("=") for pair in group.split(",")) for group in quota.groups()[1:])
         for resource, amount in requested.items():
@@ -91,15 +89,15 @@ def explain_refusal(message: str, class_size: int, outlook: str) -> Finding:
 
 def _without_a_pod(member: Member, class_size: int) -> Finding:
     if refusal := member.warnings.get("StatefulSet/FailedCreate"):
-        return explain_refusal(refusal, class_size, "stuck")
+        return explain_refusal(refusal, class_size, Outlook.STUCK)
     if member.is_notebook and member.notebook and "unlocked" not in member.marks:
-        return Finding("slow-controller", "are still locked by the notebook controller", outlook="moving")
-    return Finding("no-pod", "have no pod yet", outlook="moving")
+        return Finding("slow-controller", "are still locked by the notebook controller", outlook=Outlook.STARTING)
+    return Finding("no-pod", "have no pod yet", outlook=Outlook.STARTING)
 
 
 def _unscheduled(member: Member, pod: Object) -> Finding:
     if gates := pod["spec"].get("schedulingGates"):
-        return Finding("queued", "are queued", f"scheduling gate {gates[0]['name']}", "moving")
+        return Finding("queued", "are queued", f"scheduling gate {gates[0]['name']}", Outlook.STARTING)
     message = condition_of(pod, "PodScheduled").get("message", "").partition(" preemption:")[0]
     if member.volume and member.volume.get("status", {}).get("phase") != "Bound" and _waits_for_volume(message):
         storage_class = member.volume["spec"].get("storageClassName") or "(none is the default)"
@@ -116,7 +114,7 @@ def _unscheduled(member: Member, pod: Object) -> Finding:
         return Finding("untolerated-taint", "tolerate no suitable node's taints", message)
     if message and "unbound immediate" not in message:
         return Finding("unschedulable", "cannot be scheduled", message)
-    return Finding("unschedulable", "wait for the scheduler", message, "moving")
+    return Finding("unschedulable", "wait for the scheduler", message, Outlook.STARTING)
 
 
 def _waits_for_volume(message: str) -> bool:
@@ -129,34 +127,17 @@ def _unstarted(member: Member) -> Finding:
         waiting = container.get("state", {}).get("waiting", {})
         if waiting.get("reason") in PULL_ERRORS:
             words = member.pull_failures.get(container["image"]) or waiting.get("message", "")
-            outlook = "moving" if PULLS_THROTTLED in words else "stuck"
+            outlook = Outlook.STARTING if PULLS_THROTTLED in words else Outlook.STUCK
             return Finding("image-pull", f"cannot pull {container['image']}", words, outlook)
         if waiting.get("reason", "").endswith("Error"):
             return Finding("container-error", f"cannot start: {waiting['reason']}", waiting.get("message", ""))
     if condition_of(member.pod or {}, "Ready").get("reason") == "PodFailed":
-        return Finding("pod-failed", "are being ended by their node", outlook="moving")
+        return Finding("pod-failed", "are being ended by their node", outlook=Outlook.STARTING)
     if "running" in member.marks:
-        return Finding("probe-failing", "run but are not ready", member.warnings.get("Pod/Unhealthy", ""), "moving")
+        return Finding(
+            "probe-failing", "run but are not ready", member.warnings.get("Pod/Unhealthy", ""), Outlook.STARTING
+        )
     for reason in ("FailedAttachVolume", "FailedMount", "FailedCreatePodSandBox", "FailedPrepareDynamicResources"):
         if words := member.warnings.get(f"Pod/{reason}"):
-            return Finding("container-error", f"cannot start: {reason}", words, "moving")
-    return Finding("slow-start", "are still pulling or starting", outlook="moving")
-
-
-def wrong_devices(member: Member, kind: DeviceKind) -> Finding | None:
-    """Compares what a member sees with what it claimed."""
-    devices = member.devices or []
-    seen = ", ".join(f"{device['name']} ({device['uuid']})" for device in devices)
-    if len(devices) != member.placement.count:
-        return Finding(
-            "wrong-devices", f"claim {member.placement.count} {kind.resource} but see {len(devices)} devices", seen
-        )
-    for device in devices if kind.product else []:
-        # Old drivers leave the maker out of the name, and some do not name a slice's profile.
-        model, _, profile = device["name"].partition(" MIG ")
-        same_model = as_label(model).removeprefix("NVIDIA-") == kind.model.removeprefix("NVIDIA-")
-        # A driver and the device plugin can round a slice's memory differently, so only its compute share is compared.
-        same_share = profile.partition(".")[0] in ("", kind.profile.partition(".")[0])
-        if not same_model or not same_share or device["uuid"].startswith("MIG-") == (kind.profile == WHOLE):
-            return Finding("wrong-devices", f"claim {kind.hardware} but see {device['name']}", seen)
-    return None
+            return Finding("container-error", f"cannot start: {reason}", words, Outlook.STARTING)
+    return Finding("slow-start", "are still pulling or starting", outlook=Outlook.STARTING)

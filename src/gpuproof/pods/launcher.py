@@ -1,64 +1,62 @@
-"""Launches pods and notebooks for one check, and removes them all when it ends."""
+"""What the launchers of pods and of notebooks share: finding room, passing the gate, and removal."""
 
-import time
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
 
-from gpuproof.core.journal import Journal
-from gpuproof.core.outcome import CheckFailed, NotVerified, Problem
+from pydantic import BaseModel, ValidationError
+
+from gpuproof.core.documents import first_complaint
+from gpuproof.core.outcome import CheckFailed, InputError, NotVerified, Problem
 from gpuproof.core.steps import step
-from gpuproof.core.waiting import in_parallel, wait_for
 from gpuproof.fleet.devices import DeviceKind, Fleet, Placement, Pool
-from gpuproof.fleet.discovery import site_scheduling
+from gpuproof.fleet.discovery import obstacle_on, site_scheduling
 from gpuproof.fleet.offers import offer_for
-from gpuproof.kube.errors import ApiError, Forbidden
-from gpuproof.kube.kinds import CLAIM_TEMPLATE, Object
-from gpuproof.kube.run import LAUNCH_LABEL, Run, random_name
+from gpuproof.kube.errors import Forbidden
+from gpuproof.kube.kinds import Object
 from gpuproof.pods.cohort import Cohort
-from gpuproof.pods.manifests import claim_template_spec, template_name
 from gpuproof.pods.members import Member
 from gpuproof.pods.node_watch import NodeWatch
 from gpuproof.pods.strain import CriticalAlerts, Strain
-from gpuproof.safety.gate import Gate
+from gpuproof.safety.gate import Gate, Permit
 from gpuproof.site import Claim
+from gpuproof.site.launching import PodRequest
 
-CREATES_AT_ONCE = 16
+log = logging.getLogger(__name__)
+NO_CLAIM = "none"
+AnyClaim = Claim | str | dict[str, Any] | None  # as in the site file, or NO_CLAIM
+Arguments = TypeVar("Arguments", bound=BaseModel)
 Launched = TypeVar("Launched", bound=Cohort)
 
 
-@dataclass
-class Stage:
-    """What one check launches on."""
-
-    run: Run
-    journal: Journal
-    gate: Gate
-    critical_alerts: CriticalAlerts | None = None
+def checked(model: type[Arguments], **arguments: object) -> Arguments:
+    """The arguments of a site's own check, held to the rules of the site file."""
+    try:
+        return model.model_validate(arguments)
+    except ValidationError as error:
+        raise InputError(f"launch cannot use its argument {first_complaint(error)}") from None
 
 
 class Launcher(ABC, Generic[Launched]):
+    """Launches for one check, and removes all that it launched when the check ends."""
+
     noun: str
 
-    def __init__(self, stage: Stage) -> None:
-        self.stage, self.run, self.site, self.journal = stage, stage.run, stage.run.site, stage.journal
-        self.gate = stage.gate
+    def __init__(self, gate: Gate, critical_alerts: CriticalAlerts | None = None) -> None:
+        self.gate, self.run, self.site, self.journal = gate, gate.run, gate.run.site, gate.journal
+        self._critical_alerts = critical_alerts
         self._cohorts: list[Launched] = []
 
     @property
     def scheduling(self) -> Object:
+        """The tolerations and node selector that the pods get."""
         return site_scheduling(self.site)
 
-    def fleet(self) -> Fleet:
-        """All of it, for a check that then cannot pass while devices are missing."""
-        return self.gate.whole_fleet(self.scheduling)
-
-    @step
-    def launch(self, count: int = 1, claim: Claim | None = None) -> Launched:
-        """Create them, and wait until all are ready or it is clear that some will not be."""
-        return self.launch_on(self.reserve(count, claim))
+    @abstractmethod
+    def launch_on(self, placements: list[Placement]) -> Launched: ...
 
     @step
     def launch_one_of_each_kind(self) -> Launched:
@@ -69,11 +67,9 @@ class Launcher(ABC, Generic[Launched]):
         self, sort: Callable[[DeviceKind], str | None], *, for_load: bool = False
     ) -> list[Placement]:
         """One placement for each name that `sort` gives to the fleet's kinds of device."""
-        offered = self.fleet().intended
+        offered = self.gate.whole_fleet(self.scheduling).intended
         if not offered:
-            raise CheckFailed(
-                Problem("no-gpus", "no node offers a GPU", "look at the GPU Operator and its device plugin")
-            )
+            raise CheckFailed(Problem("no-gpus", "no node offers a GPU"))
         pools: dict[str, list[Pool]] = {}
         for pool in offered:
             if name := sort(pool.kind):
@@ -85,108 +81,60 @@ class Launcher(ABC, Generic[Launched]):
             raise NotVerified("no device is free on a node that we may use")
         return self.gate.reserve([(free, 1) for free in pools.values() if free])
 
-    def reserve(self, count: int = 1, claim: Claim | None = None, *, for_load: bool = False) -> list[Placement]:
+    def reserve(
+        self, count: int = 1, claim: AnyClaim = None, *, node: str | None = None, for_load: bool = False
+    ) -> list[Placement]:
         """Make sure of room. A check that shares the fleet is placed on named nodes, for itself alone."""
-        claim = claim or self.site.scale.claim
+        is_claimless = isinstance(claim, str) and claim.strip().lower() == NO_CLAIM
+        asked = checked(PodRequest, count=count, claim=None if is_claimless else claim, node=node)
+        count, node, wanted = asked.count, asked.node, asked.claim or self.site.scale.claim
         try:
-            offer = offer_for(self.gate.look(self.scheduling), claim)
+            fleet = self.gate.read_fleet(self.scheduling)
         except Forbidden:
             if for_load:
                 raise
-            return [Placement((DeviceKind(claim.resource or "nvidia.com/gpu", "unknown"),), claim.count)] * count
+            unseen = Placement((DeviceKind(wanted.resource or "nvidia.com/gpu", "unknown"),), wanted.count, node)
+            return [Placement.without_claim(node) if is_claimless else unseen] * count
+        if node is not None:
+            fleet = self._only(fleet, node)
+            if claim is None and not offer_for(fleet, wanted).pools:
+                wanted = Claim()  # the node has other devices than the class uses
+        if is_claimless:
+            return [Placement.without_claim(node)] * count
+        offer = offer_for(fleet, wanted)
         offer.require_room(count, self.noun, self.site.limits.max_gpus)
-        if self.gate.has_whole_fleet and not for_load:
+        if self.gate.has_whole_fleet and not for_load and node is None:
             return [offer.placement] * count
         usable = [pool for pool in offer.usable if not (for_load and pool.may_share_with_tenants)]
-        return self.gate.reserve([(usable, claim.count)] * count)
-
-    @abstractmethod
-    def launch_on(self, placements: list[Placement]) -> Launched: ...
+        return self.gate.reserve([(usable, wanted.count)] * count)
 
     def close(self, *, interrupted: bool = False) -> None:
         with ExitStack() as removals:
             for cohort in self._cohorts:
                 removals.callback(cohort.remove, interrupted=interrupted)
 
-    def _open(
-        self,
-        kind: type[Launched],
-        make_members: Callable[[str], list[Member]],
-        make_spec: Callable[[Member, str], Object],
-    ) -> tuple[Launched, str]:
-        """A cohort that the gate has admitted and that is being watched but not yet created, and its tag."""
-        tag = random_name(4)
-        launch = f"{self.run.prefix}-{tag}"
-        members = make_members(launch)
-        specs = {
-            placement: make_spec(member, launch) for placement, member in {m.placement: m for m in members}.items()
-        }
-        permit = self.gate.admit([member.placement for member in members], specs, self.scheduling)
+    def _only(self, fleet: Fleet, node: str) -> Fleet:
+        if node not in fleet.nodes:
+            raise InputError(f"launch cannot use node={node!r}: the cluster has no such node")
+        if obstacle := obstacle_on(fleet.nodes[node], self.site, self.scheduling):
+            raise NotVerified(f"{node} cannot take our {self.noun}: it is {obstacle.words}")
+        return replace(fleet, pools=[pool for pool in fleet.pools if pool.node == node])
+
+    def _admit(self, members: list[Member], spec_of: Callable[[Member], Object]) -> Permit:
+        one_of_each = {member.placement: member for member in members}
+        specs = {placement: spec_of(member) for placement, member in one_of_each.items()}
+        return self.gate.admit([member.placement for member in members], specs, self.scheduling)
+
+    def _watch(self, cohort: Launched) -> None:
+        """Before anything is created. From here on the cohort is removed, however the check ends."""
+        log.info("launching %d %s as %s", len(cohort), self.noun, cohort.id.name)
         with ExitStack() as unused:
-            unused.callback(self.gate.release, permit)
-            self.run.announce([member.namespace for member in members])
-            cohort = permit.holder = kind(self.run, tag, members, permit)
+            unused.callback(self.gate.release, cohort.permit)
+            self.run.announce([member.namespace for member in cohort.members])
+            cohort.tracker.start()
             unused.pop_all()
+        cohort.permit.holder = cohort
         self._cohorts.append(cohort)
-        if fleet := permit.fleet:
-            is_large = self.gate.has_whole_fleet
-            strain = Strain(self.run, fleet, self.journal, self.stage.critical_alerts) if is_large else None
-            cohort.guard = NodeWatch(self.run, fleet, self.gate, strain)
-        return cohort, tag
-
-    def _labels(self, tag: str) -> dict[str, str]:
-        return {LAUNCH_LABEL: tag} | ({"kueue.x-k8s.io/queue-name": self.site.queue} if self.site.queue else {})
-
-    def _prepare(self, cohort: Launched, tag: str) -> None:
-        """Make what members need, before any clock starts."""
-        launch = f"{self.run.prefix}-{tag}"
-        self.gate.create_owners({member.namespace for member in cohort.members})
-        for namespace, placement in {
-            (member.namespace, member.placement.anywhere) for member in cohort.members if member.placement.is_dra
-        }:
-            self.run.create(
-                CLAIM_TEMPLATE,
-                template_name(launch, placement),
-                namespace,
-                {LAUNCH_LABEL: tag},
-                spec=claim_template_spec(placement),
-            )
-
-    def _submit(self, cohort: Launched, create: Callable[[Member], None]) -> Launched:
-        rate, began = self.site.scale.arrivals_per_second, time.monotonic()
-
-        def request(member: Member) -> None:
-            # The total counts from here, so that slow admission cannot hide in our own queue of requests.
-            member.marks["due"] = began + ((member.number - 1) / rate if rate else 0)
-            if cohort.abandon.wait(member.marks["due"] - time.monotonic()):
-                return
-            member.marks["requested"] = time.monotonic()
-            # A cluster that refuses everything need not be asked 200 times.
-            refusals = [other.refusal for other in cohort.members[:CREATES_AT_ONCE]]
-            member.refusal = refusals[0] if all(refusals) else self._attempt(lambda: create(member), began)
-            member.marks["submitted"] = time.monotonic()
-
-        in_parallel(request, cohort.members, CREATES_AT_ONCE, self.journal, "the create requests", cohort.abandon)
-        cohort.wait_until_settled()
-        return cohort
-
-    def _attempt(self, create: Callable[[], None], began: float) -> str | None:
-        """Return the refusal. A quota is counted down some time after its pods go, so that one is tried again."""
-        refusal = None
-
-        def is_decided() -> bool:
-            nonlocal refusal
-            try:
-                create()
-            except Forbidden:
-                raise
-            except ApiError as error:
-                refusal = str(error)
-                return "exceeded quota" not in refusal
-            refusal = None
-            return True
-
-        wait_for(
-            "the quota", is_decided, began + min(self.site.timeouts.settle, 10) - time.monotonic(), Journal(), every=1
-        )
-        return refusal
+        if fleet := cohort.permit.fleet:
+            strain = Strain(self.run, fleet, self.journal, self._critical_alerts) if self.gate.has_whole_fleet else None
+            cohort.node_watch = NodeWatch(self.gate, fleet, strain).start()

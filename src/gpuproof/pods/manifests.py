@@ -10,6 +10,7 @@ from gpuproof.kube.kinds import Object
 from gpuproof.kube.run import CONTAINER_SECURITY
 from gpuproof.pods.members import Member
 from gpuproof.site import Site
+from gpuproof.site.launching import PodContents
 from gpuproof.workloads.bundle import Payload
 
 DEFAULT_USER = 1000
@@ -73,6 +74,27 @@ def as_plain_pod(spec: Object, site: Site, launch: str, payload: Payload | None)
         "terminationGracePeriodSeconds": 1,  # as a container's first process, sleep ignores SIGTERM
         "automountServiceAccountToken": False,
     }
+
+
+def with_contents(spec: Object, contents: PodContents) -> Object:
+    """A check's own command, variables and volumes."""
+    container = spec["containers"][0]
+    container["command"] = contents.command or container["command"]
+    variables = {each["name"]: each["value"] for each in container["env"]} | contents.env
+    container["env"] = [{"name": name, "value": value} for name, value in variables.items()]
+    for number, volume in enumerate(contents.volumes):
+        name, is_read_only = f"volume-{number}", volume.read_only
+        mount(spec, volume.path, {"name": name, "persistentVolumeClaim": {"claimName": volume.claim}})
+        spec["volumes"][-1]["persistentVolumeClaim"]["readOnly"] = container["volumeMounts"][-1]["readOnly"] = (
+            is_read_only
+        )
+    if contents.volumes:
+        # With an fsGroup the kubelet would change the group of every file on the volume. OpenShift adds one itself.
+        security = spec["securityContext"]
+        security["fsGroupChangePolicy"] = "OnRootMismatch"
+        if group := security.pop("fsGroup", None):
+            security["supplementalGroups"] = [group]
+    return spec
 
 
 def volume_spec(site: Site) -> Object:

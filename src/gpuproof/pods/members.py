@@ -1,9 +1,18 @@
 """One pod or notebook of a launch, and everything seen of it."""
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from gpuproof.fleet.devices import Placement
 from gpuproof.kube.kinds import Object, condition_of, is_deleting, name_of
+
+
+class Outlook(Enum):
+    """Whether waiting can help a member."""
+
+    STARTING = auto()  # it may yet get there
+    STUCK = auto()  # it is unlikely to
+    FINAL = auto()
 
 
 @dataclass(frozen=True)
@@ -13,11 +22,13 @@ class Finding:
     cause: str
     summary: str
     words: str = ""
-    outlook: str = "stuck"  # "final": no waiting helps; "stuck": unlikely to heal; "moving": may yet get there
+    outlook: Outlook = Outlook.STUCK
 
 
 @dataclass(eq=False)
 class Member:
+    """What was asked for one pod or notebook, and what the watches have seen of it."""
+
     name: str
     namespace: str
     container: str
@@ -34,6 +45,7 @@ class Member:
     pull_failures: dict[str, str] = field(default_factory=dict)  # the registry's words, by image
     refusal: str | None = None  # why the API server refused to create it
     failure: Finding | None = None  # what happened to it that no later state undoes
+    pod_was_deleted: bool = False  # by someone else; set only if that is its failure
     pull_was_cached: bool = False
     stopped_by_us: bool = False
     our_stop: str | None = None  # the value that we stopped it with, which a late watch may still deliver
@@ -52,6 +64,16 @@ class Member:
     def container_statuses(self) -> list[Object]:
         status = (self.pod or {}).get("status", {})
         return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+
+    @property
+    def main_state(self) -> Object:
+        """Of the container that we asked for."""
+        return next((each.get("state", {}) for each in self.container_statuses if each["name"] == self.container), {})
+
+    @property
+    def has_succeeded(self) -> bool:
+        exited = self.main_state.get("terminated", {}).get("exitCode") == 0
+        return exited and self.failure is not None and self.failure.cause == "exited"
 
     @property
     def is_ready(self) -> bool:

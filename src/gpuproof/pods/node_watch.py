@@ -2,11 +2,11 @@
 
 import threading
 from contextlib import ExitStack
+from typing import Self
 
 from gpuproof.core.waiting import repeat
 from gpuproof.fleet.devices import Fleet
 from gpuproof.kube.kinds import NODE, Object, name_of
-from gpuproof.kube.run import Run
 from gpuproof.kube.watch import Watch
 from gpuproof.pods.strain import Strain
 from gpuproof.safety.gate import Gate
@@ -17,17 +17,22 @@ SAMPLE_SECONDS = 1.0
 class NodeWatch:
     """With `strain`, it also holds the cluster to the site's limits; a single pod cannot be to blame for those."""
 
-    def __init__(self, run: Run, fleet: Fleet, gate: Gate, strain: Strain | None) -> None:
+    def __init__(self, gate: Gate, fleet: Fleet, strain: Strain | None) -> None:
         self.nodes = dict(fleet.nodes)
         self._gate, self._strain = gate, strain
         self._stopped, self._is_strained = threading.Event(), False
+        self._watches = ExitStack()
+
+    def start(self) -> Self:
         with ExitStack() as watches:
-            if strain:
-                watches.callback(strain.stop)
-            self._node_watch = Watch(run.client, NODE, None, self._node)
+            if self._strain:
+                watches.callback(self._strain.stop)
+                self._strain.start()
+            self._node_watch = Watch(self._gate.run.client, NODE, None, self._node)
             watches.callback(self._node_watch.stop)
             self._watches = watches.pop_all()
-        repeat(self._patrol, SAMPLE_SECONDS, self._stopped, gate.stop_for)
+        repeat(self._sample, SAMPLE_SECONDS, self._stopped, self._gate.stop_for)
+        return self
 
     def stop(self) -> None:
         if not self._stopped.is_set():
@@ -35,12 +40,12 @@ class NodeWatch:
             self._watches.close()
             if self._strain:
                 self._judge_strain(self._strain, last=True)
-                self._gate.journal.record("cluster", **self._strain.as_record())
+                self._gate.journal.record(self._strain.as_record())
 
     def _node(self, node: Object, gone: bool, at: float) -> None:
         self.nodes[name_of(node)] = node | {"status": {}} if gone else node
 
-    def _patrol(self) -> None:
+    def _sample(self) -> None:
         if error := self._node_watch.error or (self._strain and self._strain.error):
             raise error
         if self._strain:

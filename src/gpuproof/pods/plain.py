@@ -1,19 +1,47 @@
 """Launches plain pods."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
+from gpuproof.core.outcome import NotVerified
+from gpuproof.core.steps import step
 from gpuproof.fleet.devices import Placement
-from gpuproof.kube.kinds import CONFIG_MAP, POD, Object
-from gpuproof.kube.run import LAUNCH_LABEL
+from gpuproof.kube.kinds import CONFIG_MAP, POD, VOLUME_CLAIM, Object
 from gpuproof.pods.cohort import Cohort
-from gpuproof.pods.launcher import Launcher
-from gpuproof.pods.manifests import PAYLOAD_FILE, as_plain_pod, is_openshift, pod_spec
+from gpuproof.pods.launch import LaunchId
+from gpuproof.pods.launcher import AnyClaim, Launcher, checked
+from gpuproof.pods.manifests import PAYLOAD_FILE, as_plain_pod, is_openshift, pod_spec, with_contents
 from gpuproof.pods.members import Member
+from gpuproof.pods.submit import prepare, submit
+from gpuproof.pods.tracker import Tracker
+from gpuproof.site.launching import PodContents
 from gpuproof.workloads.bundle import Payload
 
 
 class PodLauncher(Launcher[Cohort]):
+    """The `pods` fixture."""
+
     noun = Cohort.noun
+
+    @step
+    def launch(
+        self,
+        count: int = 1,
+        claim: AnyClaim = None,
+        *,
+        node: str | None = None,
+        image: str | None = None,
+        command: str | Sequence[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        volumes: Sequence[Mapping[str, object]] | None = None,
+    ) -> Cohort:
+        """Create them, and wait until all are ready or it is clear that some will not be."""
+        contents = checked(PodContents, image=image, command=command, env=env, volumes=volumes)
+        for volume in contents.volumes:
+            if not self.run.client.get(VOLUME_CLAIM, self.site.namespace, volume.claim):
+                raise NotVerified(f"the namespace {self.site.namespace} has no PersistentVolumeClaim {volume.claim}")
+        placements = self.reserve(count, claim, node=node)
+        return self.launch_on(placements, image=contents.image, adjust=partial(with_contents, contents=contents))
 
     def launch_on(
         self,
@@ -23,28 +51,25 @@ class PodLauncher(Launcher[Cohort]):
         image: str | None = None,
         adjust: Callable[[Object], Object] = lambda spec: spec,
     ) -> Cohort:
-        site = self.site
+        run, site, launch = self.run, self.site, LaunchId(self.run)
+        members = [
+            Member(f"{launch.name}-{number}", site.namespace, "main", image or site.pods.image, placement, number)
+            for number, placement in enumerate(placements, 1)
+        ]
 
-        def members(launch: str) -> list[Member]:
-            return [
-                Member(f"{launch}-{n}", site.namespace, "main", image or site.pods.image, placement, n)
-                for n, placement in enumerate(placements, 1)
-            ]
-
-        def spec(member: Member, launch: str) -> Object:
-            common = pod_spec(site, member, launch, self.scheduling, is_openshift=is_openshift(self.run.client))
-            return adjust(as_plain_pod(common, site, launch, payload))
-
-        cohort, tag = self._open(Cohort, members, spec)
-        launch = f"{self.run.prefix}-{tag}"
-        self._prepare(cohort, tag)
-        if payload:
-            self.run.create(
-                CONFIG_MAP, launch, site.namespace, {LAUNCH_LABEL: tag}, data={PAYLOAD_FILE: payload.bundle}
-            )
+        def spec_of(member: Member) -> Object:
+            common = pod_spec(site, member, launch.name, self.scheduling, is_openshift=is_openshift(run.client))
+            return adjust(as_plain_pod(common, site, launch.name, payload))
 
         def create(member: Member) -> None:
-            metadata = self.run.metadata(member.name, member.namespace, self._labels(tag))
-            cohort.permit.create(cohort.client, POD, POD.new(metadata, spec=spec(member, launch)))
+            metadata = run.metadata(member.name, member.namespace, launch.pod_labels)
+            cohort.permit.create(cohort.client, POD, POD.new(metadata, spec=spec_of(member)))
 
-        return self._submit(cohort, create)
+        tracker = Tracker(run.client, members, launch.selector)
+        cohort = Cohort(launch, members, self._admit(members, spec_of), tracker, launch.cleanup(members))
+        self._watch(cohort)
+        prepare(cohort)
+        if payload:
+            run.create(CONFIG_MAP, launch.name, site.namespace, launch.labels, data={PAYLOAD_FILE: payload.bundle})
+        submit(cohort, create)
+        return cohort

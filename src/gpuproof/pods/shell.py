@@ -16,6 +16,8 @@ TIMED_OUT = "did not finish within"
 
 
 class PodShell:
+    """Runs a workload's commands in one member."""
+
     def __init__(self, cohort: Cohort, member: Member, timeout: float | None = None) -> None:
         self.node = str(member.node)
         self._cohort, self._member = cohort, member

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import NotVerified, Problem, some
+from gpuproof.core.records import ApiLatency, ClusterRecord
 from gpuproof.fleet.devices import Fleet
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden, KubeError, NotFromKubernetes, Unreachable
@@ -16,12 +17,13 @@ from gpuproof.kube.watch import Watch
 
 PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
 SECONDS_BETWEEN_ALERT_QUERIES = 30  # as OpenShift asks
-ADVICE = "the run stopped to spare the cluster; find out why before a class does the same"
 
 CriticalAlerts = Callable[[], set[str]]
 
 
 class Strain:
+    """Samples the API server, the controllers, the nodes and the alerts, and holds them to `limits`."""
+
     def __init__(self, run: Run, fleet: Fleet, journal: Journal, critical_alerts: CriticalAlerts | None) -> None:
         self._run, self._limits, self._journal = run, run.site.limits, journal
         self._client: Client = run.client.variant(patience=0)
@@ -33,9 +35,14 @@ class Strain:
         self._pressure_before = _pressure(list(fleet.nodes.values()))
         self._critical_alerts, self._alerts_asked = critical_alerts, 0.0
         self._alerts_seen: set[str] = set()
+        self._alerts_before: set[str] | None = None
+        self._alerts_are_known = False
+        self._watches: list[Watch] = []
+
+    def start(self) -> None:
+        run, journal = self._run, self._journal
         self._alerts_before = self._first_alerts()
         self._alerts_are_known = self._alerts_before is not None
-        self._watches: list[Watch] = []
         run.client.traffic.forget_refusals()
         for namespace in {*self._limits.controller_namespaces, run.site.notebooks.applications_namespace}:
             try:
@@ -68,37 +75,33 @@ class Strain:
     def problems(self, nodes: list[Object], *, last: bool) -> Iterator[Problem]:
         limits, recent = self._limits, list(self._recent)
         if len(recent) == self._recent.maxlen and (latency := statistics.median(recent)) > limits.api_latency:
-            yield Problem(
-                "api-strain", f"the API server takes {latency:.2g}s to answer, over limits.api_latency", ADVICE
-            )
+            yield Problem("api-strain", f"the API server takes {latency:.2g}s to answer, over limits.api_latency")
         if (share := self._client.traffic.refused_share()) > limits.api_error_share:
             summary = f"the API server refused {share:.0%} of the last 100 requests"
-            yield Problem("api-strain", summary, ADVICE, self._client.traffic.last_refusal)
+            yield Problem("api-strain", summary, words=self._client.traffic.last_refusal)
         restarted = self._restarted()
         if sum(restarted.values()) > limits.controller_restarts:
             summary = f"a shared controller restarted under the launch: {some(restarted)}"
-            yield Problem("controller-strain", summary, ADVICE, subjects=list(restarted))
+            yield Problem("controller-strain", summary, subjects=list(restarted))
         pressure = _pressure(nodes) - self._pressure_before
         if len(pressured := sorted({node for node, _ in pressure})) > limits.pressured_nodes:
             kinds = some(sorted({kind for _, kind in pressure}))
-            yield Problem("node-pressure", f"nodes came under {kinds} during the launch", ADVICE, nodes=pressured)
+            yield Problem("node-pressure", f"nodes came under {kinds} during the launch", nodes=pressured)
         if self._alerts_before is not None and (
             last or time.monotonic() - self._alerts_asked > SECONDS_BETWEEN_ALERT_QUERIES
         ):
             self._look_for_new_alerts(last=last)
         if len(new := self._new_alerts()) > limits.critical_alerts:
-            yield Problem("critical-alert", f"critical alerts began to fire during the launch: {some(new)}", ADVICE)
+            yield Problem("critical-alert", f"critical alerts began to fire during the launch: {some(new)}")
 
-    def as_record(self) -> Object:
+    def as_record(self) -> ClusterRecord:
         latencies = list(self._latencies)
-        return {
-            "api_latency": {"before": latencies[0], "median": statistics.median(latencies), "max": max(latencies)}
-            if latencies
-            else None,
-            "controllers_watched": len(self._restarts),
-            "restarts": self._restarted(),
-            "new_critical_alerts": self._new_alerts() if self._alerts_are_known else None,
-        }
+        return ClusterRecord(
+            api_latency=ApiLatency(latencies[0], statistics.median(latencies), max(latencies)) if latencies else None,
+            controllers_watched=len(self._restarts),
+            restarts=self._restarted(),
+            new_critical_alerts=self._new_alerts() if self._alerts_are_known else None,
+        )
 
     def _new_alerts(self) -> list[str]:
         return sorted(self._alerts_seen - (self._alerts_before or set()))

@@ -7,31 +7,33 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from gpuproof.cluster import Cluster
+from gpuproof.core.causes import find_cause
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import CheckFailed, NotApplicable, NotVerified, some
 from gpuproof.fleet.devices import DeviceKind, Fleet, Placement
 from gpuproof.fleet.discovery import discover, site_scheduling
-from gpuproof.fleet.inventory import assert_inventory_matches
 from gpuproof.fleet.offers import offer_for
 from gpuproof.kube import kinds
-from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError, Forbidden
 from gpuproof.kube.kinds import annotations_of, name_of
 from gpuproof.kube.permissions import CLUSTER_WIDE, FOR_A_QUICK_ALERT, IN_NAMESPACE, Need
 from gpuproof.monitoring.consent import find_audience
 from gpuproof.monitoring.idle_alert import planned_firing
 from gpuproof.monitoring.rules import AlertRule
+from gpuproof.nodes.inventory import assert_inventory_matches
 from gpuproof.nodes.labels import assert_drivers_agree, assert_labels_are_sound, assert_mig_layouts_hold
-from gpuproof.notebooks.platforms import Platform, find_platform
+from gpuproof.notebooks.platform import NotebookPlatform
+from gpuproof.notebooks.platforms import find_platform
 from gpuproof.perf.baselines import load_baselines, why_not_read
 from gpuproof.perf.coverage import cover
-from gpuproof.pods.diagnosis import OCCUPIED, explain_refusal
+from gpuproof.pods.diagnosis import explain_refusal
 from gpuproof.pods.manifests import as_plain_pod, is_openshift, pod_spec
-from gpuproof.pods.members import Member
+from gpuproof.pods.members import Member, Outlook
 from gpuproof.preflight.estimate import estimate
 from gpuproof.preflight.quota import needs_of_one_notebook, shortfalls
 from gpuproof.safety.node_rules import refuse_to_preempt, refuse_unknown_exclusions
-from gpuproof.site import Site, load_site
+from gpuproof.site import load_site
 from gpuproof.site.lifetimes import planned_seconds, require_lifetime, require_time_for
 from gpuproof.site.presets import PRESETS
 from gpuproof.site.values import show_duration
@@ -42,14 +44,19 @@ TRIAL = "gp-doctor-trial"
 
 
 class Line(NamedTuple):
+    """One thing that doctor found."""
+
     state: Literal["ok", "missing", "would fail"]  # "missing" would leave a run incomplete
     text: str
 
 
 class Doctor:
-    def __init__(self, client: Client, site: Site, site_file: Path, overrides: list[str]) -> None:
-        self._client, self._site, self._site_file, self._overrides = client, site, site_file, overrides
-        self._namespaces = site.notebooks.namespaces or [site.namespace]
+    """Looks at one topic after another."""
+
+    def __init__(self, cluster: Cluster, site_file: Path, overrides: list[str]) -> None:
+        self._cluster, self._client, self._site = cluster, cluster.client, cluster.site
+        self._site_file, self._overrides = site_file, overrides
+        self._namespaces = self._site.notebooks.namespaces or [self._site.namespace]
 
     def examine(self) -> Iterator[tuple[str, Line]]:
         with suppress(Forbidden):
@@ -80,10 +87,10 @@ class Doctor:
 
     @cached_property
     def _fleet(self) -> Fleet:
-        return discover(self._client, self._site)
+        return self._cluster.read_fleet()
 
     @cached_property
-    def _platform(self) -> Platform:
+    def _platform(self) -> NotebookPlatform:
         return find_platform(self._client, self._site)
 
     @cached_property
@@ -104,7 +111,7 @@ class Doctor:
 
     @cached_property
     def _rule(self) -> AlertRule:
-        rule = AlertRule(self._client, self._site)
+        rule = AlertRule.of(self._site, self._client)
         rule.assert_loaded()
         return rule
 
@@ -149,7 +156,7 @@ class Doctor:
         member = Member(TRIAL, site.namespace, "main", site.pods.image, self._placement, 1)
         spec = pod_spec(site, member, TRIAL, site_scheduling(site), is_openshift=is_openshift(self._client))
         pod = kinds.POD.new({"name": TRIAL, "namespace": site.namespace}, spec=as_plain_pod(spec, site, TRIAL, None))
-        yield from self._rehearse(pod, "pods")
+        yield from self._dry_run(pod, "pods")
 
     def _notebooks(self) -> Iterator[Line]:
         site, platform = self._site, self._platform
@@ -159,13 +166,8 @@ class Doctor:
         )
         for image in platform.images:
             member = Member(TRIAL, self._namespaces[0], TRIAL, image, self._placement, 1, is_notebook=True)
-            metadata = {"name": TRIAL, "namespace": member.namespace, "labels": {}}
-            spec = pod_spec(site, member, TRIAL, platform.scheduling, is_openshift=is_openshift(self._client))
-            admitted = self._client.create(kinds.NOTEBOOK, platform.dress(member, metadata, spec, site), dry_run=True)
-            platform.require_authentication(admitted)
-            spec = admitted["spec"]["template"]["spec"]
-            spec.pop("serviceAccountName", None)  # the controller has not made it
-            yield from self._rehearse(kinds.POD.new(metadata, spec=spec), "notebooks")
+            pod = kinds.POD.new({"name": TRIAL, "namespace": member.namespace}, spec=platform.dry_run(member))
+            yield from self._dry_run(pod, "notebooks")
 
     def _room(self, fleet: Fleet, wanted: int, noun: str) -> Line:
         offer = offer_for(fleet, self._site.scale.claim)
@@ -175,15 +177,15 @@ class Doctor:
             "ok", f"{wanted} would be launched; there is room for {offer.room(offer.usable, 'free')} with {offer.claim}"
         )
 
-    def _rehearse(self, pod: kinds.Object, noun: str) -> Iterator[Line]:
+    def _dry_run(self, pod: kinds.Object, noun: str) -> Iterator[Line]:
         try:
             self._client.variant(patience=5).create(kinds.POD, pod, dry_run=True)
         except Forbidden:
             raise
         except ApiError as error:
-            finding = explain_refusal(str(error), 1, "final")
+            finding = explain_refusal(str(error), 1, Outlook.FINAL)
             state: Literal["missing", "would fail"] = (
-                "missing" if finding.cause in OCCUPIED or error.status == 404 else "would fail"
+                "missing" if not find_cause(finding.cause).fails or error.status == 404 else "would fail"
             )
             yield Line(state, f"{noun} {finding.summary}\n  cluster: {error}")
         else:

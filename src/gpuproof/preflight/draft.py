@@ -1,4 +1,4 @@
-"""Drafts a commented site file from what the cluster shows, without blessing what looks broken."""
+"""Drafts a commented site file from what the cluster shows, without accepting what looks broken."""
 
 import json
 from collections import Counter, defaultdict
@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 import yaml
 
+from gpuproof.cluster import Cluster
 from gpuproof.core.documents import normal_key
 from gpuproof.core.outcome import InputError, NotVerified
 from gpuproof.fleet.devices import DeviceKind, Fleet
-from gpuproof.fleet.discovery import PRODUCT, discover
+from gpuproof.fleet.discovery import PRODUCT
 from gpuproof.fleet.inventory import describe, offered_by_node
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
@@ -62,6 +63,8 @@ COMMENTS = {
 
 @dataclass
 class Draft:
+    """A site file, and what its reader should check."""
+
     settings: Object
     warnings: list[str] = field(default_factory=list)
     ingress_ca: str | None = None
@@ -75,8 +78,8 @@ class Draft:
         return "".join(parts)
 
 
-def draft_site(client: Client, site: Site, ca_file: str) -> Draft:
-    fleet = discover(client, site)
+def draft_site(cluster: Cluster, ca_file: str) -> Draft:
+    client, site, fleet = cluster.client, cluster.site, cluster.read_fleet()
     draft = Draft({"version": site.version, **({"kubeconfig": str(site.kubeconfig)} if site.kubeconfig else {})})
     notebooks = {"platform": detect_platform(client)}
     with suppress(Forbidden):
@@ -120,14 +123,15 @@ def _inventory(fleet: Fleet, draft: Draft) -> list[Object]:
         siblings[(parts and parts["model"], *layout, *device_classes)].append(name)
     groups = []
     for names in siblings.values():
-        votes = Counter(describe(*offered[name]) for name in names if offered[name][1])
+        offers = {name: (offered[name][0], frozenset(offered[name][1].items())) for name in names}
+        votes = Counter(offers[name] for name in names if offered[name][1])
         if not votes:
             draft.warnings.append(
                 f"{', '.join(names)}: a GPU is present but no device is offered, so the inventory check will fail"
             )
             continue
         # In a tie the larger wins: hardware goes missing, it does not appear.
-        usual = max(names, key=lambda name: (votes[describe(*offered[name])], sum(offered[name][1].values())))
+        usual = max(names, key=lambda name: (votes[offers[name]], sum(offered[name][1].values())))
         for name in (name for name in names if offered[name] != offered[usual]):
             draft.warnings.append(
                 f"{name} has {describe(*offered[name])}, but its siblings have {describe(*offered[usual])}"

@@ -6,21 +6,23 @@ from typing import NamedTuple
 
 from gpuproof.fleet.devices import Placement
 from gpuproof.kube.kinds import Object, name_of
-from gpuproof.notebooks.platforms import SIDECAR_AMOUNTS, Platform
+from gpuproof.notebooks.platform import NotebookPlatform
 from gpuproof.site import Site
 from gpuproof.site.values import parse_quantity
 
 
 class Shortfall(NamedTuple):
+    """A quota that does not hold the class."""
+
     text: str
     only_in_use: bool
 
 
 def needs_of_one_notebook(
-    site: Site, platform: Platform, placement: Placement, storage_class: str
+    site: Site, platform: NotebookPlatform, placement: Placement, storage_class: str
 ) -> dict[str, Decimal]:
     """By every name that a quota can use. OpenShift AI's proxy and its Service count too."""
-    settings, proxies = site.notebooks, int(platform.is_openshift_ai)
+    settings, proxies = site.notebooks, len(platform.sidecars)
     counted = (
         "pods",
         "count/pods",
@@ -30,7 +32,7 @@ def needs_of_one_notebook(
     )
     needs = dict.fromkeys(counted, Decimal(1)) | dict.fromkeys(("services", "count/services"), Decimal(1 + proxies))
     for resource, amount in (("cpu", settings.cpu), ("memory", settings.memory)):
-        total = parse_quantity(amount) + proxies * parse_quantity(SIDECAR_AMOUNTS[resource])
+        total = parse_quantity(amount) + sum(parse_quantity(sidecar[resource]) for sidecar in platform.sidecars)
         needs |= {prefix + resource: total for prefix in ("", "requests.", "limits.")}
     for prefix in ("", f"{storage_class}.storageclass.storage.k8s.io/"):
         needs |= {

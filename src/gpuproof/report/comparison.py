@@ -5,6 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from gpuproof.core.records import (
+    FleetRecord,
+    LaunchRecord,
+    WorkloadRecord,
+)
 from gpuproof.report.results import Results
 
 LEAST_CHANGE = 0.03
@@ -12,6 +17,8 @@ ABSENT = "absent"
 
 
 class Change(NamedTuple):
+    """One thing that differs between two runs."""
+
     topic: str
     subject: str
     before: str
@@ -48,16 +55,16 @@ def as_text(before: Results, after: Results) -> str:
 def medians(results: Results) -> dict[tuple[str, str, str, str, str], float]:
     """By workload, hardware, figure, unit and sizing."""
     values = defaultdict(list)
-    for each in (each for record in results.records("workload") for each in record["measurements"]):
-        values[each["workload"], each["hardware"], each["figure"], each["unit"], each["sizing"]].append(each["value"])
+    for each in (each for record in results.records(WorkloadRecord) for each in record.measurements):
+        values[each.workload, each.hardware, each.figure, each.unit, each.sizing].append(each.value)
     return {key: statistics.median(alike) for key, alike in values.items()}
 
 
 def software(results: Results) -> dict[str, str]:
     """Every version that was seen on the GPU nodes and in the pods."""
-    nodes = [node for record in results.records("fleet") for node in record["nodes"].values()]
-    readings = [reading for record in results.records("workload") for reading in record.get("readings", [])]
-    seen = {part: {node.get(part) for node in nodes} for part in ("system", "kubelet", "runtime", "driver")}
+    nodes = [node for record in results.records(FleetRecord) for node in record.nodes.values()]
+    readings = [reading for record in results.records(WorkloadRecord) for reading in record.readings]
+    seen = {part: {getattr(node, part) for node in nodes} for part in ("system", "kubelet", "runtime", "driver")}
     seen["torch"] = {reading["computed_on"]["torch"] for reading in readings if "computed_on" in reading}
     return {part: ", ".join(sorted(filter(None, versions))) for part, versions in seen.items() if any(versions)}
 
@@ -73,7 +80,7 @@ def _versions(results: Results) -> dict[str, object]:
 
 
 def _inventory(results: Results) -> dict[str, str]:
-    return {name: node["offers"] for record in results.records("fleet") for name, node in record["nodes"].items()}
+    return {name: node.offers for record in results.records(FleetRecord) for name, node in record.nodes.items()}
 
 
 def _figures(results: Results) -> dict[str, float]:
@@ -81,12 +88,9 @@ def _figures(results: Results) -> dict[str, float]:
         record
         for check in results.checks
         for record in check.records
-        if check.is_at_scale and record["kind"] == "launch" and "ready" in record["phases"]
+        if check.is_at_scale and isinstance(record, LaunchRecord) and "ready" in record.phases
     )
-    times = {
-        f"p90 until {record['size']} {record['noun']} are ready, s": record["phases"]["ready"]["p90"]
-        for record in launches
-    }
+    times = {f"p90 until {record.size} {record.noun} are ready, s": record.phases["ready"].p90 for record in launches}
     return times | {
         f"{workload} {figure} on {hardware}, {unit} ({sizing})": value
         for (workload, hardware, figure, unit, sizing), value in medians(results).items()

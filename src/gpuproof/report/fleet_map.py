@@ -3,12 +3,18 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from gpuproof.core.records import (
+    FleetRecord,
+    WorkloadRecord,
+)
 from gpuproof.report.results import Results
 
 MARKS = {"failed": "✕", "near a bound": "!", "not measured": "?", "passed": "✓"}
 
 
 class Cell(NamedTuple):
+    """One GPU or slice on the map."""
+
     device: str
     state: str
 
@@ -26,22 +32,24 @@ def fleet_map(results: Results) -> dict[str, list[Cell]]:
     blamed = {subject for check in results.checks for problem in check.problems for subject in problem.subjects}
     states: dict[str, dict[str, str]] = defaultdict(dict)
     offered: dict[str, int] = {}
-    for record in results.records("fleet") + results.records("workload"):
-        offered |= record.get("exclusive_by_node", {})
-    records = [record for record in results.records("workload") if record.get("devices")]
+    for fleet in results.records(FleetRecord):
+        offered |= fleet.exclusive_by_node
+    for workload in results.records(WorkloadRecord):
+        offered |= workload.exclusive_by_node
+    records = [record for record in results.records(WorkloadRecord) if record.devices]
     near = {
-        each["device"]
+        each.device
         for record in records
-        for each in record["measurements"]
-        if any(judgement["state"] != "within" for judgement in each["judgements"])
+        for each in record.measurements
+        if any(judgement.state != "within" for judgement in each.judgements)
     }
     for record in records:
-        for each in record["devices"]:
-            names, known = {each["device"], each["card"]}, states[each["node"]]
-            if each["failed"] or names & blamed or known.get(each["device"]) == "failed":
-                known[each["device"]] = "failed"
+        for each in record.devices:
+            names, known = {each.device, each.card}, states[each.node]
+            if each.failed or names & blamed or known.get(each.device) == "failed":
+                known[each.device] = "failed"
             else:
-                known[each["device"]] = "near a bound" if names & near else "passed"
+                known[each.device] = "near a bound" if names & near else "passed"
     return {
         node: [Cell(*entry) for entry in states[node].items()]
         + [Cell("", "not measured")] * (offered.get(node, 0) - len(states[node]))

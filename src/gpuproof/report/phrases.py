@@ -1,8 +1,19 @@
 """The sentences that the terminal and the HTML report share."""
 
-from typing import Any, get_args
+from typing import get_args
 
 from gpuproof.core.outcome import Problem, some
+from gpuproof.core.records import (
+    AlertRecord,
+    ClusterRecord,
+    HoldRecord,
+    IsolationRecord,
+    LaunchRecord,
+    LoadRecord,
+    Record,
+    StepsRecord,
+    WorkloadRecord,
+)
 from gpuproof.report.results import Check, Results, Status
 from gpuproof.site.values import show_duration
 
@@ -48,85 +59,79 @@ def scope_lines(results: Results) -> list[str]:
 
 
 def measured_lines(results: Results) -> list[str]:
-    launches = [
-        record
-        for check in results.checks
-        if check.is_at_scale
-        for record in check.records
-        if record["kind"] in ("launch", "hold")
-    ]
-    records = launches + [record for kind in ("workload", "isolation", "alert") for record in results.records(kind)]
+    at_scale = (record for check in results.checks if check.is_at_scale for record in check.records)
+    records: list[Record] = [record for record in at_scale if isinstance(record, LaunchRecord | HoldRecord)]
+    records += [record for kind in (WorkloadRecord, IsolationRecord, AlertRecord) for record in results.records(kind)]
     return [headline(record) or "" for record in records]
 
 
-def headline(record: dict[str, Any]) -> str | None:
+def headline(record: Record) -> str | None:
     """One line for what a check measured."""
-    match record["kind"]:
-        case "launch":
-            ready = record["phases"].get("ready")
-            times = f", p90 {show_duration(ready['p90'])}, slowest {show_duration(ready['max'])}" if ready else ""
-            return f"{record['ready']} of {record['size']} {record['noun']} ready{times}"
-        case "hold":
+    match record:
+        case LaunchRecord():
+            ready = record.phases.get("ready")
+            times = f", p90 {show_duration(ready.p90)}, slowest {show_duration(ready.max)}" if ready else ""
+            return f"{record.ready} of {record.size} {record.noun} ready{times}"
+        case HoldRecord():
             return (
-                f"{record['size']} computed and saved together for {show_duration(record['seconds'])}, "
-                f"the slowest at {record['least_speed']:.0%} of the speed expected"
+                f"{record.size} computed and saved together for {show_duration(record.seconds)}, "
+                f"the slowest at {record.least_speed:.0%} of the speed expected"
             )
-        case "workload":
-            sampled = f", sampled {record['sample']} of each kind" if record["sample"] else ""
-            missed = "".join(f"; {record[key]} {key}" for key in ("busy", "missing", "failed") if record.get(key))
-            covered = f"{record['covered']} of {record['offered']} {record['noun']}"
-            return f"{record['name']}: {covered}{sampled}{missed}{_share_filled(record)}"
-        case "isolation":
-            worst = max(1 - each["together"] / each["alone"] for each in record["timings"])
-            nodes = "one node" if record["nodes"] == 1 else f"{record['nodes']} nodes"
-            sampled = f", sampled {record['sample']} of each layout" if record["sample"] else ""
+        case WorkloadRecord():
+            sampled = f", sampled {record.sample} of each kind" if record.sample else ""
+            not_measured = {"busy": record.busy, "missing": record.missing, "failed": record.failed}
+            missed = "".join(f"; {count} {why}" for why, count in not_measured.items() if count)
+            covered = f"{record.covered} of {record.offered} {record.noun}"
+            return f"{record.name}: {covered}{sampled}{missed}{_share_filled(record)}"
+        case IsolationRecord():
+            worst = max(1 - each.together / each.alone for each in record.timings)
+            nodes = "one node" if record.nodes == 1 else f"{record.nodes} nodes"
+            sampled = f", sampled {record.sample} of each layout" if record.sample else ""
             return (
-                f"isolation: {len(record['timings'])} {record['noun']} on {nodes}{sampled}; "
+                f"isolation: {len(record.timings)} {record.noun} on {nodes}{sampled}; "
                 f"at most {max(worst, 0):.0%} slower beside busy neighbours"
             )
-        case "alert":
+        case AlertRecord():
             return _alert_headline(record)
-        case "load":
+        case LoadRecord():
             errors = [
-                abs(seen - stage["busy_percent"])
-                for stage in record["stages"]
-                for seen in stage["seen"].values()
+                abs(seen - stage.busy_percent)
+                for stage in record.stages
+                for seen in stage.seen.values()
                 if seen is not None
             ]
             worst = f"read within {max(errors):.1f} points" if errors else "not read"
-            return f"{len(record['stages'])} stages of load on {record['hardware']}, {worst}"
-        case "steps":
-            stop = f"; at {record['stopped_at']}: {record['reason'].splitlines()[0]}" if record["stopped_at"] else ""
-            return f"the largest class that works is {record['largest']}{stop}"
-        case "cluster" if record["api_latency"]:
+            return f"{len(record.stages)} stages of load on {record.hardware}, {worst}"
+        case StepsRecord():
+            stop = f"; at {record.stopped_at}: {record.reason.splitlines()[0]}" if record.reason else ""
+            return f"the largest class that works is {record.largest}{stop}"
+        case ClusterRecord() if record.api_latency:
             return (
-                f"the API server answered within {record['api_latency']['max']:.2f}s; "
-                f"{sum(record['restarts'].values())} controller restarts"
+                f"the API server answered within {record.api_latency.max:.2f}s; "
+                f"{sum(record.restarts.values())} controller restarts"
             )
     return None
 
 
-def _share_filled(record: dict[str, Any]) -> str:
-    fills = [
-        each for each in record.get("readings", []) if each.get("total_mebibytes") and "verified_mebibytes" in each
-    ]
+def _share_filled(record: WorkloadRecord) -> str:
+    fills = [each for each in record.readings if each.get("total_mebibytes") and "verified_mebibytes" in each]
     shares = sorted(each["verified_mebibytes"] / each["total_mebibytes"] for each in fills)
     ends = (f"{share:.0%}" if share >= 0.01 else "under 1%" for share in shares[:1] + shares[-1:])
     return f"; filled {' to '.join(dict.fromkeys(ends))} of each device's memory" if shares else ""
 
 
-def _alert_headline(record: dict[str, Any]) -> str:
-    idle = [pod["seconds_until"] for pod in record["pods"] if pod["form"] != "busy"]
-    fired, reach = [links["firing"] for links in idle if "firing" in links], record["reach"]
-    name = f"a shortened copy of {record['name']}" if record["quick"] else record["name"]
+def _alert_headline(record: AlertRecord) -> str:
+    idle = [pod.seconds_until for pod in record.pods if pod.is_idle]
+    fired, reach = [links["firing"] for links in idle if "firing" in links], record.reach
+    name = f"a shortened copy of {record.name}" if record.quick else record.name
     parts = [f"{name} fired for {len(fired)} of {len(idle)} idle pods"]
     if fired:
         parts[0] += f" within {show_duration(max(fired))}"
     if reach:
-        seen = "delivery was seen" if reach["delivered"] else "only routing was seen, not delivery"
-        parts.append(f"routed to {some(reach['receivers'])}; {seen}")
+        seen = "delivery was seen" if reach.delivered else "only routing was seen, not delivery"
+        parts.append(f"routed to {some(reach.receivers)}; {seen}")
     elif fired:
         parts.append("neither routing nor delivery was seen")
-    if record["quick"]:
+    if record.quick:
         parts.append("this proves only the pipeline, not the site's rule")
     return "; ".join(parts)

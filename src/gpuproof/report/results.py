@@ -2,22 +2,26 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
 from gpuproof.core.documents import first_complaint
 from gpuproof.core.outcome import InputError, Problem
+from gpuproof.core.records import AnyRecord, Record
 
 RESULTS_VERSION = 1
 LARGEST_FILE = 256 << 20
 EXIT_STATUSES = {"passed": 0, "failed": 1, "incomplete": 10}
 
 Status = Literal["passed", "failed", "not verified", "not applicable"]
+SomeRecord = TypeVar("SomeRecord", bound=Record)
 Verdict = Literal["passed", "failed", "incomplete"]
 
 
 class Check(BaseModel):
+    """How one check ended, and all that it found."""
+
     id: str
     title: str = ""
     status: Status = "not verified"
@@ -25,7 +29,7 @@ class Check(BaseModel):
     problems: list[Problem] = []
     reasons: list[str] = []  # why it, or a part of it, was not verified or does not apply
     notes: list[str] = []
-    records: list[dict[str, Any]] = []
+    records: list[AnyRecord] = []
     evidence: list[str] = []
     excerpts: dict[str, str] = {}  # of the first evidence, for a report that travels without its folder
     rerun: str = ""
@@ -33,10 +37,20 @@ class Check(BaseModel):
 
     @property
     def is_at_scale(self) -> bool:
-        return self.id.startswith("tests/scale/")
+        return "at_scale" in self.markers
+
+    @model_validator(mode="before")
+    @classmethod
+    def _mark_old_checks(cls, stored: Any) -> Any:
+        """Results that were stored without markers tell a check at scale by its folder."""
+        if isinstance(stored, dict) and "markers" not in stored and str(stored.get("id")).startswith("tests/scale/"):
+            return stored | {"markers": ["at_scale"]}
+        return stored
 
 
 class Leftover(BaseModel):
+    """An object of the run that is still in the cluster."""
+
     kind: str
     namespace: str | None
     name: str
@@ -45,6 +59,8 @@ class Leftover(BaseModel):
 
 
 class Scope(BaseModel):
+    """What the run was asked to cover, and what it left out."""
+
     preset: str | None = None
     reductions: list[str] = []  # under a preset that allows none
     class_size: int | None = None
@@ -56,6 +72,8 @@ class Scope(BaseModel):
 
 
 class Results(BaseModel):
+    """One run."""
+
     version: int = RESULTS_VERSION
     run_id: str
     simulated: bool
@@ -74,8 +92,8 @@ class Results(BaseModel):
     def with_status(self, status: Status) -> list[Check]:
         return [check for check in self.checks if check.status == status]
 
-    def records(self, kind: str) -> list[dict[str, Any]]:
-        return [record for check in self.checks for record in check.records if record["kind"] == kind]
+    def records(self, kind: type[SomeRecord]) -> list[SomeRecord]:
+        return [record for check in self.checks for record in check.records if isinstance(record, kind)]
 
     def judge(self) -> Verdict:
         if self.with_status("failed") or self.leftovers:

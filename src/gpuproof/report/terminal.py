@@ -19,7 +19,7 @@ def printable(text: str) -> str:
 
 def check_lines(check: Check) -> str:
     routine = ("cluster",) if check.is_at_scale else ("cluster", "launch")
-    details = [line for record in check.records if record["kind"] not in routine and (line := headline(record))]
+    details = [line for record in check.records if record.kind not in routine and (line := headline(record))]
     lines = [f"{check.status.upper():<15}{check.id} ({show_duration(check.seconds)})"]
     return printable("\n".join(lines + [" " * 15 + line for line in details + check.notes]))
 

@@ -1,5 +1,6 @@
 """The one way to take devices. Whenever it cannot tell that this is safe, it gives them back and takes no more."""
 
+import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -25,6 +26,7 @@ from gpuproof.safety.stop import StopSignal
 from gpuproof.safety.waiting_tenants import Holdings, WaitingTenants
 from gpuproof.site.values import show_duration
 
+log = logging.getLogger(__name__)
 SECONDS_BETWEEN_LOOKS = 1.0
 
 # Raises NotVerified if GPUs left idle for so many seconds, or the given rules, could notify someone unasked.
@@ -42,7 +44,7 @@ class Holder(Protocol):
 
 @dataclass(eq=False)
 class Permit:
-    """The gate's leave for one launch."""
+    """The gate's permission for one launch."""
 
     gate: "Gate"
     placements: list[Placement]
@@ -50,8 +52,12 @@ class Permit:
     holder: Holder | None = None
 
     def create(self, client: Client, kind: Kind, item: Object) -> None:
-        self.gate.journal.raise_if_interrupted()
+        self.require()
         client.create(kind, item, has_permit=True)
+
+    def require(self) -> None:
+        """Before each request that takes a device, whichever server it goes to."""
+        self.gate.journal.raise_if_interrupted()
 
 
 class Gate:
@@ -61,7 +67,7 @@ class Gate:
         self, run: Run, folder: Path, stop: StopSignal, journal: Journal, ask_consent: AskConsent, *, keep: bool = False
     ) -> None:
         self.journal, self.keep = journal, keep
-        self._run, self._site, self._stop, self._ask_consent = run, run.site, stop, ask_consent
+        self.run, self._site, self._stop, self._ask_consent = run, run.site, stop, ask_consent
         self._reservations = Reservations(folder, run.site.limits.max_gpus, stop, journal)
         self._unlaunched: Counter[Placement] = Counter()
         self._permits: list[Permit] = []
@@ -79,12 +85,13 @@ class Gate:
         if not self._lease:
             self._reservations.take_fleet()
             self.create_owners({self._site.namespace})
-            self._lease = self._held.enter_context(lease.fleet_lease(self._run, self.journal))
+            self._lease = self._held.enter_context(lease.fleet_lease(self.run, self.journal))
+            log.info("holding the Lease %s", lease.FLEET_LEASE)
             self._watch()
 
-    def look(self, scheduling: Object | None = None) -> Fleet:
+    def read_fleet(self, scheduling: Object | None = None) -> Fleet:
         """The fleet as it is now. What `--keep` has kept counts as someone else's."""
-        fleet = discover(self._run.client, self._site, "" if self.keep else self._run.id, scheduling)
+        fleet = discover(self.run.client, self._site, "" if self.keep else self.run.id, scheduling)
         node_rules.refuse_unknown_exclusions(self._site, fleet.nodes)
         fleet.missing = missing_devices(fleet, self._site, self._reservations.remember(capacities(fleet)))
         for pool in fleet.intended:
@@ -95,7 +102,7 @@ class Gate:
 
     def whole_fleet(self, scheduling: Object | None = None) -> Fleet:
         """For a check that speaks of every node or device, and so cannot pass while some are missing."""
-        fleet = self.look(scheduling)
+        fleet = self.read_fleet(scheduling)
         if fleet.missing:
             self.journal.could_not_verify(
                 f"devices that should exist are not offered, and were not checked: "
@@ -114,7 +121,7 @@ class Gate:
         self._ask_consent(seconds, rules)
 
     def create_owners(self, namespaces: set[str]) -> None:
-        create_owners(self._run, namespaces, self._stop, self.journal)
+        create_owners(self.run, namespaces, self._stop, self.journal)
 
     def admit(self, placements: list[Placement], specs: dict[Placement, Object], scheduling: Object) -> Permit:
         """`specs` has a pod spec for each distinct placement. Those not reserved need the whole fleet."""
@@ -130,13 +137,13 @@ class Gate:
             self.take_fleet()
         fleet = None
         try:
-            fleet = self.look(scheduling)
+            fleet = self.read_fleet(scheduling)
         except Forbidden as refusal:
             self._refuse_harm_unseen(claims, specs, refusal)
         if fleet:
             self._refuse_harm(claims, specs, fleet)
             if not self._tenants:
-                self._tenants = WaitingTenants(self._run, fleet)
+                self._tenants = WaitingTenants(self.run, fleet).start()
                 self._held.callback(self._tenants.watch.stop)
         if unreserved:
             self._reservations.add(unreserved)
@@ -177,7 +184,7 @@ class Gate:
             for placement, spec in specs.items()
         }
         for name in {spec.get("priorityClassName") for spec in specs.values()}:
-            node_rules.refuse_to_preempt(self._run.client, name, fleet, set().union(*nodes.values()))
+            node_rules.refuse_to_preempt(self.run.client, name, fleet, set().union(*nodes.values()))
         for placement, count in Counter(claims).items():
             pools = [pool for pool in fleet.pools if pool.node in nodes[placement] and pool.kind in placement.kinds]
             if waiting := next(filter(None, (pool.wanted_by for pool in pools)), None):
@@ -193,7 +200,7 @@ class Gate:
             raise refusal
         node_rules.refuse_unknown_exclusions(self._site, [])
         for spec in specs.values():
-            node_rules.refuse_to_preempt_unseen(self._run.client, self._site, spec)
+            node_rules.refuse_to_preempt_unseen(self.run.client, self._site, spec)
 
     def _require_consent_to_keep(self) -> None:
         seconds = self._site.timeouts.keep
@@ -207,14 +214,14 @@ class Gate:
 
     def _watch(self) -> None:
         if not self._watcher:
-            self._watcher = repeat(self._look_around, SECONDS_BETWEEN_LOOKS, self._closed, self.stop_for)
+            self._watcher = repeat(self._watch_once, SECONDS_BETWEEN_LOOKS, self._closed, self.stop_for)
 
-    def _look_around(self) -> None:
+    def _watch_once(self) -> None:
         if reason := self._stop.reason:
             return self._give_back(reason)
-        if self._run.has_lost_its_owner():
-            return self.stop_the_run(f"its Job {self._run.prefix} expired or was deleted, and its pods with it")
-        if self._lease and lease.is_lost(self._run.client, self._lease) and not self._closed.is_set():
+        if self.run.has_lost_its_owner():
+            return self.stop_the_run(f"its Job {self.run.prefix} expired or was deleted, and its pods with it")
+        if self._lease and lease.is_lost(self.run.client, self._lease) and not self._closed.is_set():
             return self.stop_the_run(f"its Lease {lease.FLEET_LEASE} was deleted or taken")
         if self._tenants:
             if error := self._tenants.watch.error:
@@ -224,10 +231,12 @@ class Gate:
         return None
 
     def _holders(self) -> list[Holder]:
-        return [permit.holder for permit in list(self._permits) if permit.holder]
+        return [permit.holder for permit in list(self._permits) if permit.holder is not None]
 
     def _give_back(self, reason: str) -> None:
         """At once, since the check itself may be busy for a long time."""
+        if not self.journal.interruption:
+            log.info("giving the devices back: %s", reason)
         self.journal.interrupt(reason)
         for holder in self._holders():
             with suppress(KubeError):  # the check's own clean-up tries again, and reports it

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from typing import Self
 
 from gpuproof.fleet.devices import Fleet, gpus_requested
 from gpuproof.fleet.discovery import discover
@@ -26,8 +27,12 @@ class WaitingTenants:
         self._run, self._fleet, self._unused_at_first = run, fleet, _unused(fleet)
         self._pending: dict[str, tuple[Object, float]] = {}
         self._next_count = 0.0
-        self.watch = Watch(run.client, POD, None, self._notice, labels=f"!{RUN_LABEL}", fields="spec.nodeName=")
+        self._pending_at_first: set[str] = set()
+
+    def start(self) -> Self:
+        self.watch = Watch(self._run.client, POD, None, self._notice, labels=f"!{RUN_LABEL}", fields="spec.nodeName=")
         self._pending_at_first = set(self._pending)
+        return self
 
     def blocked_by(self, holdings: Holdings) -> str | None:
         """The name of a pod that could run if we let go of these."""

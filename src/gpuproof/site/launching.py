@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from gpuproof.site.values import (
     AnyCase,
@@ -33,10 +33,13 @@ Phase = Literal[
     "first_result",
 ]
 EFFECTS = {effect.lower(): effect for effect in ("NoSchedule", "PreferNoSchedule", "NoExecute", "Exists", "Equal")}
+InAShell = BeforeValidator(lambda value: ["sh", "-c", value] if isinstance(value, str) else value)
 KubernetesCase = BeforeValidator(lambda value: EFFECTS.get(str(value).lower(), value))
 
 
 class Claim(Section):
+    """Which devices a pod asks for."""
+
     resource: ResourceName | None = None
     """An extended resource (`nvidia.com/gpu`) or a DRA device class (`mig.nvidia.com`). Unset: the most plentiful."""
     product: LabelValue | None = None
@@ -59,6 +62,8 @@ class Claim(Section):
 
 
 class Toleration(Section):
+    """A taint that our pods tolerate."""
+
     key: str
     """The taint's key."""
     operator: Annotated[Literal["Equal", "Exists"], KubernetesCase] = "Equal"
@@ -69,7 +74,35 @@ class Toleration(Section):
     """As in a pod."""
 
 
+class Volume(Section):
+    """An existing PersistentVolumeClaim, and where to mount it."""
+
+    claim: Name
+    path: Annotated[str, Field(pattern="^/")]
+    read_only: bool = True
+
+
+class PodRequest(Section):
+    """How many pods a check launches, with which devices, and where."""
+
+    count: Count = 1
+    claim: Claim | None = None
+    node: Name | None = None
+
+
+class PodContents(Section):
+    """What a check puts into the pods that it launches."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+    image: Annotated[str, Field(min_length=1)] | None = None
+    command: Annotated[list[str], Field(min_length=1), InAShell] | None = None
+    env: dict[str, str] = Field(default_factory=dict)
+    volumes: list[Volume] = Field(default_factory=list)
+
+
 class Pods(Section):
+    """The image and size of plain pods."""
+
     image: str = "docker.io/pytorch/pytorch:2.6.0-cuda12.4-cudnn9-runtime"
     """Needs Python 3.9 and torch 1.13, or later, and `sleep`."""
     cpu: Quantity = "1"
@@ -79,6 +112,8 @@ class Pods(Section):
 
 
 class Notebooks(Section):
+    """The notebook platform, and what each notebook is like."""
+
     platform: Annotated[Literal["auto", "openshift-ai-2", "openshift-ai-3", "kubeflow", "none"], AnyCase] = "auto"
     """`none` says that the cluster is not meant to have notebooks."""
     images: list[str] = Field(default_factory=list)
@@ -120,6 +155,8 @@ class Notebooks(Section):
 
 
 class Bounds(Section):
+    """Limits on the percentiles of a time."""
+
     p50: Timeout | None = None
     """Limit on the median."""
     p90: Timeout | None = None
@@ -131,6 +168,8 @@ class Bounds(Section):
 
 
 class Hold(Section):
+    """How the whole class works at once."""
+
     duration: Timeout = 120
     """How long the whole class computes and saves together."""
     least_speed: Annotated[float, Field(gt=0, le=1)] = 0.5
@@ -144,6 +183,8 @@ class Hold(Section):
 
 
 class Scale(Section):
+    """The size of the launches, and their time limits."""
+
     notebooks: Count = 200
     """The class size."""
     pods: Count = 200

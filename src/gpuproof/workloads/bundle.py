@@ -19,6 +19,8 @@ LIBRARIES = {"jupyter": ("websocket",)} | dict.fromkeys(USE_NVML, ("pynvml",))
 
 @dataclass(frozen=True)
 class Payload:
+    """A module of gpuproof.payload, and the arguments for its `run`."""
+
     name: str
     parameters: dict[str, Any] = field(default_factory=dict)
 

@@ -29,6 +29,8 @@ FOR_THE_RUNNER = {"sample", "tolerance", "most_decay", "least_pcie_width"}
 
 
 class PayloadWorkload(Workload):
+    """A built-in workload."""
+
     def __init__(self, name: str, site: Site) -> None:
         settings: Sampled = getattr(site.perf, name.replace("-", "_"))
         parameters = settings.model_dump(exclude=FOR_THE_RUNNER, exclude_none=True)

@@ -29,6 +29,8 @@ UPSTREAM: dict[str, dict[str, Any]] = {
 
 
 class CommandWorkload(Workload):
+    """A command, and a pattern that finds its figure."""
+
     def __init__(self, settings: SiteWorkload) -> None:
         self._settings = settings
         self.scope = "device" if settings.gpu else "node"

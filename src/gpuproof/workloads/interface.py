@@ -16,6 +16,8 @@ Scope = Literal["device", "card", "gpus", "node"]
 
 @dataclass(frozen=True)
 class Figure:
+    """One number that a workload measured."""
+
     value: float
     unit: str
     lower_is_better: bool = False
@@ -24,6 +26,8 @@ class Figure:
 
 @dataclass
 class Reading:
+    """What a workload found on one device."""
+
     figures: dict[str, Figure]
     details: dict[str, Any] = field(default_factory=dict)
 
@@ -40,6 +44,8 @@ class Shell(Protocol):
 
 
 class Workload:
+    """Something to run and time on every device or node. A site can subclass it."""
+
     name: str
     command: Sequence[str] = ()
     image: str | None = None

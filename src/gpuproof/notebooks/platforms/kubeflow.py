@@ -1,0 +1,94 @@
+"""Upstream Kubeflow. Its images start Jupyter with no token, and leave the login to the site's gateway."""
+
+from typing import ClassVar, Self
+
+from gpuproof.core.outcome import NotVerified
+from gpuproof.kube.client import Client
+from gpuproof.kube.kinds import CONFIG_MAP, NETWORK_POLICY, NOTEBOOK, Object
+from gpuproof.kube.run import RUN_LABEL
+from gpuproof.notebooks.platform import NotebookPlatform
+from gpuproof.notebooks.resources import NotebookResources, has_open_data_hub, require_notebooks
+from gpuproof.payload.jupyter import TOKEN_CONFIG
+from gpuproof.payload.protocol import PayloadError
+from gpuproof.pods.cohort import Cohort
+from gpuproof.pods.manifests import mount
+from gpuproof.pods.members import Member
+from gpuproof.site import Site
+from gpuproof.workloads.bundle import Payload
+
+IMAGE = "docker.io/kubeflownotebookswg/jupyter-pytorch-cuda:v1.9.2"
+CONFIG_FOLDER = "/etc/gpuproof-jupyter"
+MOST_ASKED = 3  # for each image, in case one node's exec is broken
+
+
+class Kubeflow(NotebookResources):
+    """Without `notebooks.url` no gateway guards the notebooks, so we keep other pods out of them ourselves."""
+
+    name: ClassVar[str] = "kubeflow"
+    home = "/home/jovyan"
+
+    @classmethod
+    def is_installed(cls, client: Client) -> bool:
+        return client.serves(NOTEBOOK) and not has_open_data_hub(client)
+
+    @classmethod
+    def open(cls, client: Client, site: Site) -> Self:
+        require_notebooks(client)
+        if has_open_data_hub(client):
+            raise NotVerified(
+                "this is OpenShift AI, which would publish a Kubeflow notebook with no login; "
+                "correct notebooks.platform"
+            )
+        return cls(client, site, list(dict.fromkeys(site.notebooks.images or [IMAGE])))
+
+    def pod_spec(self, member: Member, launch: str) -> Object:
+        spec = super().pod_spec(member, launch)
+        if not self.site.notebooks.url:
+            mount(spec, CONFIG_FOLDER, {"name": "jupyter-config", "configMap": {"name": launch}})
+            spec["containers"][0]["env"].append({"name": "JUPYTER_CONFIG_PATH", "value": CONFIG_FOLDER})
+        return spec
+
+    def create(self, cohort: Cohort) -> None:
+        super().create(cohort)
+        if not (self.site.notebooks.url or self.site.notebooks.trust_network_policy):
+            self._require_token(cohort)
+
+    def _prepare(self, cohort: Cohort) -> None:
+        """A token as well, since another policy, or a network plugin that ignores them, undoes a NetworkPolicy."""
+        super()._prepare(cohort)
+        if self.site.notebooks.url:
+            return
+        run, name, labels = cohort.run, cohort.id.name, cohort.id.labels
+        # Probes and exec do not pass through a NetworkPolicy.
+        policy = {"podSelector": {"matchLabels": {RUN_LABEL: run.id, **labels}}, "policyTypes": ["Ingress"]}
+        for namespace in {member.namespace for member in cohort.members}:
+            run.create(NETWORK_POLICY, name, namespace, labels, spec=policy)
+            run.create(CONFIG_MAP, name, namespace, labels, data={"jupyter_server_config.py": TOKEN_CONFIG})
+
+    def _require_token(self, cohort: Cohort) -> None:
+        """Remove the notebooks at once, unless each image is seen to demand its token."""
+        for image in dict.fromkeys(member.image for member in cohort.members):
+            ready = [member for member in cohort.members if member.image == image and member.is_ready]
+            cohort.keep &= bool(ready)
+            if ready and (doubt := self._why_not_closed(cohort, ready)):
+                cohort.keep = False
+                cohort.remove()
+                raise NotVerified(
+                    f"the notebooks were removed, since other pods might reach them: in {image}, {doubt}; "
+                    "if NetworkPolicies are enforced and no other admits traffic, set notebooks.trust_network_policy"
+                )
+
+    def _why_not_closed(self, cohort: Cohort, members: list[Member]) -> str | None:
+        doubt = None
+        for member in members[:: -(-len(members) // MOST_ASKED)]:
+            question = {"base_url": self.base_path(member), "code": None, "timeout": self.site.timeouts.request}
+            try:
+                answer = cohort.commands.run(member, Payload("jupyter", question))
+            except PayloadError as error:
+                doubt = f"Jupyter could not be asked whether it demands a token ({error})"
+            else:
+                return None if answer["demands_token"] else "Jupyter ignores the token that it was given"
+        return doubt
+
+
+PLATFORMS: list[type[NotebookPlatform]] = [Kubeflow]
