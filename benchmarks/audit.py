@@ -11,7 +11,7 @@ import time
 import urllib.request
 from pathlib import Path
 
-from gpuproof.sandbox.history import PastPod
+from gpuproof.sandbox.world.past import PastPod
 
 WEEK = 168
 

@@ -16,10 +16,10 @@ import yaml
 
 from gpuproof.pods.timeline import Percentiles
 from gpuproof.sandbox import programs
-from gpuproof.sandbox.fleets import sliced
-from gpuproof.sandbox.nodes import Node
 from gpuproof.sandbox.server import serve
-from gpuproof.sandbox.world import Delays, World
+from gpuproof.sandbox.world.fleets import sliced
+from gpuproof.sandbox.world.node import Node
+from gpuproof.sandbox.world.settings import Delays, World
 
 CHECKS = Path(__file__).with_name("checks.py")
 ROUNDS = 3

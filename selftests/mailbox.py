@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from gpuproof.sandbox.credentials import Credentials
+from gpuproof.sandbox.control_plane.credentials import new_credentials as Credentials
 
 PASSWORD = "a-password-for-this-test"
 

@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from gpuproof.sandbox.alertmanager import find_program
+from gpuproof.sandbox.monitoring.alertmanager import find_program
 from selftests.cluster import test_gpu_faults as gpus
 from selftests.cluster import test_monitoring_faults as monitoring
 from selftests.cluster.test_faults import FAILURES as LAUNCHING

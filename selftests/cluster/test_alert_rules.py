@@ -8,7 +8,7 @@ import yaml
 from gpuproof.core.web import Web
 from gpuproof.kube.kinds import name_of
 from gpuproof.sandbox.api import manifest, path_of
-from gpuproof.sandbox.furniture import waiting_pod
+from gpuproof.sandbox.preinstalled import waiting_pod
 from gpuproof.site import load_site
 from selftests.cluster.test_monitoring_faults import needs_alertmanager
 from selftests.harness import eventually, gpuproof, settings

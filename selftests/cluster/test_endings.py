@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from gpuproof.sandbox.furniture import waiting_pod
+from gpuproof.sandbox.preinstalled import waiting_pod
 from selftests.harness import CLASS, ONE_NOTEBOOK, Outcome, eventually, gpuproof, sandbox_up, settings, start, survivors
 
 NOTEBOOKS = "/apis/kubeflow.org/v1/notebooks"

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from gpuproof.sandbox.faults import FAULTS
-from gpuproof.sandbox.fleets import small
-from gpuproof.sandbox.furniture import CONTROLLER_POD
+from gpuproof.sandbox.preinstalled import CONTROLLER_POD
+from gpuproof.sandbox.world.fleets import small
 from selftests.cluster import test_gpu_faults, test_monitoring_faults
 from selftests.harness import CLASS, eventually, run, sandbox_up, settings
 

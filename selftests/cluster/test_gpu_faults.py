@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gpuproof.sandbox.fleets import small
+from gpuproof.sandbox.world.fleets import small
 from selftests.harness import gpuproof, run, sandbox_up
 
 SLICES, GPUS = small()[1].devices, small()[2].devices

@@ -7,7 +7,7 @@ import yaml
 from gpuproof.kube.execute import Command
 from gpuproof.kube.kinds import name_of
 from gpuproof.sandbox.api import manifest, path_of
-from gpuproof.sandbox.furniture import waiting_pod
+from gpuproof.sandbox.preinstalled import waiting_pod
 from selftests.harness import ROOT, eventually, gpuproof, sandbox_up, settings
 from selftests.mailbox import mail_server
 

@@ -3,7 +3,7 @@
 import pytest
 
 from gpuproof.sandbox.api import manifest, path_of
-from gpuproof.sandbox.furniture import waiting_pod
+from gpuproof.sandbox.preinstalled import waiting_pod
 from selftests.harness import CLASS, ONE_NOTEBOOK, sandbox_up, settings
 
 MATMUL = "tests/perf/test_workloads.py::test_matmul_is_right_and_fast"

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gpuproof.sandbox.alertmanager import find_program
+from gpuproof.sandbox.monitoring.alertmanager import find_program
 from selftests.harness import gpuproof, run, sandbox_up, settings
 
 ALERT = "idle_gpu"

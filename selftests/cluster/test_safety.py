@@ -5,7 +5,7 @@ import re
 import pytest
 
 from gpuproof.sandbox.api import path_of
-from gpuproof.sandbox.furniture import waiting_pod
+from gpuproof.sandbox.preinstalled import waiting_pod
 from selftests.cluster.test_monitoring_faults import needs_alertmanager
 from selftests.harness import ONE_NOTEBOOK, eventually, gpuproof, sandbox_up, settings
 

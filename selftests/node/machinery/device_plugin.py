@@ -13,7 +13,7 @@ from typing import Any
 import grpc
 
 import gpuproof
-from gpuproof.sandbox.hardware import Device
+from gpuproof.sandbox.world.hardware import Device
 
 HERE = Path(__file__).parent
 SOCKETS = Path("/var/lib/kubelet/device-plugins")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpuproof.sandbox.registry import STREAM_REPOSITORY, STREAM_TAGS, SYSTEM_IMAGE
+from gpuproof.sandbox.world.images import STREAM_REPOSITORY, STREAM_TAGS, SYSTEM_IMAGE
 from selftests.node.machinery import layers
 from selftests.node.machinery.layers import APP_ROOT, Layer
 

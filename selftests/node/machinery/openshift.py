@@ -5,10 +5,10 @@ from pathlib import Path
 import aiohttp
 from aiohttp import web
 
-from gpuproof.sandbox.admission import _reviewer, webhook
 from gpuproof.sandbox.api import Api, Object, manifest
-from gpuproof.sandbox.credentials import Credentials
-from gpuproof.sandbox.world import NAMESPACE
+from gpuproof.sandbox.control_plane.admission import _reviewer, webhook
+from gpuproof.sandbox.control_plane.credentials import Credentials
+from gpuproof.sandbox.world.settings import NAMESPACE
 from selftests.node.machinery.worker import NODE
 
 USER = 1000680000  # in no image's /etc/passwd

@@ -7,10 +7,10 @@ from pathlib import Path
 import yaml
 
 from gpuproof.sandbox.api import Api, Object, manifest
-from gpuproof.sandbox.credentials import Credentials
-from gpuproof.sandbox.hardware import A100, install_cards
-from gpuproof.sandbox.nodes import GPU, Node
+from gpuproof.sandbox.control_plane.credentials import Credentials
 from gpuproof.sandbox.processes import Supervisor
+from gpuproof.sandbox.world.hardware import A100, install_cards
+from gpuproof.sandbox.world.node import GPU, Node
 from selftests.node.machinery import device_plugin, images, registry
 from selftests.node.machinery.host import CNI_PLUGINS
 from selftests.node.machinery.isolation import BRIDGE, NODE_ADDRESS, POD_NETWORK

@@ -21,19 +21,24 @@ def require_extra() -> None:
 
 
 class EmbeddedSandbox:
+    """A sandbox in a temporary folder, for one run or one audit."""
+
     def __init__(self, faults: list[str], fleet: str = DEFAULT_FLEET, platform: str = DEFAULT_PLATFORM) -> None:
+        self._arguments = [fleet, platform, *faults]
+        self._process: subprocess.Popen[str] | None = None
+
+    def wait_until_ready(self) -> None:
+        """Start it, and return once `site_file` can be used."""
         require_extra()
-        self._folder = Path(tempfile.mkdtemp(prefix="gpuproof-"))
-        self.site_file = self._folder / "site.yaml"
+        folder = Path(tempfile.mkdtemp(prefix="gpuproof-"))
+        self.site_file = folder / "site.yaml"
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(self._folder), fleet, platform, *faults],
+            [sys.executable, "-P", "-m", __name__, str(folder), *self._arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
             start_new_session=True,  # Ctrl-C must leave it up for the clean-up
         )
-
-    def wait_until_ready(self) -> None:
         while not self.site_file.exists():
             if self._process.poll() is not None:
                 raise SandboxError(self._process.communicate()[0].strip() or "the sandbox ended before it was ready")
@@ -41,7 +46,7 @@ class EmbeddedSandbox:
 
     def stop(self) -> str:
         """Return why the sandbox had ended by itself, if it had."""
-        if self._process.stdout is None or self._process.stdout.closed:
+        if self._process is None or self._process.stdout is None or self._process.stdout.closed:
             return ""
         try:
             return self._process.communicate(timeout=20)[0].strip()

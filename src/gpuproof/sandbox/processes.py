@@ -29,10 +29,11 @@ def die_with(parent: int) -> None:
 
 
 class Program:
+    """One child program, with its log."""
+
     def __init__(self, name: str, command: list[str], folder: Path) -> None:
         self.name, self._command, self._folder = name, command, folder
         self._log = folder / f"{name}.log"
-        self.start()
 
     def start(self) -> None:
         parent = os.getpid()
@@ -70,12 +71,20 @@ class Supervisor:
     def __init__(self, folder: Path, stack: AsyncExitStack) -> None:
         self.folder, self.stack = folder, stack
         self.programs: list[Program] = []
+        self._ports: dict[str, int] = {}
 
     def start(self, name: str, command: list[str]) -> Program:
         program = Program(name, command, self.folder)
+        program.start()
         self.stack.callback(program.stop)
         self.programs.append(program)
         return program
+
+    def port(self, name: str) -> int:
+        """The port of the server with this name, reserved when it is first asked for."""
+        if name not in self._ports:
+            self._ports[name] = self.reserve_port()
+        return self._ports[name]
 
     def reserve_port(self) -> int:
         """Stays bound but not listening: the kernel offers it to nobody else, while a server can still take it."""

@@ -11,13 +11,14 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from gpuproof.sandbox import programs
-from gpuproof.sandbox.cluster import Cluster
 from gpuproof.sandbox.errors import SandboxError
 from gpuproof.sandbox.faults import FAULTS
-from gpuproof.sandbox.fleets import FLEETS
+from gpuproof.sandbox.platforms import PLATFORMS
 from gpuproof.sandbox.processes import Supervisor
+from gpuproof.sandbox.simulation import Simulation
 from gpuproof.sandbox.site_file import HEADING
-from gpuproof.sandbox.world import PLATFORMS, World
+from gpuproof.sandbox.world.fleets import FLEETS
+from gpuproof.sandbox.world.settings import World
 
 
 def make_world(fleet: str, platform: str, faults: list[str]) -> World:
@@ -90,7 +91,7 @@ async def _serve(world: World, folder: Path, until_stdin_closes: bool) -> None:
     with tempfile.TemporaryDirectory(prefix="gpuproof-", ignore_cleanup_errors=True) as state:
         async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             supervisor = Supervisor(Path(state), stack)
-            await Cluster(world, folder, binaries, supervisor, tasks).start()
+            await Simulation(world, folder, binaries, supervisor, tasks).start()
             if not until_stdin_closes:
                 print(f"The sandbox is ready. Check it with: gpuproof run --site {folder / 'site.yaml'}", flush=True)
             while True:

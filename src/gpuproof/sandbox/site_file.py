@@ -8,20 +8,19 @@ import yaml
 
 from gpuproof.core.files import write_atomically
 from gpuproof.sandbox.api import Object, manifest
-from gpuproof.sandbox.credentials import CONTEXT, Credentials
-from gpuproof.sandbox.hardware import DRIVER
-from gpuproof.sandbox.nodes import GPU, PRODUCT, Node
-from gpuproof.sandbox.world import NAMESPACE, World
+from gpuproof.sandbox.control_plane.credentials import CONTEXT, Credentials
+from gpuproof.sandbox.world.hardware import DRIVER
+from gpuproof.sandbox.world.node import GPU, PRODUCT, Node
+from gpuproof.sandbox.world.settings import NAMESPACE, World
 
 HEADING = "# A simulated cluster. Workloads are shrunk and sampled, since one machine does all its computing.\n"
 
 
-def tuning(world: World, router_port: int) -> Object:
+def tuning(world: World) -> Object:
     """The keys that no one could read off the nodes. The cluster also publishes them, for `gpuproof init`."""
     return {
         "simulated": True,
         "notebooks.probe_delay": "1s",
-        **({} if world.is_openshift else {"notebooks.url": f"https://127.0.0.1:{router_port}"}),
         "scale.notebooks": world.class_size,
         "scale.pods": world.class_size,
         "scale.ready_p90": "3m",

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 
 from gpuproof.sandbox.faults import gpus, launching, monitoring, nuisances, tenants, waste
-from gpuproof.sandbox.world import World
+from gpuproof.sandbox.world.settings import World
 
 FAULTS: dict[str, Callable[[World], None]] = {
     name.replace("_", "-"): function

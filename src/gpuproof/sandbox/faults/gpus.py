@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from gpuproof.sandbox import site_file
-from gpuproof.sandbox.fleets import BALANCED, SEVEN_SLICES
-from gpuproof.sandbox.hardware import (
+from gpuproof.sandbox.world.fleets import BALANCED, SEVEN_SLICES
+from gpuproof.sandbox.world.hardware import (
     A100,
     GB10,
     H100,
@@ -14,8 +14,8 @@ from gpuproof.sandbox.hardware import (
     Device,
     install_cards,
 )
-from gpuproof.sandbox.nodes import Node
-from gpuproof.sandbox.world import World
+from gpuproof.sandbox.world.node import Node
+from gpuproof.sandbox.world.settings import World
 
 
 def missing_gpu(world: World) -> None:

@@ -1,12 +1,12 @@
 """Faults that stop a class from launching. One that strikes a single node strikes a100-2."""
 
-from gpuproof.sandbox.admission import webhook
 from gpuproof.sandbox.api import collection, manifest, timestamp
-from gpuproof.sandbox.cluster import Cluster
-from gpuproof.sandbox.furniture import CONTROLLER_POD
-from gpuproof.sandbox.nodes import GPU
-from gpuproof.sandbox.notebooks import STOPPED
-from gpuproof.sandbox.world import NAMESPACE, World
+from gpuproof.sandbox.control_plane.admission import webhook
+from gpuproof.sandbox.platforms.kubeflow import STOPPED
+from gpuproof.sandbox.preinstalled import CONTROLLER_POD
+from gpuproof.sandbox.simulation import Simulation
+from gpuproof.sandbox.world.node import GPU
+from gpuproof.sandbox.world.settings import NAMESPACE, World
 
 OUR_NAMESPACE = {"matchLabels": {"kubernetes.io/metadata.name": NAMESPACE}}
 
@@ -82,11 +82,11 @@ def crash_loop(world: World) -> None:
 def culled(world: World) -> None:
     """deletes one notebook and stops another during the run"""
 
-    async def cull(cluster: Cluster) -> None:
+    async def cull(simulation: Simulation) -> None:
         notebooks = collection("kubeflow.org/v1", "Notebook", NAMESPACE)
-        deleted, stopped, *_ = (pod.name.removesuffix("-0") for pod in await cluster.until_notebook_pods(4))
-        await cluster.api.delete(f"{notebooks}/{deleted}")
-        await cluster.api.patch(f"{notebooks}/{stopped}", {"metadata": {"annotations": {STOPPED: timestamp()}}})
+        deleted, stopped, *_ = (pod.name.removesuffix("-0") for pod in await simulation.until_notebook_pods(4))
+        await simulation.api.delete(f"{notebooks}/{deleted}")
+        await simulation.api.patch(f"{notebooks}/{stopped}", {"metadata": {"annotations": {STOPPED: timestamp()}}})
 
     world.scripts.append(cull)
 
@@ -105,9 +105,9 @@ def device_admission(world: World) -> None:
 def node_lost(world: World) -> None:
     """loses a node during the launch"""
 
-    async def lose(cluster: Cluster) -> None:
-        await cluster.until_notebook_pods(world.class_size)
-        await cluster.kubelets.by_node["a100-2"].vanish()
+    async def lose(simulation: Simulation) -> None:
+        await simulation.until_notebook_pods(world.class_size)
+        await simulation.kubelets.by_node["a100-2"].vanish()
 
     world.scripts.append(lose)
 
@@ -130,9 +130,9 @@ def auth_open(world: World) -> None:
 def controller_strain(world: World) -> None:
     """has a shared controller that restarts under the launch"""
 
-    async def crash(cluster: Cluster) -> None:
-        await cluster.until_notebook_pods(4)
-        if controller := cluster.kubelets.find(world.applications_namespace, CONTROLLER_POD):
+    async def crash(simulation: Simulation) -> None:
+        await simulation.until_notebook_pods(4)
+        if controller := simulation.kubelets.find(simulation.platform.namespace, CONTROLLER_POD):
             controller.containers["main"].end(137)
 
     world.scripts.append(crash)

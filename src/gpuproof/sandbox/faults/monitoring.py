@@ -2,10 +2,10 @@
 
 import asyncio
 
-from gpuproof.sandbox.alertmanager import find_program
-from gpuproof.sandbox.cluster import Cluster
 from gpuproof.sandbox.errors import SandboxError
-from gpuproof.sandbox.world import NAMESPACE, World
+from gpuproof.sandbox.monitoring.alertmanager import find_program
+from gpuproof.sandbox.simulation import Simulation
+from gpuproof.sandbox.world.settings import NAMESPACE, World
 
 
 def exporter_down(world: World) -> None:
@@ -103,9 +103,9 @@ def rules_hidden(world: World) -> None:
 def prometheus_lost(world: World) -> None:
     """answers 503 from Prometheus once a launch has its first GPU pod"""
 
-    async def go_down(cluster: Cluster) -> None:
+    async def go_down(simulation: Simulation) -> None:
         def has_begun() -> bool:
-            pods = (pod for pod in cluster.kubelets.pods() if pod.namespace == NAMESPACE)
+            pods = (pod for pod in simulation.kubelets.pods() if pod.namespace == NAMESPACE)
             return any(container.devices for pod in pods for container in pod.containers.values())
 
         while not has_begun():

@@ -1,7 +1,7 @@
 """What a healthy, busy cluster does now and then. The suite must pass, and say what it met."""
 
-from gpuproof.sandbox.cluster import Cluster
-from gpuproof.sandbox.world import World
+from gpuproof.sandbox.simulation import Simulation
+from gpuproof.sandbox.world.settings import World
 
 
 def api_throttling(world: World) -> None:
@@ -22,9 +22,9 @@ def watch_expired(world: World) -> None:
 def api_restart(world: World) -> None:
     """restarts its API server during the launch"""
 
-    async def restart(cluster: Cluster) -> None:
-        await cluster.until_notebook_pods(2)
-        cluster.control_plane.restart_api_server()
+    async def restart(simulation: Simulation) -> None:
+        await simulation.until_notebook_pods(2)
+        simulation.control_plane.restart_api_server()
 
     world.scripts.append(restart)
 
@@ -32,10 +32,10 @@ def api_restart(world: World) -> None:
 def token_rotation(world: World) -> None:
     """replaces the credential during the run"""
 
-    async def rotate(cluster: Cluster) -> None:
-        await cluster.until_notebook_pods(2)
-        cluster.write_kubeconfig(cluster.credentials.spare_token)
-        world.api_trouble.revoked_token = cluster.credentials.admin_token
+    async def rotate(simulation: Simulation) -> None:
+        await simulation.until_notebook_pods(2)
+        simulation.write_kubeconfig(simulation.credentials.spare_token)
+        world.api_trouble.revoked_token = simulation.credentials.admin_token
 
     world.api_trouble.checks_tokens = True
     world.scripts.append(rotate)

@@ -3,10 +3,10 @@
 import asyncio
 
 from gpuproof.sandbox.api import collection
-from gpuproof.sandbox.cluster import Cluster
-from gpuproof.sandbox.furniture import waiting_pod
-from gpuproof.sandbox.nodes import PRODUCT
-from gpuproof.sandbox.world import NAMESPACE, World
+from gpuproof.sandbox.preinstalled import waiting_pod
+from gpuproof.sandbox.simulation import Simulation
+from gpuproof.sandbox.world.node import PRODUCT
+from gpuproof.sandbox.world.settings import NAMESPACE, World
 
 
 def gpus_busy(world: World) -> None:
@@ -19,11 +19,11 @@ def gpus_busy(world: World) -> None:
 def tenant_arrives(world: World) -> None:
     """gets someone's pod that waits for GPUs that the run holds"""
 
-    async def arrive(cluster: Cluster) -> None:
-        await cluster.until_notebook_pods(world.class_size)
+    async def arrive(simulation: Simulation) -> None:
+        await simulation.until_notebook_pods(world.class_size)
         node = world.class_nodes[0]
         wanted = {PRODUCT: node.product_label()}
-        await cluster.api.install(waiting_pod("deadline", "research", gpus=len(node.devices), nodeSelector=wanted))
+        await simulation.api.install(waiting_pod("deadline", "research", gpus=len(node.devices), nodeSelector=wanted))
 
     world.scripts.append(arrive)
 
@@ -42,10 +42,10 @@ def tenant_waited(world: World) -> None:
         waiting_pod("deadline", "research", gpus=len(node.devices), nodeSelector={"kubernetes.io/hostname": node.name}),
     ]
 
-    async def finish(cluster: Cluster) -> None:
-        while not any(pod.namespace == NAMESPACE for pod in cluster.kubelets.by_node[node.name].pods.values()):
+    async def finish(simulation: Simulation) -> None:
+        while not any(pod.namespace == NAMESPACE for pod in simulation.kubelets.by_node[node.name].pods.values()):
             await asyncio.sleep(0.05)
-        await cluster.api.delete(f"{collection('v1', 'Pod', 'research')}/thesis")
+        await simulation.api.delete(f"{collection('v1', 'Pod', 'research')}/thesis")
 
     world.scripts.append(finish)
 

@@ -3,12 +3,12 @@
 from typing import Any
 
 from gpuproof.sandbox.api import manifest, path_of, timestamp
-from gpuproof.sandbox.cluster import Cluster
-from gpuproof.sandbox.furniture import waiting_pod
-from gpuproof.sandbox.hardware import H100, install_cards
-from gpuproof.sandbox.history import PastPod
-from gpuproof.sandbox.nodes import Node
-from gpuproof.sandbox.world import World
+from gpuproof.sandbox.preinstalled import waiting_pod
+from gpuproof.sandbox.simulation import Simulation
+from gpuproof.sandbox.world.hardware import H100, install_cards
+from gpuproof.sandbox.world.node import Node
+from gpuproof.sandbox.world.past import PastPod
+from gpuproof.sandbox.world.settings import World
 
 WAITED_HOURS = {"queued": 30, "queued-near": 0.5}
 
@@ -64,11 +64,11 @@ def _job(
     ]
 
 
-async def _queue(cluster: Cluster) -> None:
+async def _queue(simulation: Simulation) -> None:
     for namespace, hours in WAITED_HOURS.items():
         pod = waiting_pod(
             "finetune", namespace, gpus=8, serviceAccountName="waiter", schedulingGates=[{"name": "example.edu/queue"}]
         )
-        await cluster.api.install(pod)
+        await simulation.api.install(pod)
         since = {"type": "PodScheduled", "lastTransitionTime": timestamp(-hours * 3600)}
-        await cluster.api.patch(f"{path_of(pod)}/status", {"status": {"conditions": [since]}}, "strategic-merge")
+        await simulation.api.patch(f"{path_of(pod)}/status", {"status": {"conditions": [since]}}, "strategic-merge")

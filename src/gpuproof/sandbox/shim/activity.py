@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict, deque
 
-from gpuproof.sandbox.hardware import Device
+from gpuproof.sandbox.world.hardware import Device
 
 _spans: dict[str, deque[tuple[float, float]]] = defaultdict(lambda: deque(maxlen=10_000))
 

@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from gpuproof.sandbox.hardware import Device, process_state
 from gpuproof.sandbox.shim import activity
+from gpuproof.sandbox.world.hardware import Device, process_state
 
 LAUNCH_SECONDS = 3e-6
 SHARE_OF_PEAK = 0.85
@@ -18,6 +18,8 @@ GEN3_LANE_BYTES = 0.985e9  # a second; each generation doubles it
 
 
 class DeviceClock:
+    """The modelled time of one device, which advances with the work that it is given."""
+
     def __init__(self, device: Device, records: Path) -> None:
         self.device = device
         self.seconds = 0.0

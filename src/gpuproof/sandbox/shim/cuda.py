@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch.cuda import nccl
 
-from gpuproof.sandbox.hardware import Device
 from gpuproof.sandbox.shim import memory
 from gpuproof.sandbox.shim.clock import DeviceClock
 from gpuproof.sandbox.shim.tensors import Execution, Placement
+from gpuproof.sandbox.world.hardware import Device
 
 ARCHITECTURES = ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"]  # those of a CUDA 12.4 build
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from gpuproof.sandbox.hardware import Device
 from gpuproof.sandbox.shim.tensors import device_index
+from gpuproof.sandbox.world.hardware import Device
 
 BLOCK = 2 << 20  # torch's allocator reserves no less at a time
 

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pynvml
 
-from gpuproof.sandbox.hardware import HARDWARE_SLOWDOWN, POWER_BRAKE, Device
 from gpuproof.sandbox.shim import activity
+from gpuproof.sandbox.world.hardware import HARDWARE_SLOWDOWN, POWER_BRAKE, Device
 
 IDLE = 0x1
 SAMPLE_PERIOD = 1.0
@@ -31,6 +31,8 @@ class Handle:
 
 
 class Library:
+    """Answers NVML's calls for the devices of one container."""
+
     def __init__(self, devices: list[Device], records: Path | None) -> None:
         self._records = records
         cards = sorted({device.card_index for device in devices})

@@ -8,8 +8,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gpuproof.sandbox.hardware import Device
 from gpuproof.sandbox.shim.clock import DeviceClock
+from gpuproof.sandbox.world.hardware import Device
 
 aten = torch.ops.aten
 PRODUCTS = {aten.mm, aten.addmm, aten.bmm}

@@ -1,0 +1,105 @@
+"""The real etcd, API server, scheduler and controller manager."""
+
+from pathlib import Path
+
+from gpuproof.sandbox.api import Api
+from gpuproof.sandbox.control_plane.credentials import Credentials
+from gpuproof.sandbox.processes import Program, Supervisor
+
+
+class ControlPlane:
+    """Starts the four programs, and can restart the API server."""
+
+    def __init__(self, programs: Path, supervisor: Supervisor, credentials: Credentials) -> None:
+        self._programs, self._supervisor, self._credentials = programs, supervisor, credentials
+
+    @property
+    def port(self) -> int:
+        return self._supervisor.port("kube-apiserver")
+
+    async def start(self, api: Api) -> None:
+        self._api_server = self._start_api_server(self._start_etcd())
+        await self._supervisor.wait_until("the API server", api.is_ready)
+
+    def start_controllers(self) -> None:
+        """Call once the CRDs exist: the garbage collector looks for new kinds only every 30 seconds."""
+        kubeconfig = self._supervisor.folder / "system.kubeconfig"
+        self._credentials.write_kubeconfig(kubeconfig, self.port, self._credentials.system_token)
+        common = {
+            "kubeconfig": kubeconfig,
+            "leader-elect": "false",
+            "secure-port": 0,
+            "kube-api-qps": 400,
+            "kube-api-burst": 800,
+        }
+        self._start("kube-scheduler", common)
+        manager = {
+            "node-monitor-grace-period": "2400h",  # simulated nodes send no heartbeats
+            "service-account-private-key-file": self._credentials.key,
+            "root-ca-file": self._credentials.ca,
+            "flex-volume-plugin-dir": self._supervisor.folder / "flex",
+        }
+        self._start("kube-controller-manager", common | manager)
+
+    def restart_api_server(self) -> None:
+        self._api_server.stop()
+        self._api_server.start()
+
+    def _start_etcd(self) -> str:
+        credentials = self._credentials
+        client, peer = (f"https://127.0.0.1:{self._supervisor.reserve_port()}" for _ in range(2))
+        flags: dict[str, object] = {
+            "data-dir": "etcd",
+            "unsafe-no-fsync": "true",
+            "listen-client-urls": client,
+            "advertise-client-urls": client,
+            "listen-peer-urls": peer,
+            "initial-advertise-peer-urls": peer,
+            "initial-cluster": f"default={peer}",
+            "election-timeout": 200,
+            "heartbeat-interval": 40,
+        }
+        for side in ("", "peer-"):
+            flags |= {
+                f"{side}cert-file": credentials.certificate,
+                f"{side}key-file": credentials.key,
+                f"{side}trusted-ca-file": credentials.ca,
+                f"{side}client-cert-auth": "true",
+            }
+        self._start("etcd", flags)
+        return client
+
+    def _start_api_server(self, etcd: str) -> Program:
+        credentials = self._credentials
+        flags = {
+            "etcd-servers": etcd,
+            "etcd-cafile": credentials.ca,
+            "etcd-certfile": credentials.certificate,
+            "etcd-keyfile": credentials.key,
+            "bind-address": "127.0.0.1",
+            "secure-port": self.port,
+            "permit-address-sharing": "true",
+            # Loopback is refused here. With no endpoint reconciler, nothing ever uses this documentation address.
+            "advertise-address": "203.0.113.1",
+            "endpoint-reconciler-type": "none",
+            "tls-cert-file": credentials.certificate,
+            "tls-private-key-file": credentials.key,
+            "token-auth-file": credentials.tokens,
+            "anonymous-auth": "false",
+            "authorization-mode": "RBAC",
+            "service-account-issuer": "https://kubernetes.default.svc",
+            "service-account-key-file": credentials.key,
+            "service-account-signing-key-file": credentials.key,
+            "service-cluster-ip-range": "10.96.0.0/16",
+            "kubelet-preferred-address-types": "InternalIP",
+            "kubelet-certificate-authority": credentials.ca,
+            "kubelet-client-certificate": credentials.certificate,
+            "kubelet-client-key": credentials.key,
+            # Keeps exec a WebSocket all the way to the node, which then needs no SPDY.
+            "feature-gates": "TranslateStreamCloseWebsocketRequests=false",
+        }
+        return self._start("kube-apiserver", flags)
+
+    def _start(self, program: str, flags: dict[str, object]) -> Program:
+        command = [str(self._programs / program), *(f"--{name}={value}" for name, value in flags.items())]
+        return self._supervisor.start(program, command)

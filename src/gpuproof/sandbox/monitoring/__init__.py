@@ -1,0 +1,1 @@
+"""The real Prometheus and Alertmanager, and the simulated exporters that feed them."""

@@ -1,0 +1,100 @@
+"""A simulated dcgm-exporter for each GPU node, fed by what pods do on the devices."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from gpuproof.sandbox.nodes.kubelet import Kubelet, Kubelets
+from gpuproof.sandbox.world.hardware import Device
+from gpuproof.sandbox.world.settings import MonitoringSetup
+
+COLLECT_SECONDS = 1.0
+NOISE_FLOOR = 0.000001  # real scrapes of an idle device are rarely exactly zero
+
+
+class Exporters:
+    """The exporters of all GPU nodes, each at its node's path."""
+
+    def __init__(self, kubelets: Kubelets, records: Path, setup: MonitoringSetup) -> None:
+        self._kubelets, self._records, self._setup = kubelets, records, setup
+        self._holders: dict[str, dict[str, str]] = {}
+        self._activity: dict[str, float] = {}
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get("/{node}/metrics", self._metrics)]
+
+    async def collect(self) -> None:
+        devices = [device for kubelet in self._kubelets.by_node.values() for device in kubelet.node.devices]
+        positions: dict[str, int] = {}
+        while True:
+            began = time.monotonic()
+            await asyncio.sleep(COLLECT_SECONDS)
+            for device in devices:
+                busy, positions[device.uuid] = device.busy_time_since(self._records, positions.get(device.uuid, 0))
+                self._activity[device.uuid] = min(busy / (time.monotonic() - began), 1)
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        kubelet = self._kubelets.by_node[request.match_info["node"]]
+        if kubelet.node.lost or not kubelet.node.is_exported:
+            raise web.HTTPServiceUnavailable
+        self._note_holders(kubelet)
+        registry = CollectorRegistry(auto_describe=False)
+        registry.register(_NodeCollector(kubelet, self._activity, self._holders, self._setup.host_label))
+        return web.Response(body=generate_latest(registry), content_type="text/plain")
+
+    def _note_holders(self, kubelet: Kubelet) -> None:
+        for device in [] if self._setup.keeps_labels else kubelet.node.devices:
+            self._holders.pop(device.uuid, None)
+        # A shared card carries one of its pods only.
+        self._holders |= {
+            device.uuid: {"namespace": pod.namespace, "pod": pod.name, "container": container.name}
+            for pod in kubelet.pods.values()
+            for container in pod.containers.values()
+            for device in container.devices
+            if self._setup.names_pods
+        }
+
+
+class _NodeCollector(Collector):
+    """One node's readings, under dcgm-exporter's names and labels."""
+
+    def __init__(
+        self, kubelet: Kubelet, activity: dict[str, float], holders: dict[str, dict[str, str]], host_label: str
+    ) -> None:
+        self._kubelet, self._activity, self._holders, self._host_label = kubelet, activity, holders, host_label
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        families: dict[str, GaugeMetricFamily] = {}
+        for device in self._kubelet.node.devices:
+            labels = self._labels(device) | self._holders.get(device.uuid, {})
+            for field, value in self._readings(device).items():
+                name = f"DCGM_FI_{field}"
+                families.setdefault(name, GaugeMetricFamily(name, field)).add_sample(name, labels, value)
+        yield from families.values()
+
+    def _readings(self, device: Device) -> dict[str, float]:
+        activity = self._activity.get(device.uuid, 0)
+        readings = {
+            "PROF_GR_ENGINE_ACTIVE": max(activity, NOISE_FLOOR) * device.engine_reading,
+            "PROF_SM_ACTIVE": 0.8 * activity * device.engine_reading,  # no kernel fills every multiprocessor
+            "DEV_GPU_TEMP": round(32 + 35 * activity),
+        }
+        return readings if device.profile else readings | {"DEV_GPU_UTIL": round(100 * activity)}
+
+    def _labels(self, device: Device) -> dict[str, str]:
+        labels = {
+            "gpu": str(device.card_index),
+            "UUID": device.card_uuid,
+            "pci_bus_id": f"00000000:{0x17 + device.card_index:02X}:00.0",
+            "device": f"nvidia{device.card_index}",
+            "modelName": device.model.name,
+            self._host_label: self._kubelet.node.name,
+            "DCGM_FI_DRIVER_VERSION": device.driver,
+        }
+        return labels | ({"GPU_I_PROFILE": device.profile, "GPU_I_ID": str(device.instance)} if device.profile else {})

@@ -1,0 +1,43 @@
+"""A simulated CSI provisioner. The real controller manager does the binding."""
+
+import asyncio
+import shutil
+from pathlib import Path
+
+from gpuproof.sandbox.api import Api, Object, manifest, path_of
+from gpuproof.sandbox.world.node import CSI_DRIVER
+from gpuproof.sandbox.world.settings import World
+
+STORAGE_CLASS = "campus-block"
+
+
+async def provision(api: Api, world: World, tasks: asyncio.TaskGroup) -> None:
+    async def create_volume(claim: Object) -> None:
+        await asyncio.sleep(world.delays.provision)
+        metadata, name = claim["metadata"], f"pvc-{claim['metadata']['uid']}"
+        spec = {
+            "accessModes": claim["spec"]["accessModes"],
+            "capacity": claim["spec"]["resources"]["requests"],
+            "claimRef": {key: metadata[key] for key in ("namespace", "name", "uid")},
+            "csi": {"driver": CSI_DRIVER, "volumeHandle": name},
+            "persistentVolumeReclaimPolicy": "Delete",
+            "storageClassName": STORAGE_CLASS,
+        }
+        annotations = {"pv.kubernetes.io/provisioned-by": CSI_DRIVER}
+        await api.create(manifest("v1", "PersistentVolume", name, metadata={"annotations": annotations}, spec=spec))
+
+    served: set[str] = set()
+    async for claim, gone in api.follow("v1", "PersistentVolumeClaim"):
+        uid = claim["metadata"]["uid"]
+        if gone:
+            served.discard(uid)
+        elif world.provisions_volumes and uid not in served and claim["spec"].get("storageClassName") == STORAGE_CLASS:
+            served.add(uid)
+            tasks.create_task(create_volume(claim))
+
+
+async def reclaim(api: Api, folder: Path, tasks: asyncio.TaskGroup) -> None:
+    async for volume, gone in api.follow("v1", "PersistentVolume"):
+        if not gone and volume["status"].get("phase") == "Released" and "deletionTimestamp" not in volume["metadata"]:
+            shutil.rmtree(folder / "volumes" / volume["metadata"]["name"], ignore_errors=True)
+            tasks.create_task(api.delete(path_of(volume)))

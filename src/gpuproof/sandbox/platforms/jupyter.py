@@ -1,0 +1,137 @@
+"""A simulated Jupyter server for every notebook, and the router that publishes them. Kernels really run their code."""
+
+import uuid
+from collections.abc import Callable
+from weakref import WeakKeyDictionary
+
+from aiohttp import web
+
+from gpuproof.sandbox.api import Object
+from gpuproof.sandbox.nodes.containers import Container
+from gpuproof.sandbox.nodes.kubelet import Kubelets
+from gpuproof.sandbox.nodes.pods import Pod
+from gpuproof.sandbox.nodes.runtime import KILLED, STDOUT
+from gpuproof.sandbox.world.settings import World
+
+BASE = "/notebook/{namespace}/{name}"
+# Jupyter runs a configuration file with `c` defined, and PasswordIdentityProvider.token wins over --ServerApp.token.
+READ_TOKEN = """
+import sys, types
+c = types.SimpleNamespace(PasswordIdentityProvider=types.SimpleNamespace(token=""))
+exec(open(sys.argv[1]).read())
+print(c.PasswordIdentityProvider.token)
+"""
+VERSION = {"version": "2.17.0"}
+
+
+class Router:
+    """Answers at the notebooks' published address, and sends a request with no login to the login page."""
+
+    def __init__(
+        self, kubelets: Kubelets, world: World, student_token: str, asks_for_login: Callable[[Pod], bool]
+    ) -> None:
+        self._kubelets, self._world = kubelets, world
+        self._student_token, self._asks_for_login = student_token, asks_for_login
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get(BASE + "/api{rest:.*}", self._answer)]
+
+    async def _answer(self, request: web.Request) -> web.Response:
+        pod = _pod(self._kubelets, request)
+        if pod is None or not self._world.routes_answer or {c.ready for c in pod.containers.values()} != {True}:
+            raise web.HTTPServiceUnavailable(text="Application is not available")
+        guarded = self._world.routes_check_identity and self._asks_for_login(pod)
+        if guarded and request.headers.get("Authorization") != f"Bearer {self._student_token}":
+            raise web.HTTPFound("/oauth/start")
+        return web.json_response([] if request.match_info["rest"] else VERSION)
+
+
+class Jupyter:
+    """The servers of all notebooks, as a command inside their pods finds them."""
+
+    def __init__(self, kubelets: Kubelets, world: World) -> None:
+        self._kubelets, self._world = kubelets, world
+        self._tokens: WeakKeyDictionary[Container, str] = WeakKeyDictionary()
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get(BASE + "/api", self._version),
+            web.get(BASE + "/api/kernels", self._list_kernels),
+            web.post(BASE + "/api/kernels", self._start_kernel),
+            web.delete(BASE + "/api/kernels/{kernel}", self._stop_kernel),
+            web.get(BASE + "/api/kernels/{kernel}/channels", self._channels),
+        ]
+
+    def _server(self, request: web.Request) -> Container:
+        pod = _pod(self._kubelets, request)
+        for container in pod.containers.values() if pod else ():
+            if container.is_running and container.jupyter_base_url == BASE.format_map(request.match_info):
+                break
+        else:
+            raise web.HTTPNotFound
+        xsrf = request.cookies.get("_xsrf")
+        if request.method != "GET" and (not xsrf or xsrf != request.headers.get("X-XSRFToken")):
+            raise web.HTTPForbidden(text="'_xsrf' argument missing from POST")
+        return container
+
+    async def _logged_in(self, request: web.Request) -> Container:
+        container = self._server(request)
+        folder = container.environment.get("JUPYTER_CONFIG_PATH")
+        if folder and not self._world.jupyter_ignores_its_config and container not in self._tokens:
+            printed = bytearray()
+
+            async def keep(channel: int, data: bytes) -> None:
+                printed.extend(data)
+
+            file = container.root / folder.lstrip("/") / "jupyter_server_config.py"
+            await container.run(["python", "-c", READ_TOKEN, str(file)], keep, wait_turn=False)
+            self._tokens[container] = printed.decode().strip()
+        if (token := self._tokens.get(container)) and request.headers.get("Authorization") != f"token {token}":
+            raise web.HTTPForbidden
+        return container
+
+    async def _list_kernels(self, request: web.Request) -> web.Response:
+        await self._logged_in(request)
+        return web.json_response([])
+
+    async def _version(self, request: web.Request) -> web.Response:
+        self._server(request)
+        return web.json_response(VERSION)
+
+    async def _start_kernel(self, request: web.Request) -> web.Response:
+        await self._logged_in(request)
+        return web.json_response({"id": str(uuid.uuid4()), "name": "python3"}, status=201)
+
+    async def _stop_kernel(self, request: web.Request) -> web.Response:
+        await self._logged_in(request)
+        return web.Response(status=204)
+
+    async def _channels(self, request: web.Request) -> web.WebSocketResponse:
+        container = await self._logged_in(request)
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        async for frame in socket:
+            await _execute(container, frame.json(), socket)
+        return socket
+
+
+def _pod(kubelets: Kubelets, request: web.Request) -> Pod | None:
+    return kubelets.find(request.match_info["namespace"], request.match_info["name"] + "-0")
+
+
+async def _execute(container: Container, request: Object, socket: web.WebSocketResponse) -> None:
+    """Each request gets a new process, so no state lasts between them."""
+
+    async def publish(kind: str, **content: object) -> None:
+        header = {"msg_id": uuid.uuid4().hex, "msg_type": kind}
+        await socket.send_json({"header": header, "parent_header": request["header"], "content": content})
+
+    async def stream(channel: int, data: bytes) -> None:
+        await publish("stream", name="stdout" if channel == STDOUT else "stderr", text=data.decode(errors="replace"))
+
+    await publish("status", execution_state="busy")
+    # Whoever asks is a command that holds a turn already.
+    status = await container.run(["python", "-c", request["content"]["code"]], stream, wait_turn=False)
+    if status and status != KILLED:
+        await publish("error", ename="Exception", evalue=f"exit status {status}")
+    await publish("status", execution_state="restarting" if status == KILLED else "idle")

@@ -1,0 +1,77 @@
+"""The objects that a campus cluster already has when the suite arrives."""
+
+from gpuproof.sandbox.api import Object, collection, manifest
+from gpuproof.sandbox.nodes import gpu_operator
+from gpuproof.sandbox.nodes.volumes import STORAGE_CLASS
+from gpuproof.sandbox.platforms.base import Platform
+from gpuproof.sandbox.world.images import SYSTEM_IMAGE
+from gpuproof.sandbox.world.node import CSI_DRIVER, DRA_DRIVER, GPU, PRODUCT
+from gpuproof.sandbox.world.settings import NAMESPACE, World
+
+CONTROLLER_POD = "notebook-controller-deployment-7d9c5b6f4-x2k8p"
+KINDS = (
+    "nvidia.com/v1 ClusterPolicy",
+    "monitoring.coreos.com/v1 Prometheus",
+    "monitoring.coreos.com/v1 PrometheusRule",
+)
+CLUSTER_SCOPED = ("OAuthClient", "RangeAllocation", "ClusterVersion", "DataScienceCluster", "ClusterPolicy")
+
+
+def definitions(platform: Platform) -> list[Object]:
+    """Short CRDs that keep any field."""
+    return [_definition(*entry.split()) for entry in (*KINDS, *platform.kinds)]
+
+
+def namespaces(platform: Platform) -> list[Object]:
+    restricted = {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
+    others = (platform.namespace, "monitoring", "research", gpu_operator.NAMESPACE)
+    return [
+        manifest("v1", "Namespace", NAMESPACE, metadata=restricted),
+        *(manifest("v1", "Namespace", name) for name in others),
+        *(manifest("v1", "ServiceAccount", "default", name) for name in (NAMESPACE, *others)),
+    ]
+
+
+def objects(world: World, platform: Platform) -> list[Object]:
+    default = {"annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}
+    return [
+        manifest("storage.k8s.io/v1", "StorageClass", STORAGE_CLASS, metadata=default, provisioner=CSI_DRIVER),
+        *(_device_class(kind) for kind in ("gpu", "mig")),
+        *gpu_operator.objects(world),
+        waiting_pod(CONTROLLER_POD, platform.namespace, nodeName="cpu-1"),
+        *platform.objects(),
+    ]
+
+
+def waiting_pod(name: str, namespace: str, gpus: int = 0, **spec: object) -> Object:
+    container = {"name": "main", "image": SYSTEM_IMAGE, "resources": {"limits": {GPU: str(gpus)} if gpus else {}}}
+    tolerations = [{"key": PRODUCT, "operator": "Exists"}]
+    return manifest("v1", "Pod", name, namespace, spec={"containers": [container], "tolerations": tolerations, **spec})
+
+
+def _definition(api_version: str, kind: str) -> Object:
+    group, version = api_version.split("/")
+    plural = collection(api_version, kind).rpartition("/")[2]
+    served = {
+        "name": version,
+        "served": True,
+        "storage": True,
+        "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
+        "subresources": {"status": {}} if kind == "Notebook" else {},
+    }
+    spec = {
+        "group": group,
+        "names": {"kind": kind, "plural": plural},
+        "scope": "Cluster" if kind in CLUSTER_SCOPED else "Namespaced",
+        "versions": [served],
+    }
+    metadata = {"annotations": {"api-approved.kubernetes.io": "unapproved, simulated"}}
+    return manifest(
+        "apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural}.{group}", metadata=metadata, spec=spec
+    )
+
+
+def _device_class(kind: str) -> Object:
+    test = f"device.driver == '{DRA_DRIVER}' && device.attributes['{DRA_DRIVER}'].type == '{kind}'"
+    spec = {"selectors": [{"cel": {"expression": test}}]}
+    return manifest("resource.k8s.io/v1", "DeviceClass", f"{kind}.nvidia.com", spec=spec)

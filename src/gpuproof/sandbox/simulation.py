@@ -1,0 +1,139 @@
+"""Puts the real and the simulated parts together."""
+
+import asyncio
+from functools import cached_property
+from pathlib import Path
+
+import aiohttp
+
+from gpuproof.sandbox import preinstalled, site_file
+from gpuproof.sandbox.api import Api, Object, collection
+from gpuproof.sandbox.control_plane import admission
+from gpuproof.sandbox.control_plane.credentials import Credentials, new_credentials
+from gpuproof.sandbox.control_plane.kueue import Kueue
+from gpuproof.sandbox.control_plane.proxy import TroubleProxy
+from gpuproof.sandbox.control_plane.servers import ControlPlane
+from gpuproof.sandbox.monitoring.stack import Monitoring
+from gpuproof.sandbox.nodes import volumes
+from gpuproof.sandbox.nodes.endpoint import NodeEndpoint
+from gpuproof.sandbox.nodes.kubelet import Kubelets
+from gpuproof.sandbox.nodes.pods import Pod
+from gpuproof.sandbox.nodes.runtime import Runtime
+from gpuproof.sandbox.platforms import PLATFORMS
+from gpuproof.sandbox.processes import Supervisor
+from gpuproof.sandbox.world.settings import ApiTrouble, World
+
+
+class Simulation:
+    """A running sandbox."""
+
+    def __init__(
+        self, world: World, folder: Path, programs: Path, supervisor: Supervisor, tasks: asyncio.TaskGroup
+    ) -> None:
+        self.world, self._folder, self._programs = world, folder, programs
+        self._supervisor, self._tasks = supervisor, tasks
+        self._runtime = Runtime(supervisor)
+
+    @cached_property
+    def credentials(self) -> Credentials:
+        return new_credentials(self._supervisor.folder)
+
+    @cached_property
+    def control_plane(self) -> ControlPlane:
+        return ControlPlane(self._programs, self._supervisor, self.credentials)
+
+    @cached_property
+    def api(self) -> Api:
+        session = aiohttp.ClientSession(
+            f"https://127.0.0.1:{self.control_plane.port}",
+            connector=aiohttp.TCPConnector(ssl=self.credentials.client_tls(), limit=48),
+            headers={"Authorization": f"Bearer {self.credentials.system_token}"},
+            timeout=aiohttp.ClientTimeout(),
+            read_bufsize=1 << 21,
+        )
+        self._supervisor.stack.push_async_callback(session.close)
+        return Api(session)
+
+    async def start(self) -> None:
+        world, supervisor, credentials = self.world, self._supervisor, self.credentials
+        wait_until, port = supervisor.wait_until, supervisor.port
+        self.kubelets = Kubelets(world, self.api, self._runtime, supervisor.folder, self._tasks)
+        self.monitoring = Monitoring(world, self._programs, supervisor, credentials, self.control_plane.port)
+        self.platform = PLATFORMS[world.platform](
+            self.api, world, self.kubelets, port("router"), credentials.student_token
+        )
+        self._kueue = Kueue(self.api, world)
+        hooks = self._kueue.webhooks() + (self.platform.webhooks() if world.controllers_run else [])
+        self._runtime.start()
+        self.monitoring.start_programs()
+        await self.control_plane.start(self.api)
+        await self._open_ports(hooks)
+        self.write_kubeconfig(credentials.admin_token)
+        await self._install(preinstalled.definitions(self.platform) + preinstalled.namespaces(self.platform))
+        await wait_until("the CRDs", self._serves_definitions)
+        await self._install([item for node in world.nodes for item in node.objects(port("node"))])
+        self.control_plane.start_controllers()
+        await self._install(preinstalled.objects(world, self.platform))
+        await self._install([admission.configuration(hook, port("webhook"), credentials.ca_bundle) for hook in hooks])
+        await self._install(world.objects)
+        await self.monitoring.start(self.api, self.kubelets, self._runtime.records, self._tasks)
+        self._start_controllers()
+        await wait_until("the nodes", self._nodes_are_schedulable)
+        await wait_until("the quotas", self._quotas_are_counted)
+        await wait_until("the alert rules", self.monitoring.prometheus.has_loaded_rules)
+        await wait_until("the fork server", self._runtime.is_ready)
+        for prepare in world.preparations:
+            await prepare(self)
+        await self.monitoring.prometheus.until_history_is_loaded()
+        for script in world.scripts:
+            self._tasks.create_task(script(self))
+        settings = site_file.tuning(world) | self.platform.site_keys() | self.monitoring.published_keys()
+        await self._install(site_file.published(settings, credentials))
+        site_file.write(self._folder / "site.yaml", world, credentials, settings | self.monitoring.own_keys())
+
+    def write_kubeconfig(self, token: str) -> None:
+        port = self.control_plane.port if self.world.api_trouble == ApiTrouble() else self._supervisor.port("proxy")
+        self.credentials.write_kubeconfig(self._folder / "kubeconfig", port, token)
+
+    async def until_notebook_pods(self, count: int) -> list[Pod]:
+        """For scripts that strike in mid-launch."""
+        while True:
+            pods = [pod for pod in self.kubelets.pods() if "notebook-name" in pod.item["metadata"].get("labels", {})]
+            if len(pods) >= count:
+                return pods
+            await asyncio.sleep(0.05)
+
+    async def _open_ports(self, hooks: list[admission.Webhook]) -> None:
+        serve, port, tls = self._supervisor.serve, self._supervisor.port, self.credentials.server_tls
+        await serve(NodeEndpoint(self.kubelets).routes(), port("node"), tls(demand_certificate=True))
+        await serve(self.platform.routes_in_pods(), self._supervisor.folder / "jupyter.sock")
+        # These two change nothing and run nothing.
+        await serve(admission.routes(hooks), port("webhook"), tls(demand_certificate=False))
+        await serve(self.platform.published_routes(), port("router"), tls(demand_certificate=False))
+        if self.world.api_trouble != ApiTrouble():
+            proxy = TroubleProxy(self.world.api_trouble, self.credentials, self.control_plane.port)
+            self._supervisor.stack.callback((await proxy.start(port("proxy"))).close)
+
+    def _start_controllers(self) -> None:
+        start = self._tasks.create_task
+        start(self.kubelets.run())
+        if self.world.controllers_run:
+            start(self.platform.run(self._tasks))
+            start(self._kueue.run())
+            start(volumes.provision(self.api, self.world, self._tasks))
+            start(volumes.reclaim(self.api, self._supervisor.folder, self._tasks))
+
+    async def _install(self, objects: list[Object]) -> None:
+        for item in objects:
+            await self.api.install(item)
+
+    async def _serves_definitions(self) -> bool:
+        kinds = (*preinstalled.KINDS, *self.platform.kinds)
+        return all([await self.api.get(collection(*kind.split())) for kind in kinds])
+
+    async def _nodes_are_schedulable(self) -> bool:
+        taints = [taint for node in await self.api.items("/api/v1/nodes") for taint in node["spec"].get("taints", [])]
+        return not any(taint["key"].startswith("node.kubernetes.io/") for taint in taints)
+
+    async def _quotas_are_counted(self) -> bool:
+        return all("used" in quota["status"] for quota in await self.api.items("/api/v1/resourcequotas"))

@@ -1,0 +1,29 @@
+"""The images that simulated nodes can pull."""
+
+from dataclasses import dataclass
+
+STREAM_REPOSITORY = "registry.example/workbenches"
+STREAMS = ("pytorch", "minimal-gpu")
+STREAM_TAGS = ("2025.1", "2025.2", "3.4")
+SYSTEM_IMAGE = "registry.example/system:1"
+
+
+@dataclass(frozen=True)
+class Image:
+    """What an image holds."""
+
+    has_torch: bool = False
+    starts_jupyter: bool = False
+
+
+IMAGES = {
+    "pytorch/pytorch": Image(has_torch=True),
+    "kubeflownotebookswg/jupyter-pytorch-cuda": Image(has_torch=True, starts_jupyter=True),
+    f"{STREAM_REPOSITORY}/pytorch": Image(has_torch=True, starts_jupyter=True),
+    f"{STREAM_REPOSITORY}/minimal-gpu": Image(starts_jupyter=True),
+    "registry.example/system": Image(),
+}
+
+
+def find_image(reference: str) -> Image | None:
+    return IMAGES.get(reference.removeprefix("docker.io/").partition("@")[0].partition(":")[0])
