@@ -14,6 +14,7 @@ import yaml
 from gpuproof.kube.client import Client
 from gpuproof.sandbox.api import path_of
 from gpuproof.site import load_site
+from selftests import forked
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "gpuproof"]
@@ -38,6 +39,9 @@ CREATED_KINDS = {
 
 
 def gpuproof(*arguments, **options):
+    """Any option but `cwd` gets a Python of its own, since variables may be read while modules are imported."""
+    if options.keys() <= {"cwd"}:
+        return forked.run(list(map(str, arguments)), **options)
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
 
 

@@ -1,16 +1,24 @@
 import pytest
 
-from selftests.harness import sandbox_up
+from selftests.cluster.switchable import Switchable
 
 
 @pytest.fixture(scope="session")
-def _shared_sandbox(tmp_path_factory):
-    with sandbox_up(tmp_path_factory.mktemp("healthy"), fleet="varied") as sandbox:
-        yield sandbox
+def shared(tmp_path_factory):
+    """Each of pytest's workers has one sandbox."""
+    switchable = Switchable(tmp_path_factory.mktemp("sandbox"))
+    yield switchable
+    switchable.stop()
 
 
 @pytest.fixture
-def healthy(_shared_sandbox):
-    """One sandbox for the tests that leave it as they found it, which is asserted."""
-    yield _shared_sandbox
-    assert _shared_sandbox.names() == []
+def sandbox_with(shared):
+    """Call it with faults, and `fleet` or `platform`, for a cluster that no other test has touched or will see."""
+    return shared.switch
+
+
+@pytest.fixture
+def healthy(shared):
+    """For the tests that leave the cluster as they found it, which is asserted."""
+    with shared.healthy() as sandbox:
+        yield sandbox

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from gpuproof.sandbox.preinstalled import waiting_pod
-from selftests.harness import CLASS, ONE_NOTEBOOK, Outcome, eventually, gpuproof, sandbox_up, settings, start, survivors
+from selftests.harness import CLASS, ONE_NOTEBOOK, Outcome, eventually, gpuproof, settings, start, survivors
 
 NOTEBOOKS = "/apis/kubeflow.org/v1/notebooks"
 LONG_HOLD = settings(scale__hold__duration="5m")
@@ -48,44 +48,40 @@ def test_a_signal_cleans_up_and_reports(send, number, workers, healthy, tmp_path
     assert survivors(children) == []
 
 
-def test_cleanup_after_kill_removes_ours_and_only_ours(tmp_path):
-    with sandbox_up(tmp_path / "sandbox") as sandbox:
-        sandbox.create(waiting_pod("thesis", "research", gpus=1))
-        killed, killed_id = launch_a_class(
-            sandbox, tmp_path / "killed", *settings(notebooks__namespaces=["gpuproof", "research"])
-        )
-        live = gpuproof("cleanup", "--site", sandbox.site, "--older-than", "0s")
-        assert f"Skipping run {killed_id}: it is live" in live.stdout
-        second = sandbox.run(tmp_path / "second", "tests/scale/test_pods.py", *settings(timeouts__lease="1s"))
-        assert f"run {killed_id} is using the whole fleet" in second.expect("incomplete").output
-        killed.kill()
-        killed.communicate()
-        assert json.loads((tmp_path / "killed/results.json").read_text())["verdict"] == "incomplete"
+def test_cleanup_after_kill_removes_ours_and_only_ours(sandbox_with, tmp_path):
+    sandbox = sandbox_with()
+    sandbox.create(waiting_pod("thesis", "research", gpus=1))
+    killed, killed_id = launch_a_class(
+        sandbox, tmp_path / "killed", *settings(notebooks__namespaces=["gpuproof", "research"])
+    )
+    live = gpuproof("cleanup", "--site", sandbox.site, "--older-than", "0s")
+    assert f"Skipping run {killed_id}: it is live" in live.stdout
+    second = sandbox.run(tmp_path / "second", "tests/scale/test_pods.py", *settings(timeouts__lease="1s"))
+    assert f"run {killed_id} is using the whole fleet" in second.expect("incomplete").output
+    killed.kill()
+    killed.communicate()
+    assert json.loads((tmp_path / "killed/results.json").read_text())["verdict"] == "incomplete"
 
-        namesake = f"gp-{killed_id}-imitation"
-        sandbox.create(
-            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": namesake, "namespace": "gpuproof"}}
-        )
-        small = start(
-            "run",
-            "--site",
-            sandbox.site,
-            "--out",
-            tmp_path / "small",
-            ONE_NOTEBOOK,
-            *settings(notebooks__probe_delay="12s"),
-        )
-        eventually(lambda: len(sandbox.items(NOTEBOOKS)) == 11)
-        assert (
-            "Notebook research/" in gpuproof("cleanup", "--site", sandbox.site, "--run", killed_id, "--dry-run").stdout
-        )
-        assert len(sandbox.items(NOTEBOOKS)) == 11
-        assert gpuproof("cleanup", "--site", sandbox.site, "--run", killed_id).returncode == 0
+    namesake = f"gp-{killed_id}-imitation"
+    sandbox.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": namesake, "namespace": "gpuproof"}})
+    small = start(
+        "run",
+        "--site",
+        sandbox.site,
+        "--out",
+        tmp_path / "small",
+        ONE_NOTEBOOK,
+        *settings(notebooks__probe_delay="12s"),
+    )
+    eventually(lambda: len(sandbox.items(NOTEBOOKS)) == 11)
+    assert "Notebook research/" in gpuproof("cleanup", "--site", sandbox.site, "--run", killed_id, "--dry-run").stdout
+    assert len(sandbox.items(NOTEBOOKS)) == 11
+    assert gpuproof("cleanup", "--site", sandbox.site, "--run", killed_id).returncode == 0
 
-        output = small.communicate(timeout=120)[0]
-        Outcome(small.returncode, output, tmp_path / "small").expect("passed")
-        assert sandbox.names() == [f"configmaps/{namesake}"]
-        assert sandbox.names("thesis") == ["pods/thesis"]
+    output = small.communicate(timeout=120)[0]
+    Outcome(small.returncode, output, tmp_path / "small").expect("passed")
+    assert sandbox.names() == [f"configmaps/{namesake}"]
+    assert sandbox.names("thesis") == ["pods/thesis"]
 
 
 def test_the_cluster_removes_a_dead_run_but_not_a_live_one(healthy, tmp_path):

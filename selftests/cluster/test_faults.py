@@ -8,7 +8,7 @@ from gpuproof.sandbox.faults import FAULTS
 from gpuproof.sandbox.preinstalled import CONTROLLER_POD
 from gpuproof.sandbox.world.fleets import small
 from selftests.cluster import test_gpu_faults, test_monitoring_faults
-from selftests.harness import CLASS, eventually, run, sandbox_up, settings
+from selftests.harness import CLASS, eventually, run, settings
 
 SHARED_DEVICE = small()[1].devices[0].uuid
 CLASS_NODES = {"a100-1", "a100-2"}
@@ -67,10 +67,6 @@ TESTED_APART = {"too-few-slices", "stuck-finalizer", "gpus-busy", "tenant-arrive
 TESTED_APART |= {"tenant-waited", "job-suspended", "token-ignored"}  # in test_safety.py
 
 
-def with_fault(folder, fault, *arguments):
-    return run(folder, "--sandbox", "--fleet=small", "--fault", fault, *arguments)
-
-
 def test_no_fault_goes_untested():
     elsewhere = test_gpu_faults.TESTED | test_monitoring_faults.TESTED
 
@@ -79,9 +75,9 @@ def test_no_fault_goes_untested():
 
 @pytest.mark.caught
 @pytest.mark.parametrize("fault", FAILURES)
-def test_fault_fails_with_its_cause(fault, tmp_path):
+def test_fault_fails_with_its_cause(fault, sandbox_with, tmp_path):
     says, expected = FAILURES[fault]
-    outcome = with_fault(tmp_path, fault, *ARGUMENTS.get(fault, [CLASS])).expect("failed")
+    outcome = sandbox_with(fault).run(tmp_path, *ARGUMENTS.get(fault, [CLASS])).expect("failed")
 
     problems = [each for each in outcome.collected("problems") if each["cause"] != "leftover"]
     assert {problem["cause"] for problem in problems} == {fault}, outcome.output
@@ -95,13 +91,13 @@ def test_fault_fails_with_its_cause(fault, tmp_path):
 
 @pytest.mark.survived
 @pytest.mark.parametrize("nuisance", NUISANCES)
-def test_nuisance_passes_with_a_note(nuisance, tmp_path):
-    with sandbox_up(tmp_path / "sandbox", nuisance) as sandbox:
-        outcome = sandbox.run(tmp_path / "out", CLASS).expect("passed")
+def test_nuisance_passes_with_a_note(nuisance, sandbox_with, tmp_path):
+    sandbox = sandbox_with(nuisance)
+    outcome = sandbox.run(tmp_path / "out", CLASS).expect("passed")
 
-        assert NUISANCES[nuisance] in " ".join(outcome.collected("notes")), outcome.output
-        assert [launch["ready"] for launch in outcome.records("launch")] == [10]
-        assert sandbox.names() == []
+    assert NUISANCES[nuisance] in " ".join(outcome.collected("notes")), outcome.output
+    assert [launch["ready"] for launch in outcome.records("launch")] == [10]
+    assert sandbox.names() == []
 
 
 @pytest.mark.caught("too-few-slices")
@@ -115,10 +111,10 @@ def test_too_few_slices_on_the_campus_fleet(tmp_path):
 
 
 @pytest.mark.caught("stuck-finalizer")
-def test_stuck_finalizer_is_listed_and_never_stripped(tmp_path):
-    with sandbox_up(tmp_path / "sandbox", "stuck-finalizer") as sandbox:
-        outcome = sandbox.run(tmp_path / "out", CLASS, *settings(timeouts__cleanup="10s")).expect("failed")
-        (notebook,) = sandbox.items("/apis/kubeflow.org/v1/notebooks")
+def test_stuck_finalizer_is_listed_and_never_stripped(sandbox_with, tmp_path):
+    sandbox = sandbox_with("stuck-finalizer")
+    outcome = sandbox.run(tmp_path / "out", CLASS, *settings(timeouts__cleanup="10s")).expect("failed")
+    (notebook,) = sandbox.items("/apis/kubeflow.org/v1/notebooks")
 
     (leftover,) = (each for each in outcome.results["leftovers"] if each["kind"] == "Notebook")
     assert (leftover["name"], leftover["finalizers"]) == (
@@ -130,18 +126,18 @@ def test_stuck_finalizer_is_listed_and_never_stripped(tmp_path):
 
 
 @pytest.mark.undecided("gpus-busy")
-def test_busy_gpus_are_left_alone(tmp_path):
-    with sandbox_up(tmp_path / "sandbox", "gpus-busy") as sandbox:
+def test_busy_gpus_are_left_alone(sandbox_with, tmp_path):
+    sandbox = sandbox_with("gpus-busy")
 
-        def theirs():
-            return {pod["metadata"]["uid"] for pod in sandbox.items("/api/v1/namespaces/research/pods")}
+    def theirs():
+        return {pod["metadata"]["uid"] for pod in sandbox.items("/api/v1/namespaces/research/pods")}
 
-        before = theirs()
-        outcome = sandbox.run(tmp_path / "out", CLASS, "tests/perf", "-k", "class or matmul or keeps_what").expect(
-            "incomplete"
-        )
-        assert len(before) == 6
-        assert theirs() == before
+    before = theirs()
+    outcome = sandbox.run(tmp_path / "out", CLASS, "tests/perf", "-k", "class or matmul or keeps_what").expect(
+        "incomplete"
+    )
+    assert len(before) == 6
+    assert theirs() == before
 
     assert "only 8 of 10 notebooks fit now" in outcome.output
     assert "6 of 14 NVIDIA-A100-SXM4-40GB MIG 1g.5gb" in outcome.output
@@ -156,24 +152,24 @@ def test_busy_gpus_are_left_alone(tmp_path):
 
 
 @pytest.mark.undecided("tenant-arrives")
-def test_a_waiting_tenant_gets_the_devices(tmp_path):
-    with sandbox_up(tmp_path / "sandbox", "tenant-arrives") as sandbox:
-        outcome = sandbox.run(tmp_path / "out", CLASS, *settings(scale__hold__duration="5m")).expect("incomplete")
+def test_a_waiting_tenant_gets_the_devices(sandbox_with, tmp_path):
+    sandbox = sandbox_with("tenant-arrives")
+    outcome = sandbox.run(tmp_path / "out", CLASS, *settings(scale__hold__duration="5m")).expect("incomplete")
 
-        assert "research/deadline" in outcome.output
-        assert outcome.results["seconds"] < 120
-        eventually(lambda: sandbox.items("/api/v1/namespaces/research/pods")[0]["status"]["phase"] == "Running")
+    assert "research/deadline" in outcome.output
+    assert outcome.results["seconds"] < 120
+    eventually(lambda: sandbox.items("/api/v1/namespaces/research/pods")[0]["status"]["phase"] == "Running")
 
 
 @pytest.mark.undecided("queue-full")
-def test_a_gated_pod_is_queued_not_broken(tmp_path):
-    outcome = with_fault(tmp_path, "queue-full", CLASS, *settings(timeouts__ready="15s")).expect("incomplete")
+def test_a_gated_pod_is_queued_not_broken(sandbox_with, tmp_path):
+    outcome = sandbox_with("queue-full").run(tmp_path, CLASS, *settings(timeouts__ready="15s")).expect("incomplete")
 
     assert "6 of 10 notebooks are queued" in outcome.output
 
 
-def test_pods_that_cannot_start_hide_no_other_fault(tmp_path):
-    outcome = with_fault(tmp_path, "image-pull", "--fault=ecc-errors", "-k", "healthy_under_load").expect("failed")
+def test_pods_that_cannot_start_hide_no_other_fault(sandbox_with, tmp_path):
+    outcome = sandbox_with("image-pull", "ecc-errors").run(tmp_path, "-k", "healthy_under_load").expect("failed")
 
     assert [(each["cause"], each["nodes"]) for each in outcome.collected("problems")] == [
         ("image-pull", ["a100-2"]),

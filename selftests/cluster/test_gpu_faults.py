@@ -5,7 +5,7 @@ import re
 import pytest
 
 from gpuproof.sandbox.world.fleets import small
-from selftests.harness import gpuproof, run, sandbox_up
+from selftests.harness import gpuproof, run
 
 SLICES, GPUS = small()[1].devices, small()[2].devices
 SLICE, CARD = SLICES[3].uuid, SLICES[3].card_uuid
@@ -39,7 +39,7 @@ FAILURES = {
     "brake-at-full-load": ("burn", rf"{CARD} is slowed under load by power brake", {"a100-2"}),
     "noisy-neighbour": ("slice_ignores", rf"{SLICE} is [34]\d% slower beside {SLICES[5].uuid}", {"a100-2"}),
 }
-# These do not disturb each other, and share a sandbox to save time.
+# These do not disturb each other, and share a run to save time.
 TOGETHER = [
     ("missing-gpu", "operator-not-ready", "driver-skew", "claimless-access", "small-shm", "phantom-gpus"),
     ("mig-layout", "no-kernel-image"),
@@ -59,10 +59,6 @@ CAUSES = {
 TESTED = {*FAILURES, "noisy-gpu", "slice-size", "slice-memory", "power-cap", "unknown-model", "unified-memory"}
 
 
-def with_faults(folder, faults, checks):
-    return run(folder, "--sandbox", "--fleet=small", *(f"--fault={fault}" for fault in faults), "-k", checks)
-
-
 def only_pod_of(outcome, check):
     (result,) = (each for each in outcome.results["checks"] if check in each["id"].partition("::")[2])
     (launch,) = (record for record in result["records"] if record["kind"] == "launch")
@@ -72,8 +68,9 @@ def only_pod_of(outcome, check):
 
 @pytest.mark.caught
 @pytest.mark.parametrize("faults", TOGETHER + [(fault,) for fault in ALONE], ids="+".join)
-def test_gpu_faults_fail_with_their_causes(faults, tmp_path):
-    outcome = with_faults(tmp_path, faults, " or ".join(FAILURES[fault][0] for fault in faults)).expect("failed")
+def test_gpu_faults_fail_with_their_causes(faults, sandbox_with, tmp_path):
+    checks = " or ".join(FAILURES[fault][0] for fault in faults)
+    outcome = sandbox_with(*faults).run(tmp_path, "-k", checks).expect("failed")
 
     unexplained = outcome.collected("problems")
     for fault in faults:
@@ -91,9 +88,9 @@ def test_gpu_faults_fail_with_their_causes(faults, tmp_path):
 
 
 @pytest.mark.caught("noisy-gpu", "slice-size", "slice-memory")
-def test_the_other_isolation_checks_can_fail(tmp_path):
+def test_the_other_isolation_checks_can_fail(sandbox_with, tmp_path):
     faults = ["noisy-gpu", "slice-size", "slice-memory"]
-    outcome = with_faults(tmp_path, faults, "gpu_ignores or slice_size or keeps_to_its").expect("failed")
+    outcome = sandbox_with(*faults).run(tmp_path, "-k", "gpu_ignores or slice_size or keeps_to_its").expect("failed")
 
     disturbed, undersized, unbounded = outcome.collected("problems")
     assert (disturbed["cause"], disturbed["subjects"]) == ("noisy-neighbour", [GPUS[0].uuid, GPUS[1].uuid])
@@ -107,8 +104,8 @@ def test_the_other_isolation_checks_can_fail(tmp_path):
 
 
 @pytest.mark.survived("power-cap")
-def test_a_power_cap_passes_with_a_note(tmp_path):
-    outcome = with_faults(tmp_path, ["power-cap"], "cards_are_healthy").expect("passed")
+def test_a_power_cap_passes_with_a_note(sandbox_with, tmp_path):
+    outcome = sandbox_with("power-cap").run(tmp_path, "-k", "cards_are_healthy").expect("passed")
 
     assert "Each of 4 cards reports software power cap under load" in outcome.output
     remaps = {each["node"]: each["health"]["remapped_rows"] for each in outcome.records("workload")[0]["readings"]}
@@ -116,8 +113,9 @@ def test_a_power_cap_passes_with_a_note(tmp_path):
 
 
 @pytest.mark.undecided("unknown-model", "unified-memory")
-def test_an_unknown_model_and_unified_memory_are_not_verified(tmp_path):
-    outcome = with_faults(tmp_path, ["unknown-model", "unified-memory"], "matmul or keeps_what").expect("incomplete")
+def test_an_unknown_model_and_unified_memory_are_not_verified(sandbox_with, tmp_path):
+    sandbox = sandbox_with("unknown-model", "unified-memory")
+    outcome = sandbox.run(tmp_path, "-k", "matmul or keeps_what").expect("incomplete")
 
     assert "no matmul baseline for NVIDIA-GB10, NVIDIA-H20, and no sibling" in outcome.output
     assert re.search(r"only 24 of 122880 MiB of \S+ on unified-1, and the rest was not verified", outcome.output)
@@ -126,10 +124,10 @@ def test_an_unknown_model_and_unified_memory_are_not_verified(tmp_path):
     assert filled == {"a100-1": 36, "h100-1": 36, "novel-1": 36, "unified-1": 24}
 
 
-def test_init_blesses_no_missing_gpu_stray_driver_or_phantom_gpu(tmp_path):
-    with sandbox_up(tmp_path / "sandbox", "missing-gpu", "driver-skew", "phantom-gpus") as sandbox:
-        drafted = gpuproof("init", "--kubeconfig", sandbox.folder / "kubeconfig", cwd=tmp_path)
-        outcome = run(tmp_path / "out", "--site", tmp_path / "site.yaml", "-k", "inventory or drivers").expect("failed")
+def test_init_blesses_no_missing_gpu_stray_driver_or_phantom_gpu(sandbox_with, tmp_path):
+    sandbox = sandbox_with("missing-gpu", "driver-skew", "phantom-gpus")
+    drafted = gpuproof("init", "--kubeconfig", sandbox.folder / "kubeconfig", cwd=tmp_path)
+    outcome = run(tmp_path / "out", "--site", tmp_path / "site.yaml", "-k", "inventory or drivers").expect("failed")
 
     assert "CHECK: a100-2 has 7 nvidia.com/gpu" in drafted.stdout
     assert "CHECK: a100-2 runs the driver 550.54.15" in drafted.stdout

@@ -8,7 +8,7 @@ from gpuproof.kube.execute import Command
 from gpuproof.kube.kinds import name_of
 from gpuproof.sandbox.api import manifest, path_of
 from gpuproof.sandbox.preinstalled import waiting_pod
-from selftests.harness import ROOT, eventually, gpuproof, sandbox_up, settings
+from selftests.harness import ROOT, eventually, gpuproof, settings
 from selftests.mailbox import mail_server
 
 LADDER = {"enabled": True, "stop": True, "first_warning": "4s", "second_warning": "5s", "stop_after": "6s"}
@@ -39,7 +39,7 @@ def as_the_cronjob(sandbox, folder):
     return sandbox.site_with_token(folder, token["status"]["token"])
 
 
-def test_idle_work_is_warned_twice_and_stopped_unless_it_resumes(tmp_path):
+def test_idle_work_is_warned_twice_and_stopped_unless_it_resumes(sandbox_with, tmp_path):
     job = manifest("batch/v1", "Job", "job", "research", spec={"template": template("job", restartPolicy="Never")})
     labelled = {"labels": {"user": "notebook"}}
     notebook = manifest(
@@ -71,10 +71,8 @@ def test_idle_work_is_warned_twice_and_stopped_unless_it_resumes(tmp_path):
         shared,
     ]
 
-    with (
-        sandbox_up(tmp_path / "sandbox", fleet="varied", platform="kubeflow") as sandbox,
-        mail_server(tmp_path / "smtp") as (inbox, mail),
-    ):
+    sandbox = sandbox_with(fleet="varied", platform="kubeflow")
+    with mail_server(tmp_path / "smtp") as (inbox, mail):
         keys = {
             "user_label": "user",
             "mail": mail,

@@ -4,7 +4,7 @@ import pytest
 
 from gpuproof.sandbox.api import manifest, path_of
 from gpuproof.sandbox.preinstalled import waiting_pod
-from selftests.harness import CLASS, ONE_NOTEBOOK, sandbox_up, settings
+from selftests.harness import CLASS, ONE_NOTEBOOK, settings
 
 MATMUL = "tests/perf/test_workloads.py::test_matmul_is_right_and_fast"
 QUICK = settings(scale__hold__duration="0.5s")
@@ -15,22 +15,20 @@ def members(outcome):
 
 
 @pytest.mark.parametrize("platform", ["openshift-ai-2", "kubeflow"])
-def test_the_other_platforms_are_detected(platform, tmp_path):
+def test_the_other_platforms_are_detected(platform, sandbox_with, tmp_path):
     # Only the profile supplies a toleration on OpenShift AI.
     profile = settings(notebooks__profile="nvidia-a100-gpu", tolerations=[]) if platform != "kubeflow" else []
-    with sandbox_up(tmp_path / "sandbox", platform=platform) as sandbox:
-        outcome = sandbox.run(tmp_path / "out", CLASS, "tests/functional/test_notebook.py", *QUICK, *profile)
-        if platform == "kubeflow":
-            sandbox.run(tmp_path / "unpublished", ONE_NOTEBOOK, "--keep", *settings(notebooks__url=None)).expect(
-                "passed"
-            )
-            (policy,), (pod,) = (
-                sandbox.items(f"{root}/namespaces/gpuproof/{plural}")
-                for root, plural in (("/apis/networking.k8s.io/v1", "networkpolicies"), ("/api/v1", "pods"))
-            )
-            assert policy["spec"]["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
-            assert "ingress" not in policy["spec"]
-            assert "JUPYTER_CONFIG_PATH" in {each["name"] for each in pod["spec"]["containers"][0]["env"]}
+    sandbox = sandbox_with(platform=platform)
+    outcome = sandbox.run(tmp_path / "out", CLASS, "tests/functional/test_notebook.py", *QUICK, *profile)
+    if platform == "kubeflow":
+        sandbox.run(tmp_path / "unpublished", ONE_NOTEBOOK, "--keep", *settings(notebooks__url=None)).expect("passed")
+        (policy,), (pod,) = (
+            sandbox.items(f"{root}/namespaces/gpuproof/{plural}")
+            for root, plural in (("/apis/networking.k8s.io/v1", "networkpolicies"), ("/api/v1", "pods"))
+        )
+        assert policy["spec"]["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+        assert "ingress" not in policy["spec"]
+        assert "JUPYTER_CONFIG_PATH" in {each["name"] for each in pod["spec"]["containers"][0]["env"]}
 
     outcome.expect("passed")
     assert len(outcome.results["checks"]) == 3

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from gpuproof.sandbox.monitoring.alertmanager import find_program
-from selftests.harness import gpuproof, run, sandbox_up, settings
+from selftests.harness import gpuproof, settings
 
 ALERT = "idle_gpu"
 PODS = "tests/scale/test_pods.py"
@@ -66,17 +66,13 @@ PAST_PROMETHEUS = ("alert-silenced", "alert-muted", "alert-unrouted", "alert-und
 TESTED = {*FAILURES, "label-dialects", "metrics-forbidden", "prometheus-lost", "rules-hidden", "second-alertmanager"}
 
 
-def with_fault(folder, fault, check):
-    return run(folder, "--sandbox", "--fleet=small", "--fault", fault, "-k", check, *SOON)
-
-
 @pytest.mark.caught
 @pytest.mark.parametrize(
     "fault", [pytest.param(fault, marks=[needs_alertmanager] * (fault in PAST_PROMETHEUS)) for fault in FAILURES]
 )
-def test_monitoring_fault_names_its_link(fault, tmp_path):
+def test_monitoring_fault_names_its_link(fault, sandbox_with, tmp_path):
     check, says, expected = FAILURES[fault]
-    outcome = with_fault(tmp_path, fault, check).expect("failed")
+    outcome = sandbox_with(fault).run(tmp_path, "-k", check, *SOON).expect("failed")
 
     problems = outcome.collected("problems")
     assert {problem["cause"] for problem in problems} == {CAUSES.get(fault, fault)}, outcome.output
@@ -87,11 +83,11 @@ def test_monitoring_fault_names_its_link(fault, tmp_path):
 
 
 @pytest.mark.survived("label-dialects")
-def test_other_label_dialects_pass_with_a_note_and_shape_the_rules(tmp_path):
-    with sandbox_up(tmp_path / "sandbox", "label-dialects", platform="kubeflow") as sandbox:
-        unlearned = gpuproof("rules", "--site", sandbox.site)
-        outcome = sandbox.run(tmp_path / "out", "-k", f"{ALERT} or exported").expect("passed")
-        printed = gpuproof("rules", "--site", sandbox.site).stdout
+def test_other_label_dialects_pass_with_a_note_and_shape_the_rules(sandbox_with, tmp_path):
+    sandbox = sandbox_with("label-dialects", platform="kubeflow")
+    unlearned = gpuproof("rules", "--site", sandbox.site)
+    outcome = sandbox.run(tmp_path / "out", "-k", f"{ALERT} or exported").expect("passed")
+    printed = gpuproof("rules", "--site", sandbox.site).stdout
 
     assert "GPU series name a pod in the label pod." in outcome.collected("notes")
     assert (unlearned.returncode, "give --pod-label" in unlearned.stderr) == (10, True)
@@ -101,8 +97,9 @@ def test_other_label_dialects_pass_with_a_note_and_shape_the_rules(tmp_path):
 
 
 @pytest.mark.undecided("metrics-forbidden")
-def test_forbidden_metrics_are_not_verified(tmp_path):
-    outcome = with_fault(tmp_path, "metrics-forbidden", f"{ALERT} or telemetry").expect("incomplete")
+def test_forbidden_metrics_are_not_verified(sandbox_with, tmp_path):
+    sandbox = sandbox_with("metrics-forbidden")
+    outcome = sandbox.run(tmp_path, "-k", f"{ALERT} or telemetry", *SOON).expect("incomplete")
 
     assert [check["status"] for check in outcome.results["checks"]] == ["not verified"] * 3
     assert outcome.output.count("does not let us in: HTTP 403") == 3
@@ -110,11 +107,11 @@ def test_forbidden_metrics_are_not_verified(tmp_path):
 
 
 @pytest.mark.undecided("rules-hidden", "prometheus-lost")
-def test_what_prometheus_does_not_show_is_not_verified(tmp_path):
+def test_what_prometheus_does_not_show_is_not_verified(sandbox_with, tmp_path):
     unasked = settings(monitoring__notify_receivers=False)
-    with sandbox_up(tmp_path / "sandbox", "rules-hidden", "prometheus-lost") as sandbox:
-        hidden = sandbox.run(tmp_path / "hidden", "-k", f"{ALERT} or audit", *unasked).expect("incomplete")
-        lost = sandbox.run(tmp_path / "lost", PODS).expect("incomplete")
+    sandbox = sandbox_with("rules-hidden", "prometheus-lost")
+    hidden = sandbox.run(tmp_path / "hidden", "-k", f"{ALERT} or audit", *unasked).expect("incomplete")
+    lost = sandbox.run(tmp_path / "lost", PODS).expect("incomplete")
 
     assert [check["status"] for check in hidden.results["checks"]] == ["not verified"] * 2
     assert hidden.output.count("-vmalert.proxyURL") == 2
@@ -126,12 +123,12 @@ def test_what_prometheus_does_not_show_is_not_verified(tmp_path):
 
 @needs_alertmanager
 @pytest.mark.undecided("second-alertmanager")
-def test_a_second_alertmanager_needs_consent_and_leaves_routing_not_verified(tmp_path):
+def test_a_second_alertmanager_needs_consent_and_leaves_routing_not_verified(sandbox_with, tmp_path):
     unasked = settings(monitoring__notify_receivers=False)
-    with sandbox_up(tmp_path / "sandbox", "second-alertmanager") as sandbox:
-        refused = sandbox.run(tmp_path / "refused", "-k", ALERT, *unasked).expect("incomplete")
-        examined = gpuproof("doctor", "--site", sandbox.site, *unasked)
-        allowed = sandbox.run(tmp_path / "allowed", "-k", ALERT, *SOON).expect("incomplete")
+    sandbox = sandbox_with("second-alertmanager")
+    refused = sandbox.run(tmp_path / "refused", "-k", ALERT, *unasked).expect("incomplete")
+    examined = gpuproof("doctor", "--site", sandbox.site, *unasked)
+    allowed = sandbox.run(tmp_path / "allowed", "-k", ALERT, *SOON).expect("incomplete")
 
     for output in (refused.output, examined.stdout, allowed.output):
         assert "monitoring/main also sends alerts to the Alertmanagers in the Secret prometheus-main-" in output

@@ -12,10 +12,11 @@ CHECKS = "tests/perf/test_packing.py"
 
 
 @pytest.fixture(scope="module")
-def profiles(_shared_sandbox, tmp_path_factory):
+def profiles(shared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("profiled")
     keys = settings(packing={"profile": ["wide-deep", "encoder"], "width": 16, "each_batch": "1ms"})
-    _shared_sandbox.run(folder, CHECKS, *keys).expect("passed")
+    with shared.healthy() as sandbox:
+        sandbox.run(folder, CHECKS, *keys).expect("passed")
     return yaml.safe_load((folder / "profiles.yaml").read_text())["profiles"]
 
 

@@ -7,7 +7,7 @@ import pytest
 from gpuproof.sandbox.api import path_of
 from gpuproof.sandbox.preinstalled import waiting_pod
 from selftests.cluster.test_monitoring_faults import needs_alertmanager
-from selftests.harness import ONE_NOTEBOOK, eventually, gpuproof, sandbox_up, settings
+from selftests.harness import ONE_NOTEBOOK, eventually, gpuproof, settings
 
 MATMUL = "tests/perf/test_workloads.py::test_matmul_is_right_and_fast"
 ONLY_H100 = settings(limits__exclude_nodes=["a100-1", "a100-2", "mixed-1", "dra-1", "dra-2", "timesliced-1", "mps-1"])
@@ -75,39 +75,37 @@ def test_any_survey_takes_the_lease_and_gives_all_back_when_that_is_deleted(heal
 
 
 @pytest.mark.undecided("tenant-waited")
-def test_a_tenant_who_waited_before_the_run_gets_the_gpus_however_busy_the_check_is(tmp_path):
-    with sandbox_up(tmp_path / "sandbox", "tenant-waited") as sandbox:
+def test_a_tenant_who_waited_before_the_run_gets_the_gpus_however_busy_the_check_is(sandbox_with, tmp_path):
+    sandbox = sandbox_with("tenant-waited")
 
-        def has_started():
-            return (
-                sandbox.client.call("GET", "/api/v1/namespaces/research/pods/deadline")["status"]["phase"] == "Running"
-            )
+    def has_started():
+        return sandbox.client.call("GET", "/api/v1/namespaces/research/pods/deadline")["status"]["phase"] == "Running"
 
-        with sandbox.running(tmp_path / "out", own_checks(tmp_path, SLEEPS_ON_A_GPU)) as run:
-            try:
-                eventually(has_started)
-            finally:
-                (tmp_path / "wake").touch()
+    with sandbox.running(tmp_path / "out", own_checks(tmp_path, SLEEPS_ON_A_GPU)) as run:
+        try:
+            eventually(has_started)
+        finally:
+            (tmp_path / "wake").touch()
 
     assert "research/deadline waits for devices that we held" in run.expect("incomplete").output
 
 
 @pytest.mark.undecided("job-suspended")
-def test_nothing_is_launched_while_a_dead_run_would_not_expire(tmp_path):
-    with sandbox_up(tmp_path / "sandbox", "job-suspended") as sandbox:
-        refused = sandbox.run(tmp_path / "a", ONE_NOTEBOOK, *settings(timeouts__settle="2s")).expect("incomplete")
-        sandbox.run(tmp_path / "b", ONE_NOTEBOOK, *settings(limits__allow_no_expiry=True)).expect("passed")
+def test_nothing_is_launched_while_a_dead_run_would_not_expire(sandbox_with, tmp_path):
+    sandbox = sandbox_with("job-suspended")
+    refused = sandbox.run(tmp_path / "a", ONE_NOTEBOOK, *settings(timeouts__settle="2s")).expect("incomplete")
+    sandbox.run(tmp_path / "b", ONE_NOTEBOOK, *settings(limits__allow_no_expiry=True)).expect("passed")
 
     assert re.search(r"its Job gp-\w+ stays suspended in gpuproof", refused.output)
     assert all("requested" not in each["marks"] for launch in refused.records("launch") for each in launch["members"])
 
 
 @pytest.mark.undecided("token-ignored")
-def test_a_notebook_that_other_pods_might_reach_is_removed_even_under_keep(tmp_path):
-    with sandbox_up(tmp_path / "sandbox", "token-ignored") as sandbox:
-        outcome = sandbox.run(tmp_path / "out", ONE_NOTEBOOK, "--keep").expect("incomplete")
+def test_a_notebook_that_other_pods_might_reach_is_removed_even_under_keep(sandbox_with, tmp_path):
+    sandbox = sandbox_with("token-ignored")
+    outcome = sandbox.run(tmp_path / "out", ONE_NOTEBOOK, "--keep").expect("incomplete")
 
-        assert sandbox.items("/apis/kubeflow.org/v1/notebooks") == []
+    assert sandbox.items("/apis/kubeflow.org/v1/notebooks") == []
     assert "Jupyter ignores the token that it was given" in outcome.output
 
 
@@ -122,24 +120,24 @@ def test_the_staged_load_and_keep_ask_for_consent(healthy, tmp_path):
     assert staged.records("launch") == kept.records("launch") == []
 
 
-def test_without_labels_a_card_is_not_taken_for_whole_and_ours_alone(tmp_path):
-    with sandbox_up(tmp_path / "sandbox", fleet="varied") as sandbox:
-        for name in ("timesliced-1", "a100-1"):
-            node = sandbox.client.call("GET", f"/api/v1/nodes/{name}")
-            removed = {key: None for key in node["metadata"]["labels"] if key.startswith("nvidia.com/")}
-            sandbox.client.call("PATCH", path_of(node), {"metadata": {"labels": removed}})
+def test_without_labels_a_card_is_not_taken_for_whole_and_ours_alone(sandbox_with, tmp_path):
+    sandbox = sandbox_with(fleet="varied")
+    for name in ("timesliced-1", "a100-1"):
+        node = sandbox.client.call("GET", f"/api/v1/nodes/{name}")
+        removed = {key: None for key in node["metadata"]["labels"] if key.startswith("nvidia.com/")}
+        sandbox.client.call("PATCH", path_of(node), {"metadata": {"labels": removed}})
 
-        def only(node):
-            others = {"a100-1", "a100-2", "h100-1", "mixed-1", "dra-1", "dra-2", "timesliced-1", "mps-1"} - {node}
-            return settings(limits__exclude_nodes=sorted(others))
+    def only(node):
+        others = {"a100-1", "a100-2", "h100-1", "mixed-1", "dra-1", "dra-2", "timesliced-1", "mps-1"} - {node}
+        return settings(limits__exclude_nodes=sorted(others))
 
-        summed = sandbox.run(tmp_path / "summed", "-k", "sum_together or inventory", *only("a100-1"))
-        replicas = sandbox.run(tmp_path / "replicas", MATMUL, *only("timesliced-1")).expect("incomplete")
-        for node in ("timesliced-1", "a100-1"):
-            sandbox.create(waiting_pod(f"thesis-{node}", "research", gpus=1, nodeName=node))
-        burned = sandbox.run(tmp_path / "burned", "-k", "burn", *only("timesliced-1")).expect("incomplete")
-        declared = settings(gpus__unlabelled_are_exclusive=True)
-        sliced = sandbox.run(tmp_path / "sliced", "-k", "burn", *only("a100-1"), *declared).expect("incomplete")
+    summed = sandbox.run(tmp_path / "summed", "-k", "sum_together or inventory", *only("a100-1"))
+    replicas = sandbox.run(tmp_path / "replicas", MATMUL, *only("timesliced-1")).expect("incomplete")
+    for node in ("timesliced-1", "a100-1"):
+        sandbox.create(waiting_pod(f"thesis-{node}", "research", gpus=1, nodeName=node))
+    burned = sandbox.run(tmp_path / "burned", "-k", "burn", *only("timesliced-1")).expect("incomplete")
+    declared = settings(gpus__unlabelled_are_exclusive=True)
+    sliced = sandbox.run(tmp_path / "sliced", "-k", "burn", *only("a100-1"), *declared).expect("incomplete")
 
     assert summed.results["checks"][1]["status"] == "not applicable"
     assert "our pods share devices on timesliced-1, and no label says whether they should" in replicas.output

@@ -17,7 +17,7 @@ import yaml
 from gpuproof.plugin.scope import checks_in
 from gpuproof.sandbox.api import manifest, path_of
 from selftests.browser import PHONE, opened
-from selftests.harness import ONE_NOTEBOOK, ROOT, allure_cases, gpuproof, run, sandbox_up, settings
+from selftests.harness import ONE_NOTEBOOK, ROOT, allure_cases, gpuproof, run, settings
 
 SHIPPED_RBAC = list(yaml.safe_load_all((ROOT / "examples/rbac.yaml").read_text()))  # the last two are cluster-wide
 
@@ -91,14 +91,12 @@ def test_init_doctor_and_run_in_turn(healthy, tmp_path):
     run(tmp_path / "out", "--site", "site.yaml", *checks, cwd=tmp_path).expect("passed")
 
 
-def test_init_does_not_bless_a_node_that_differs(tmp_path):
-    with sandbox_up(tmp_path / "sandbox", fleet="campus") as sandbox:
-        fewer = {"nvidia.com/gpu": "21"}
-        sandbox.client.call(
-            "PATCH", "/api/v1/nodes/a100-1/status", {"status": {"capacity": fewer, "allocatable": fewer}}
-        )
-        drafted = gpuproof("init", "--kubeconfig", sandbox.folder / "kubeconfig", cwd=tmp_path)
-        outcome = run(tmp_path / "out", "--site", tmp_path / "site.yaml", "-k", "inventory").expect("failed")
+def test_init_does_not_bless_a_node_that_differs(sandbox_with, tmp_path):
+    sandbox = sandbox_with(fleet="campus")
+    fewer = {"nvidia.com/gpu": "21"}
+    sandbox.client.call("PATCH", "/api/v1/nodes/a100-1/status", {"status": {"capacity": fewer, "allocatable": fewer}})
+    drafted = gpuproof("init", "--kubeconfig", sandbox.folder / "kubeconfig", cwd=tmp_path)
+    outcome = run(tmp_path / "out", "--site", tmp_path / "site.yaml", "-k", "inventory").expect("failed")
 
     assert "CHECK: a100-1 has 21 nvidia.com/gpu" in drafted.stdout
     assert [(problem["cause"], problem["nodes"]) for problem in outcome.collected("problems")] == [

@@ -12,9 +12,9 @@ import yaml
 from gpuproof.core.files import write_atomically
 from gpuproof.sandbox.api import Api, Object
 from gpuproof.sandbox.errors import SandboxError
+from gpuproof.sandbox.local_cluster import LocalCluster as Cluster
 from gpuproof.sandbox.processes import Supervisor
 from gpuproof.sandbox.server import make_world
-from gpuproof.sandbox.simulation import Simulation as Cluster
 from gpuproof.sandbox.world.node import GPU
 from selftests.node.machinery import images, openshift, release
 from selftests.node.machinery.worker import NODE, Worker

@@ -68,8 +68,8 @@ class Program:
 class Supervisor:
     """Starts programs and servers, and stops them all when its stack closes."""
 
-    def __init__(self, folder: Path, stack: AsyncExitStack) -> None:
-        self.folder, self.stack = folder, stack
+    def __init__(self, folder: Path, stack: AsyncExitStack, parent: "Supervisor | None" = None) -> None:
+        self.folder, self.stack, self._parent = folder, stack, parent
         self.programs: list[Program] = []
         self._ports: dict[str, int] = {}
 
@@ -108,6 +108,8 @@ class Supervisor:
     def raise_if_any_ended(self) -> None:
         for program in self.programs:
             program.raise_if_ended()
+        if self._parent:
+            self._parent.raise_if_any_ended()
 
     async def wait_until(self, what: str, is_so: Callable[[], Awaitable[bool]]) -> None:
         deadline = time.monotonic() + START_SECONDS

@@ -5,6 +5,7 @@ import resource
 import signal
 import sys
 import tempfile
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
@@ -13,12 +14,14 @@ from filelock import FileLock, Timeout
 from gpuproof.sandbox import programs
 from gpuproof.sandbox.errors import SandboxError
 from gpuproof.sandbox.faults import FAULTS
+from gpuproof.sandbox.local_cluster import LocalCluster
 from gpuproof.sandbox.platforms import PLATFORMS
 from gpuproof.sandbox.processes import Supervisor
-from gpuproof.sandbox.simulation import Simulation
 from gpuproof.sandbox.site_file import HEADING
 from gpuproof.sandbox.world.fleets import FLEETS
 from gpuproof.sandbox.world.settings import World
+
+Control = Callable[[LocalCluster], Awaitable[None]]
 
 
 def make_world(fleet: str, platform: str, faults: list[str]) -> World:
@@ -36,8 +39,11 @@ def make_world(fleet: str, platform: str, faults: list[str]) -> World:
     return world
 
 
-def serve(world: World, folder: Path, *, until_stdin_closes: bool = False) -> None:
-    """Write `kubeconfig` and, once ready, `site.yaml` into the folder; remove both on the way out."""
+def serve(world: World, folder: Path, *, until_stdin_closes: bool = False, control: Control | None = None) -> None:
+    """Write `kubeconfig` and, once ready, `site.yaml` into the folder; remove both on the way out.
+
+    `control` is given the cluster once it is ready, and the sandbox ends when it returns.
+    """
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, 65536), hard_limit))  # each exec holds five
     try:
@@ -47,7 +53,7 @@ def serve(world: World, folder: Path, *, until_stdin_closes: bool = False) -> No
             try:
                 _remove_outputs(folder)
                 with suppress(asyncio.CancelledError):
-                    asyncio.run(_serve(world, folder, until_stdin_closes))
+                    asyncio.run(_serve(world, folder, until_stdin_closes, control))
             finally:
                 _remove_outputs(folder)
     except Timeout:
@@ -71,7 +77,7 @@ def _remove_outputs(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-async def _serve(world: World, folder: Path, until_stdin_closes: bool) -> None:
+async def _serve(world: World, folder: Path, until_stdin_closes: bool, control: Control | None) -> None:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
 
@@ -90,10 +96,10 @@ async def _serve(world: World, folder: Path, until_stdin_closes: bool) -> None:
     # The state has a private folder with a short path: Unix sockets allow about 100 characters.
     with tempfile.TemporaryDirectory(prefix="gpuproof-", ignore_cleanup_errors=True) as state:
         async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
-            supervisor = Supervisor(Path(state), stack)
-            await Simulation(world, folder, binaries, supervisor, tasks).start()
-            if not until_stdin_closes:
+            cluster = LocalCluster(world, folder, binaries, Supervisor(Path(state), stack), tasks)
+            await cluster.start()
+            if control:
+                await control(cluster)
+                stop()
+            elif not until_stdin_closes:
                 print(f"The sandbox is ready. Check it with: gpuproof run --site {folder / 'site.yaml'}", flush=True)
-            while True:
-                await asyncio.sleep(1)
-                supervisor.raise_if_any_ended()

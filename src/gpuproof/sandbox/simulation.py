@@ -1,15 +1,14 @@
-"""Puts the real and the simulated parts together."""
+"""Puts the real and the simulated parts of one world together."""
 
 import asyncio
-from functools import cached_property
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from pathlib import Path
-
-import aiohttp
 
 from gpuproof.sandbox import preinstalled, site_file
 from gpuproof.sandbox.api import Api, Object, collection
 from gpuproof.sandbox.control_plane import admission
-from gpuproof.sandbox.control_plane.credentials import Credentials, new_credentials
+from gpuproof.sandbox.control_plane.credentials import Credentials
 from gpuproof.sandbox.control_plane.kueue import Kueue
 from gpuproof.sandbox.control_plane.proxy import TroubleProxy
 from gpuproof.sandbox.control_plane.servers import ControlPlane
@@ -24,37 +23,30 @@ from gpuproof.sandbox.processes import Supervisor
 from gpuproof.sandbox.world.settings import ApiTrouble, World
 
 
+@dataclass(frozen=True)
+class Foundation:
+    """The parts that are slow to start, and are the same for every world."""
+
+    programs: Path
+    credentials: Credentials
+    control_plane: ControlPlane
+    api: Api
+    runtime: Runtime
+
+
 class Simulation:
-    """A running sandbox."""
+    """One world at work: its nodes, its notebook platform and its monitoring. They end with its supervisor."""
 
     def __init__(
-        self, world: World, folder: Path, programs: Path, supervisor: Supervisor, tasks: asyncio.TaskGroup
+        self, world: World, folder: Path, foundation: Foundation, supervisor: Supervisor, tasks: asyncio.TaskGroup
     ) -> None:
-        self.world, self._folder, self._programs = world, folder, programs
-        self._supervisor, self._tasks = supervisor, tasks
-        self._runtime = Runtime(supervisor)
+        self.world, self._folder, self._supervisor, self._tasks = world, folder, supervisor, tasks
+        self.api, self.credentials = foundation.api, foundation.credentials
+        self.control_plane = foundation.control_plane
+        self._programs, self._runtime = foundation.programs, foundation.runtime
 
-    @cached_property
-    def credentials(self) -> Credentials:
-        return new_credentials(self._supervisor.folder)
-
-    @cached_property
-    def control_plane(self) -> ControlPlane:
-        return ControlPlane(self._programs, self._supervisor, self.credentials)
-
-    @cached_property
-    def api(self) -> Api:
-        session = aiohttp.ClientSession(
-            f"https://127.0.0.1:{self.control_plane.port}",
-            connector=aiohttp.TCPConnector(ssl=self.credentials.client_tls(), limit=48),
-            headers={"Authorization": f"Bearer {self.credentials.system_token}"},
-            timeout=aiohttp.ClientTimeout(),
-            read_bufsize=1 << 21,
-        )
-        self._supervisor.stack.push_async_callback(session.close)
-        return Api(session)
-
-    async def start(self) -> None:
+    async def start(self, prepare_control_plane: Callable[[], Awaitable[None]]) -> None:
+        """Prometheus takes some seconds to its first scrape, so it starts before the control plane."""
         world, supervisor, credentials = self.world, self._supervisor, self.credentials
         wait_until, port = supervisor.wait_until, supervisor.port
         self.kubelets = Kubelets(world, self.api, self._runtime, supervisor.folder, self._tasks)
@@ -64,21 +56,21 @@ class Simulation:
         )
         self._kueue = Kueue(self.api, world)
         hooks = self._kueue.webhooks() + (self.platform.webhooks() if world.controllers_run else [])
-        self._runtime.start()
         self.monitoring.start_programs()
-        await self.control_plane.start(self.api)
+        await prepare_control_plane()
         await self._open_ports(hooks)
         self.write_kubeconfig(credentials.admin_token)
         await self._install(preinstalled.definitions(self.platform) + preinstalled.namespaces(self.platform))
         await wait_until("the CRDs", self._serves_definitions)
         await self._install([item for node in world.nodes for item in node.objects(port("node"))])
-        self.control_plane.start_controllers()
+        self.control_plane.start_controllers(supervisor)
         await self._install(preinstalled.objects(world, self.platform))
         await self._install([admission.configuration(hook, port("webhook"), credentials.ca_bundle) for hook in hooks])
         await self._install(world.objects)
         await self.monitoring.start(self.api, self.kubelets, self._runtime.records, self._tasks)
         self._start_controllers()
         await wait_until("the nodes", self._nodes_are_schedulable)
+        await wait_until("the operands", self._daemon_sets_are_placed)
         await wait_until("the quotas", self._quotas_are_counted)
         await wait_until("the alert rules", self.monitoring.prometheus.has_loaded_rules)
         await wait_until("the fork server", self._runtime.is_ready)
@@ -134,6 +126,9 @@ class Simulation:
     async def _nodes_are_schedulable(self) -> bool:
         taints = [taint for node in await self.api.items("/api/v1/nodes") for taint in node["spec"].get("taints", [])]
         return not any(taint["key"].startswith("node.kubernetes.io/") for taint in taints)
+
+    async def _daemon_sets_are_placed(self) -> bool:
+        return all("observedGeneration" in each["status"] for each in await self.api.items("/apis/apps/v1/daemonsets"))
 
     async def _quotas_are_counted(self) -> bool:
         return all("used" in quota["status"] for quota in await self.api.items("/api/v1/resourcequotas"))

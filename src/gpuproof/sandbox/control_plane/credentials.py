@@ -57,8 +57,11 @@ class Credentials:
         context.verify_mode = ssl.CERT_REQUIRED if demand_certificate else ssl.CERT_NONE
         return context
 
-    def client_tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context(cafile=self.ca)
+    def client_tls(self, *, with_certificate: bool = False) -> ssl.SSLContext:
+        context = ssl.create_default_context(cafile=self.ca)
+        if with_certificate:
+            context.load_cert_chain(self.certificate, self.key)
+        return context
 
     def write_kubeconfig(self, path: Path, port: int, token: str) -> None:
         cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority-data": self.ca_bundle}

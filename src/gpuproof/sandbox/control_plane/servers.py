@@ -4,6 +4,7 @@ from pathlib import Path
 
 from gpuproof.sandbox.api import Api
 from gpuproof.sandbox.control_plane.credentials import Credentials
+from gpuproof.sandbox.control_plane.storage import Storage
 from gpuproof.sandbox.processes import Program, Supervisor
 
 
@@ -18,10 +19,17 @@ class ControlPlane:
         return self._supervisor.port("kube-apiserver")
 
     async def start(self, api: Api) -> None:
-        self._api_server = self._start_api_server(self._start_etcd())
+        etcd = self._start_etcd()
+        self._api_server = self._start_api_server(etcd)
         await self._supervisor.wait_until("the API server", api.is_ready)
+        self._storage = Storage(etcd, self._credentials.client_tls(with_certificate=True))
+        self._first_revision = await self._storage.revision()
 
-    def start_controllers(self) -> None:
+    async def empty(self) -> None:
+        """Remove every object that was made since the start. The controllers must have been stopped."""
+        await self._storage.remove_all_newer_than(self._first_revision)
+
+    def start_controllers(self, supervisor: Supervisor) -> None:
         """Call once the CRDs exist: the garbage collector looks for new kinds only every 30 seconds."""
         kubeconfig = self._supervisor.folder / "system.kubeconfig"
         self._credentials.write_kubeconfig(kubeconfig, self.port, self._credentials.system_token)
@@ -32,14 +40,14 @@ class ControlPlane:
             "kube-api-qps": 400,
             "kube-api-burst": 800,
         }
-        self._start("kube-scheduler", common)
+        self._start(supervisor, "kube-scheduler", common)
         manager = {
             "node-monitor-grace-period": "2400h",  # simulated nodes send no heartbeats
             "service-account-private-key-file": self._credentials.key,
             "root-ca-file": self._credentials.ca,
             "flex-volume-plugin-dir": self._supervisor.folder / "flex",
         }
-        self._start("kube-controller-manager", common | manager)
+        self._start(supervisor, "kube-controller-manager", common | manager)
 
     def restart_api_server(self) -> None:
         self._api_server.stop()
@@ -66,7 +74,7 @@ class ControlPlane:
                 f"{side}trusted-ca-file": credentials.ca,
                 f"{side}client-cert-auth": "true",
             }
-        self._start("etcd", flags)
+        self._start(self._supervisor, "etcd", flags)
         return client
 
     def _start_api_server(self, etcd: str) -> Program:
@@ -98,8 +106,8 @@ class ControlPlane:
             # Keeps exec a WebSocket all the way to the node, which then needs no SPDY.
             "feature-gates": "TranslateStreamCloseWebsocketRequests=false",
         }
-        return self._start("kube-apiserver", flags)
+        return self._start(self._supervisor, "kube-apiserver", flags)
 
-    def _start(self, program: str, flags: dict[str, object]) -> Program:
+    def _start(self, supervisor: Supervisor, program: str, flags: dict[str, object]) -> Program:
         command = [str(self._programs / program), *(f"--{name}={value}" for name, value in flags.items())]
-        return self._supervisor.start(program, command)
+        return supervisor.start(program, command)

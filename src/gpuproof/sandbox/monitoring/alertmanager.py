@@ -39,8 +39,7 @@ class Alertmanager:
     def start(self) -> None:
         program, supervisor, credentials = self._program, self._supervisor, self._credentials
         self._token = secrets.token_urlsafe(32)
-        self.tls = credentials.client_tls()
-        self.tls.load_cert_chain(credentials.certificate, credentials.key)
+        self.tls = credentials.client_tls(with_certificate=True)
         serving = {
             "cert_file": str(credentials.certificate),
             "key_file": str(credentials.key),

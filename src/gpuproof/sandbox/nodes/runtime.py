@@ -34,6 +34,10 @@ class Runtime:
         command = [sys.executable, "-P", "-m", "gpuproof.sandbox.nodes.forkserver", str(self._socket)]
         self._supervisor.start("fork-server", command)
 
+    def forget_activity(self) -> None:
+        for record in self.records.iterdir():
+            record.unlink()
+
     async def is_ready(self) -> bool:
         return self._socket.exists()
 

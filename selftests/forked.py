@@ -1,0 +1,73 @@
+"""Runs a gpuproof command in a new process, forked from one that has done the imports, which are most of its cost."""
+
+import atexit
+import gc
+import multiprocessing
+import os
+import pkgutil
+import runpy
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import gpuproof
+
+# Not pytest's plugins, which it wants to import itself, nor the packages that import torch.
+LIBRARIES = ["kubernetes.client", "kubernetes.config", "kubernetes.utils", "execnet", "allure_commons", "pdb"]
+OURS = [
+    f"gpuproof.{module.name}"
+    for module in pkgutil.iter_modules(gpuproof.__path__)
+    if module.name not in ("__main__", "sandbox", "payload")
+]
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(LIBRARIES + OURS)
+
+
+class Replaced(BaseException):
+    """The command has asked to become another Python program."""
+
+
+def run(arguments, cwd=".", timeout=600):
+    """As `subprocess.run` with captured text."""
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = [Path(folder, "stdout"), Path(folder, "stderr")]
+        process = CONTEXT.Process(target=_child, args=(arguments, Path(cwd).absolute(), dict(os.environ), outputs))
+        process.start()
+        try:
+            process.join(timeout)
+            if process.is_alive():
+                raise subprocess.TimeoutExpired(arguments, timeout)
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(arguments, process.exitcode, *(file.read_text() for file in outputs))
+
+
+def _child(arguments, cwd, environment, outputs):
+    gc.freeze()  # or each collection would copy every page
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.path.remove(str(Path(__file__).parents[1]))  # pytest put it there, and a user's Python would not have it
+    for number, file in enumerate(outputs, start=1):
+        os.dup2(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
+    os.execv = _replace
+    try:
+        try:
+            _run_module("gpuproof", *arguments)
+        except Replaced as replaced:
+            command = replaced.args
+        sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+        _run_module(*command[command.index("-m") + 1 :])
+    finally:
+        atexit._run_exitfuncs()
+
+
+def _run_module(name, *arguments):
+    sys.argv = [name, *arguments]
+    runpy.run_module(name, run_name="__main__", alter_sys=True)
+    sys.exit(0)
+
+
+def _replace(program, arguments):
+    raise Replaced(*arguments)
