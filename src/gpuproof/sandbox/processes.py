@@ -29,10 +29,11 @@ def die_with(parent: int) -> None:
 
 
 class Program:
+    """One child program, with its log."""
+
     def __init__(self, name: str, command: list[str], folder: Path) -> None:
         self.name, self._command, self._folder = name, command, folder
         self._log = folder / f"{name}.log"
-        self.start()
 
     def start(self) -> None:
         parent = os.getpid()
@@ -67,15 +68,23 @@ class Program:
 class Supervisor:
     """Starts programs and servers, and stops them all when its stack closes."""
 
-    def __init__(self, folder: Path, stack: AsyncExitStack) -> None:
-        self.folder, self.stack = folder, stack
+    def __init__(self, folder: Path, stack: AsyncExitStack, parent: "Supervisor | None" = None) -> None:
+        self.folder, self.stack, self._parent = folder, stack, parent
         self.programs: list[Program] = []
+        self._ports: dict[str, int] = {}
 
     def start(self, name: str, command: list[str]) -> Program:
         program = Program(name, command, self.folder)
+        program.start()
         self.stack.callback(program.stop)
         self.programs.append(program)
         return program
+
+    def port(self, name: str) -> int:
+        """The port of the server with this name, reserved when it is first asked for."""
+        if name not in self._ports:
+            self._ports[name] = self.reserve_port()
+        return self._ports[name]
 
     def reserve_port(self) -> int:
         """Stays bound but not listening: the kernel offers it to nobody else, while a server can still take it."""
@@ -99,6 +108,8 @@ class Supervisor:
     def raise_if_any_ended(self) -> None:
         for program in self.programs:
             program.raise_if_ended()
+        if self._parent:
+            self._parent.raise_if_any_ended()
 
     async def wait_until(self, what: str, is_so: Callable[[], Awaitable[bool]]) -> None:
         deadline = time.monotonic() + START_SECONDS
