@@ -29,7 +29,7 @@ class Inbox(list):
         return "250 OK"
 
     def subjects_for(self, address):
-        return [mail.headers["AlertPod"].strip() for mail in self if mail.to[0] == address]
+        return [mail.headers["Subject"].strip() for mail in self if mail.to[0] == address]
 
 
 @contextmanager

@@ -40,7 +40,7 @@ def test_names_stay_text_in_mail(tmp_path):
 
     (mail,) = inbox
     assert (mail.to, mail.headers["Bcc"]) == (["a@campus.example"], None)
-    assert "<script> Bcc: stranger" in mail.headers["AlertPod"]
+    assert "<script> Bcc: stranger" in mail.headers["Subject"]
 
 
 def test_a_site_replaces_a_template(tmp_path):
@@ -51,7 +51,7 @@ def test_a_site_replaces_a_template(tmp_path):
         with pytest.raises(InputError, match=r"user\.txt is unusable"):
             Mailer(Mail(**keys, templates=tmp_path))
 
-    assert (inbox[0].headers["AlertPod"], inbox[0].body.strip()) == ("Own subject for j", "Own body")
+    assert (inbox[0].headers["Subject"], inbox[0].body.strip()) == ("Own subject for j", "Own body")
 
 
 def test_nothing_is_sent_to_a_server_that_is_not_trusted(tmp_path):

@@ -62,7 +62,7 @@ class Mailer:
         except (TemplateError, TypeError, ValueError) as error:
             raise InputError(f"the mail template {template} fails: {error}") from None
         message, sender = EmailMessage(), self.settings.sender
-        headers = {"From": sender, "To": ", ".join(to), "AlertPod": subject.strip(), "Date": formatdate()}
+        headers = {"From": sender, "To": ", ".join(to), "Subject": subject.strip(), "Date": formatdate()}
         headers |= {"Message-ID": make_msgid(domain=sender.partition("@")[2]), "Auto-Submitted": "auto-generated"}
         for name, value in headers.items():
             message[name] = value
