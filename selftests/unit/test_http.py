@@ -1,22 +1,30 @@
 """The clients against a scripted server on loopback."""
 
 import json
+import logging
+import re
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
+import websocket
 
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import NotVerified
-from gpuproof.core.web import Web
+from gpuproof.core.web import Reply, Web
 from gpuproof.kube.client import Client
-from gpuproof.kube.errors import ApiError, Forbidden
+from gpuproof.kube.errors import ApiError, ExecError, ExecTimedOut, Forbidden
+from gpuproof.kube.execute import Command
 from gpuproof.kube.kinds import POD
 from gpuproof.kube.traffic import Traffic
+from gpuproof.kube.watch import Watch
 from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.monitoring.telemetry import Telemetry
 from gpuproof.notebooks.urls import refuses_anything, try_url
+from gpuproof.sandbox.credentials import Credentials
 from gpuproof.site import Site
 from gpuproof.site.monitoring import Endpoint
 
@@ -28,6 +36,7 @@ def server():
             self.rfile.read(int(self.headers.get("Content-Length", 0)))
             scripted.requests.append(self.path)
             scripted.authorizations.append(self.headers["Authorization"])
+            scripted.proxy_logins.append(self.headers["Proxy-Authorization"])
             status, body, *headers = scripted.replies.pop(0)
             self.send_response(status)
             for header in headers:
@@ -39,7 +48,7 @@ def server():
 
     with HTTPServer(("127.0.0.1", 0), Handler) as scripted:
         scripted.replies, scripted.requests, scripted.url = [], [], f"http://127.0.0.1:{scripted.server_port}"
-        scripted.authorizations = []
+        scripted.authorizations, scripted.proxy_logins = [], []
         threading.Thread(target=scripted.serve_forever, args=(0.01,), daemon=True).start()
         yield scripted
         scripted.shutdown()
@@ -159,6 +168,117 @@ def test_what_a_stranger_gets_from_a_notebook(reply, cause, server):
     finding = try_url(Web(None, 5), server.url, Site(context="any"), "kubeflow")
 
     assert (finding and finding.cause) == cause
+
+
+@pytest.fixture
+def proxied(server, monkeypatch):
+    """The server is also the environment's proxy. Only a request to a proxy holds a whole URL."""
+    monkeypatch.setenv("http_proxy", server.url.replace("http://", "ann:p%40ss@"))
+    monkeypatch.setenv("no_proxy", "other.example")
+    server.replies = [(200, "here")]
+    return server
+
+
+def test_the_environments_proxy_is_used_with_its_login(proxied):
+    assert Web(None, 5).get("http://prometheus.example/a?b=c") == Reply(200, "here")
+    assert (proxied.requests, proxied.proxy_logins) == (["http://prometheus.example/a?b=c"], ["Basic YW5uOnBAc3M="])
+
+
+def test_loopback_is_never_proxied(proxied):
+    Web(None, 5).get(proxied.url + "/a")
+
+    assert (proxied.requests, proxied.proxy_logins) == (["/a"], [None])
+
+
+def test_no_proxy_is_honoured(proxied, monkeypatch):
+    monkeypatch.setattr("gpuproof.core.web.is_loopback", lambda _: False)
+    monkeypatch.setenv("no_proxy", "other.example,127.0.0.1")
+    Web(None, 5).get(proxied.url + "/a")
+
+    assert (proxied.requests, proxied.proxy_logins) == (["/a"], [None])
+
+
+def test_a_body_is_read_only_up_to_the_limit(server, monkeypatch):
+    monkeypatch.setattr("gpuproof.core.web.LARGEST_BODY", 4)
+    server.replies = [(500, "123456789")]
+
+    assert Web(None, 5).get(server.url) == Reply(500, "1234")
+
+
+def test_a_server_that_refuses_or_stays_silent_gives_no_answer():
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        assert re.fullmatch(r"no answer: \[Errno \d+\] Connection refused", str(Web(None, 5).get(url)))
+        silent.listen()
+        assert Web(None, 0.05).get(url) == Reply(0, "no answer: timed out")
+
+
+def test_a_certificate_is_trusted_through_ca_file_or_the_system(server, tmp_path, monkeypatch):
+    credentials, url = Credentials(tmp_path), server.url.replace("http", "https")
+    tls, accept = credentials.server_tls(demand_certificate=False), server.get_request
+    server.get_request = lambda: (tls.wrap_socket(accept()[0], server_side=True), ("127.0.0.1", 0))
+    server.replies = [(200, "by ca_file"), (200, "by the system")]
+
+    with pytest.raises(NotVerified, match=r"certificate of 127\.0\.0\.1:\d+ is not trusted; set its ca_file"):
+        Web(None, 5).get(url)
+    assert Web(credentials.ca, 5).get(url).body == "by ca_file"
+
+    (tmp_path / "other").mkdir()
+    monkeypatch.setenv("SSL_CERT_FILE", str(credentials.ca))
+    assert Web(Credentials(tmp_path / "other").ca, 5).get(url).body == "by the system"
+
+
+def test_an_unusable_ca_file_is_named_at_the_first_request(server, tmp_path):
+    (tmp_path / "ca.pem").write_text("no certificate")
+    web = Web(tmp_path / "ca.pem", 5)
+
+    with pytest.raises(NotVerified, match=r"ca\.pem holds no usable certificate"):
+        web.get(server.url)
+
+
+def logged(caplog):
+    ours = (record for record in caplog.records if record.name.startswith("gpuproof."))
+    return [f"{record.levelname} {re.sub(r' in [0-9.]+s$', '', record.getMessage())}" for record in ours]
+
+
+def test_requests_and_retries_are_logged_without_queries_headers_or_bodies(server, client, caplog):
+    caplog.set_level(logging.DEBUG, "gpuproof")
+    server.replies = [(200, "secret"), (503, {"message": "secret"}), (200, {}), (500, "secret"), (400, "secret")]
+    Web(None, 5).get(server.url + "/a?token=secret", authorization="Bearer secret")
+    client.call("POST", "/b?secret", {"data": "secret"})
+    with pytest.raises(ExecError), Command(client, "course", "a", "main", ["echo", "secret"]):
+        pass
+
+    assert logged(caplog) == [
+        "DEBUG GET 127.0.0.1/a: 200",
+        "DEBUG POST /b: 503",
+        "INFO Retrying POST /b after HTTP 503",
+        "DEBUG POST /b: 200",
+        "DEBUG GET /api/v1/namespaces/course/pods/a/exec: 500",
+        "INFO Retrying GET /api/v1/namespaces/course/pods/a/exec after HTTP 500",
+        "DEBUG GET /api/v1/namespaces/course/pods/a/exec: 400",
+    ]
+
+
+def test_a_restarted_watch_is_logged(server, client, caplog):
+    caplog.set_level(logging.INFO, "gpuproof")
+    empty, relisted = {"items": [], "metadata": {"resourceVersion": "1"}}, threading.Event()
+    server.replies = [(200, empty), (200, {"type": "ERROR"}), (200, empty | {"items": [{"metadata": {"uid": "a"}}]})]
+    server.replies.append((200, ""))
+    watch = Watch(client, POD, "course", lambda *_: (watch.stop(), relisted.set()))
+
+    assert relisted.wait(30)
+    assert logged(caplog) == ["INFO Restarting the watch of /api/v1/namespaces/course/pods because it expired"]
+
+
+def test_a_command_that_runs_out_of_time_has_its_own_error(client, monkeypatch):
+    silent = Mock(**{"recv_data.side_effect": websocket.WebSocketTimeoutException})
+    monkeypatch.setattr(websocket, "create_connection", lambda *_, **__: silent)
+    client.abandon = threading.Event()
+
+    with pytest.raises(ExecTimedOut), Command(client, "course", "a", "main", ["sleep", "9"]) as command:
+        command.wait(0.01)
 
 
 def test_the_request_rate_is_capped(monkeypatch):

@@ -1,6 +1,7 @@
 import codecs
 from decimal import Decimal
 
+import kubernetes.utils
 import pytest
 import yaml
 from hypothesis import given
@@ -13,7 +14,7 @@ from gpuproof.packing.demand import load_demand
 from gpuproof.packing.plan import load_plan
 from gpuproof.perf.baselines import load_baselines
 from gpuproof.site import load_site
-from gpuproof.site.values import parse_duration, parse_quantity, show_duration
+from gpuproof.site.values import SCALES, parse_duration, parse_quantity, show_duration
 from selftests.harness import ROOT, gpuproof
 
 CLEAN = "context: campus\nscale:\n  notebooks: 50\n  ready_p90: 1h30m\nnotebooks:\n  platform: kubeflow\n"
@@ -255,6 +256,12 @@ def test_many_unknown_keys_are_each_looked_at_a_bounded_number_of_times(tmp_path
         ("pods.cpu", "\uff12", "expected a Kubernetes quantity"),
         ("pods.cpu", "-1", "expected a Kubernetes quantity"),
         ("pods.cpu", "NaN", "expected a Kubernetes quantity"),
+        ("pods.cpu", "Infinity", "expected a Kubernetes quantity"),
+        ("pods.cpu", "1e999999999", "expected a Kubernetes quantity"),
+        ("pods.cpu", "1_0", "expected a Kubernetes quantity"),
+        ("pods.memory", "8gi", "expected a Kubernetes quantity"),
+        ("pods.memory", "8K", "expected a Kubernetes quantity"),
+        ("pods.memory", "8 Gi", "expected a Kubernetes quantity"),
         ("pods.memory", ".Gi", "expected a Kubernetes quantity"),
     ],
     ids=lambda value: ascii(value[:24]),
@@ -305,6 +312,11 @@ def test_a_quantity_is_read_as_kubernetes_reads_it(text, amount, tmp_path):
     site = load(tmp_path, f"context: c\npods: {{memory: {text}}}\n")
 
     assert (site.pods.memory, parse_quantity(site.pods.memory)) == (text, Decimal(amount))
+
+
+@pytest.mark.parametrize("suffix", SCALES)
+def test_each_suffix_means_what_it_does_to_the_kubernetes_client(suffix):
+    assert parse_quantity(f"1.5{suffix}") == kubernetes.utils.parse_quantity(f"1.5{suffix}")
 
 
 def test_the_last_override_of_a_value_is_the_one_named(tmp_path):

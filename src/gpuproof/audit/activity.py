@@ -7,11 +7,13 @@ from gpuproof.monitoring.suggested_rules import ENGINE, IDLE_BELOW, UTILIZATION,
 from gpuproof.monitoring.telemetry import HEADROOM
 
 PodKey = tuple[str, str]
-LOOKS = 60  # in a window, to tell how much of it has data
+SAMPLES = 60  # in a window, to tell how much of it has data
 LARGEST_REAL_MEBIBYTES = 10**7  # above this, a reading is one of DCGM's sentinels
 
 
 class Idleness(NamedTuple):
+    """How many of a pod's devices are idle, and the share of the window that has data."""
+
     idle: int
     devices: int
     coverage: float
@@ -22,6 +24,8 @@ def span(seconds: float) -> str:
 
 
 class GpuActivity:
+    """Builds and runs the queries about pods' GPU use."""
+
     def __init__(self, prometheus: Prometheus, label: PodLabel) -> None:
         self._prometheus, self._held = prometheus, allocated(label)
         self._names = label.replace("pod", "namespace"), label
@@ -53,11 +57,11 @@ class GpuActivity:
 
     def idleness(self, seconds: float, at: float | None = None) -> dict[PodKey, Idleness]:
         """For each pod with a device that reads idle now and for the whole window, as far as there are readings."""
-        step = max(round(seconds / LOOKS), 1)
+        step = max(round(seconds / SAMPLES), 1)
         idle = f"({self.peak(seconds)} < {IDLE_BELOW}) and {self.known} and {self._known_at(seconds)}"
-        looks = f"count_over_time(({self.known})[{span(seconds)}:{step}s])"
+        samples = f"count_over_time(({self.known})[{span(seconds)}:{step}s])"
         counts = self.by_key(f"count by ({self.by_pod}) ({idle})", at)
-        fewest = self.by_key(f"min by ({self.by_pod}) ({looks} and ({idle}))", at)
+        fewest = self.by_key(f"min by ({self.by_pod}) ({samples} and ({idle}))", at)
         everything = f"group by ({self._by_device}) (DCGM_FI_DEV_GPU_TEMP{self._held} or {self._both('{}')})"
         devices = self.by_key(f"count by ({self.by_pod}) ({everything})", at)
         return {

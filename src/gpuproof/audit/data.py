@@ -15,6 +15,8 @@ Group = TypeVar("Group")
 
 @dataclass
 class Finding:
+    """One case of waste: whose it is, the evidence, and how many hours it cost."""
+
     user: str
     subject: str
     evidence: str
@@ -56,6 +58,8 @@ class AuditData:
 
 @dataclass(frozen=True)
 class Detection:
+    """One kind of waste, the metrics that it needs, and the function that finds it."""
+
     name: str
     title: str
     advice: str

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 from gpuproof.audit.activity import GpuActivity, Idleness, PodKey
 from gpuproof.audit.live import Live, is_in_scope, key_of
@@ -21,32 +22,36 @@ from gpuproof.site.values import show_duration
 
 LADDER = "idle-ladder"
 FIRST, SECOND, STOP = "first warning", "second warning", "stop"
-MEMORY = 12  # times the whole ladder: how far back a warning counts, and so how seldom one is repeated
+LOOK_BACK = 12  # times the whole ladder: how far back a warning counts, and so how seldom one is repeated
 STEPS = 1440
 
 
 @dataclass
 class Work:
+    """The running GPU pods of one owner, such as a Notebook or a Job."""
+
     owner: Owner
     user: str
     pods: list[Object]
 
 
 class Ladder:
+    """Warns the owners of idle GPUs twice, and then stops their work."""
+
     def __init__(self, site: Site, client: Client, prometheus: Prometheus, gpus: GpuActivity, log: WarningLog) -> None:
         self._site, self._settings, self._client, self._gpus, self._log = site, site.audit.ladder, client, gpus, log
-        self._now = prometheus.now()
+        self._prometheus = prometheus
         self._evidence: dict[float, dict[PodKey, Idleness]] = {}
 
     def climb(self, review: Review, mailer: Mailer | None, *, enforce: bool) -> None:
         """Without a mailer, only say what is due."""
-        seconds = MEMORY * (self._settings.stop_after + self._settings.notebook_allowance)
+        seconds = LOOK_BACK * (self._settings.stop_after + self._settings.notebook_allowance)
         since = self._gpus.idle_since(seconds, min(seconds / STEPS, self._settings.first_warning / 4), self._now)
         entries = self._log.entries()
         for work in self._running_work():
             if not all(key_of(pod) in since for pod in work.pods):
                 continue
-            # Work that resumed after a warning starts again from the bottom.
+            # Work that resumed after a warning starts again from the first warning.
             # So does a restarted pod, though it has its predecessor's name and perhaps its GPU.
             started = max(datetime.fromisoformat(pod["status"]["startTime"]).timestamp() for pod in work.pods)
             began = max(started, *(since[key_of(pod)] for pod in work.pods))
@@ -65,6 +70,10 @@ class Ladder:
                 )
             except (NotSent, ApiError) as reason:
                 review.failures.append(f"the {step} of {work.owner}: {reason}")
+
+    @cached_property
+    def _now(self) -> float:
+        return self._prometheus.now()
 
     def _running_work(self) -> list[Work]:
         live, pods = Live(self._client, self._site.audit), defaultdict(list)
@@ -133,7 +142,7 @@ class Ladder:
 
     def _stop(self, work: Work, mailer: Mailer, review: Review) -> str:
         if not self._is_idle(work, self._gpus.idleness(self._idle_needed(work, STOP))):
-            return f"Spared {work.owner}, which has just resumed."
+            return f"Did not stop {work.owner}, because it has just used its GPU again."
         to = [mailer.address_of(work.user), *mailer.settings.administrators]
         undo = stop(self._client, work.owner)
         self._record(work, STOP)

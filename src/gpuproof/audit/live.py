@@ -34,6 +34,8 @@ def key_of(item: Object) -> PodKey:
 
 
 class Live:
+    """Lists the audited pods and Jobs once, and finds their users and owners."""
+
     def __init__(self, client: Client, settings: Audit) -> None:
         self._client, self._settings = client, settings
 

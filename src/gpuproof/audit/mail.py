@@ -19,10 +19,12 @@ TIMEOUT_SECONDS = 30
 
 
 class NotSent(Exception):
-    pass
+    """A mail could not be addressed, or the server did not take it."""
 
 
 class Mailer:
+    """Fills in a template and sends it through the site's SMTP server."""
+
     def __init__(self, settings: Mail) -> None:
         self.settings = settings
         if settings.templates and not settings.templates.is_dir():

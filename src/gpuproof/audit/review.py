@@ -26,6 +26,8 @@ OUR_PODS = re.compile(r"gp-[a-z0-9]{8}-[a-z0-9]{4}-\d+(-0)?")
 
 @dataclass
 class Section:
+    """What one detection found, and the jobs that it could not judge."""
+
     name: str
     title: str
     is_listing: bool
@@ -36,6 +38,8 @@ class Section:
 
 @dataclass
 class Review:
+    """The result of an audit, from which every output format is made."""
+
     cluster: str
     simulated: bool
     start: float
@@ -53,24 +57,31 @@ def cluster_name(site: Site) -> str:
     return site.name or site.context or "the cluster"
 
 
-def _patient_prometheus(site: Site, client: Client) -> Prometheus:
-    if not site.monitoring.prometheus:
-        raise InputError("the audit needs monitoring.prometheus in the site file")
-    patient = client.variant()
-    patient.timeout = max(client.timeout, QUERY_SECONDS)
-    return Prometheus(site.monitoring.prometheus, patient)
-
-
 class Reviewer:
+    """Runs detections over the period that ends now."""
+
     def __init__(self, site: Site, client: Client, seconds: float) -> None:
         self._site, self._client, self._seconds = site, client, seconds
-        self.prometheus = _patient_prometheus(site, client)
-        self.now = self.prometheus.now()
         self._live = Live(client, site.audit)
-        label = learn_pod_label(self.prometheus, seconds)
-        self.gpus = GpuActivity(self.prometheus, label) if label else None
-        self._usage = Usage(self.prometheus, self.gpus, seconds, self.now)
-        self._present = {ACTIVITY: self.gpus is not None}
+        self._present: dict[str, bool] = {}
+
+    @cached_property
+    def prometheus(self) -> Prometheus:
+        if not self._site.monitoring.prometheus:
+            raise InputError("the audit needs monitoring.prometheus in the site file")
+        client = self._client.variant()
+        client.timeout = max(client.timeout, QUERY_SECONDS)
+        return Prometheus(self._site.monitoring.prometheus, client)
+
+    @cached_property
+    def now(self) -> float:
+        return self.prometheus.now()
+
+    @cached_property
+    def gpus(self) -> GpuActivity | None:
+        """None if no pod held a GPU in the period."""
+        label = learn_pod_label(self.prometheus, self._seconds)
+        return GpuActivity(self.prometheus, label) if label else None
 
     def review(self, names: list[str], choose: Callable[[PodUse], bool] | None = None) -> Review:
         """`choose` replaces the site's own idea of which pods are audited."""
@@ -116,6 +127,10 @@ class Reviewer:
         return section
 
     @cached_property
+    def _usage(self) -> Usage:
+        return Usage(self.prometheus, self.gpus, self._seconds, self.now)
+
+    @cached_property
     def _fleet(self) -> Fleet:
         return discover(self._client, self._site)
 
@@ -130,7 +145,7 @@ class Reviewer:
 
     def _has(self, metric: str) -> bool:
         if metric not in self._present:
-            self._present[metric] = self._usage.has(metric)
+            self._present[metric] = self.gpus is not None if metric == ACTIVITY else self._usage.has(metric)
         return self._present[metric]
 
     def _is_audited(self, pod: PodUse) -> bool:

@@ -14,6 +14,8 @@ NOTEBOOK_STOPPED = "kubeflow-resource-stopped"
 
 
 class Owner(NamedTuple):
+    """The object at the top of a pod's chain of owners."""
+
     namespace: str
     kind: str
     name: str
@@ -43,7 +45,7 @@ def stop(client: Client, owner: Owner) -> str:
         replicas = client.call("GET", kind.path(owner.namespace, owner.name))["spec"]["replicas"]
         annotations[REPLICAS_BEFORE], spec = str(replicas), {"replicas": 0}
         undo = ["scale", kind.name.lower(), owner.name, f"--replicas={replicas}"]
-    # With the UID in it, the patch fails on a namesake.
+    # With the UID in it, the patch fails on another object of the same name.
     changes = {"metadata": {"uid": owner.uid, "annotations": annotations}, "spec": spec}
     client.patch(kind, owner.namespace, owner.name, changes)
     return shlex.join(["kubectl", "-n", owner.namespace, *undo])

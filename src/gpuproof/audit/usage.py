@@ -20,6 +20,8 @@ DEADLINE = "kube_job_spec_active_deadline_seconds"
 
 @dataclass(eq=False)
 class PodUse:
+    """What one pod asked for and used during the period."""
+
     namespace: str
     name: str
     hours: float
@@ -64,6 +66,8 @@ def user_series(user_label: str) -> tuple[str, str]:
 
 
 class Usage:
+    """Reads every pod's requests and use from Prometheus."""
+
     def __init__(self, prometheus: Prometheus, gpus: GpuActivity | None, seconds: float, at: float) -> None:
         self._prometheus, self._gpus, self._at = prometheus, gpus, at
         self.step = max(round(seconds / STEPS), 1)

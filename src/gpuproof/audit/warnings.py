@@ -18,6 +18,8 @@ LOCK_SECONDS = 600
 
 
 class Entry(BaseModel):
+    """One mail or stop, as a line of the warning log."""
+
     version: Literal[1] = 1
     at: AwareDatetime
     cluster: str
@@ -34,6 +36,8 @@ class Entry(BaseModel):
 
 
 class WarningLog:
+    """Reads and appends one cluster's entries in the warning log."""
+
     def __init__(self, path: Path, cluster: str) -> None:
         self._path, self._cluster = path, cluster
 
@@ -45,7 +49,7 @@ class WarningLog:
         except Timeout:
             raise NotVerified(f"another audit has held {self._path} for {LOCK_SECONDS}s") from None
         except OSError as error:
-            raise InputError(f"cannot write beside {self._path}: {error.strerror}") from None
+            raise InputError(f"cannot create a lock file in the folder of {self._path}: {error.strerror}") from None
         with lock:
             self._append(b"")  # before anything is sent that could then not be recorded
             yield
@@ -53,7 +57,9 @@ class WarningLog:
     def entries(self) -> list[Entry]:
         try:
             if self._path.stat().st_size > LARGEST_LOG:
-                raise InputError(f"{self._path} is larger than {LARGEST_LOG >> 20} MiB; move its old lines away")
+                raise InputError(
+                    f"{self._path} is larger than {LARGEST_LOG >> 20} MiB; move its oldest lines to another file"
+                )
             lines = self._path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
         except FileNotFoundError:
             return []

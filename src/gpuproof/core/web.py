@@ -1,20 +1,27 @@
-"""Plain GET requests to what a cluster publishes. A redirect is never followed, so a token goes nowhere else."""
+"""HTTP requests to what a cluster publishes. A redirect is never followed, so a token goes nowhere else."""
 
-import http.client
+import logging
 import ssl
-import urllib.error
-import urllib.request
+import time
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import urllib3
 
 from gpuproof.core.outcome import NotVerified
 from gpuproof.core.redaction import keep_secret
 
 LARGEST_BODY = 64 << 20
+logger = logging.getLogger(__name__)
 
 
 class Reply(NamedTuple):
+    """A server's answer, or why there was none."""
+
     status: int  # 0 when nothing answered
     body: str
 
@@ -22,44 +29,68 @@ class Reply(NamedTuple):
         return f"HTTP {self.status}: {' '.join(self.body.split())[:160]}" if self.status else self.body
 
 
-class _Stay(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_: Any) -> None:
-        return None
-
-
+@dataclass
 class Web:
-    def __init__(self, ca_file: Path | None, timeout: float) -> None:
-        try:
-            self._tls = ssl.create_default_context()
-            if ca_file:
-                self._tls.load_verify_locations(ca_file)
-        except OSError as error:
-            raise NotVerified(f"{ca_file} holds no usable certificate: {error}") from None
-        self._timeout = timeout
+    """An HTTP client that trusts the system's certificate authorities and those in `ca_file`."""
+
+    ca_file: Path | None
+    timeout: float
 
     def get(self, url: str, token_file: Path | None = None, *, authorization: str = "") -> Reply:
+        return self.request("GET", url, token_file, authorization=authorization)
+
+    def request(self, method: str, url: str, token_file: Path | None = None, *, authorization: str = "") -> Reply:
         authorization = f"Bearer {_read_token(token_file)}" if token_file else authorization
         headers = {"Authorization": authorization} if authorization else {}
-        proxies = urllib.request.ProxyHandler({} if is_loopback(url) else None)
-        opener = urllib.request.build_opener(proxies, urllib.request.HTTPSHandler(context=self._tls), _Stay)
+        address, sent = urlsplit(url), time.monotonic()
         try:
-            try:
-                reply = opener.open(urllib.request.Request(url, headers=headers), timeout=self._timeout)
-            except urllib.error.HTTPError as refusal:
-                reply = refusal
-            with reply:
-                return Reply(reply.status, reply.read(LARGEST_BODY).decode(errors="replace"))
-        except (OSError, http.client.HTTPException) as error:
-            cause = getattr(error, "reason", error)
+            with (
+                self._pool_for(url) as pool,
+                pool.request(
+                    method, url, headers=headers, retries=False, redirect=False, preload_content=False
+                ) as answer,
+            ):
+                reply = Reply(answer.status, answer.read(LARGEST_BODY).decode(errors="replace"))
+        except urllib3.exceptions.HTTPError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise NotVerified(
-                    f"the certificate of {urlsplit(url).netloc} is not trusted; set its ca_file"
-                ) from None
-            return Reply(0, f"no answer: {cause}")
+                raise NotVerified(f"the certificate of {address.netloc} is not trusted; set its ca_file") from None
+            reply = Reply(0, f"no answer: {root_cause(error)}")
+        log_request(logger, method, f"{address.hostname}{address.path}", reply.status, sent)
+        return reply
+
+    def _pool_for(self, url: str) -> urllib3.PoolManager:
+        """urllib3 does not read the environment's proxy settings."""
+        address = urlsplit(url)
+        proxy = getproxies().get(address.scheme)
+        if not proxy or is_loopback(url) or proxy_bypass(address.netloc):
+            return urllib3.PoolManager(ssl_context=self._tls, timeout=self.timeout)
+        through = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+        login = urllib3.make_headers(proxy_basic_auth=through.auth and unquote(through.auth))
+        return urllib3.ProxyManager(through.url, proxy_headers=login, ssl_context=self._tls, timeout=self.timeout)
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        try:
+            context = ssl.create_default_context()
+            if self.ca_file:
+                context.load_verify_locations(self.ca_file)
+        except OSError as error:
+            raise NotVerified(f"{self.ca_file} holds no usable certificate: {error}") from None
+        return context
 
 
 def is_loopback(url: str) -> bool:
     return urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
+
+
+def root_cause(error: Exception) -> str:
+    """Without urllib3's object addresses."""
+    return str(error.__cause__ or error.__context__ or error)
+
+
+def log_request(log: logging.Logger, method: str, path: str, status: int, sent: float) -> None:
+    """The query is left out, since it can hold a token or an exec's command."""
+    log.debug("%s %s: %s in %.3fs", method, path.partition("?")[0], status or "no answer", time.monotonic() - sent)
 
 
 def _read_token(path: Path) -> str:

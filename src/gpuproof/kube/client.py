@@ -2,6 +2,7 @@
 
 import copy
 import json
+import logging
 import random
 import re
 import threading
@@ -13,6 +14,7 @@ from urllib.parse import urlencode
 import urllib3
 
 from gpuproof import __version__
+from gpuproof.core.web import log_request, root_cause
 from gpuproof.kube.connection import Connection
 from gpuproof.kube.errors import ApiError, CredentialRefused, Forbidden, NotFound, NotFromKubernetes, Unreachable
 from gpuproof.kube.kinds import ACCESS_REVIEW, POD, SELF_REVIEW, Kind, Object, labels_of
@@ -25,9 +27,12 @@ CREDENTIAL_ATTEMPTS = 3
 PAGE = 500
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 LACKS_PERMISSION = re.compile(r'User ".*" cannot \w+ ')
+logger = logging.getLogger(__name__)
 
 
 class Client:
+    """Sends requests to the API server at a capped rate, and retries them while it is busy or away."""
+
     def __init__(self, site: Site) -> None:
         self.connection = Connection(site)
         self.traffic = Traffic(site.limits.requests_per_second)
@@ -46,17 +51,17 @@ class Client:
 
     def check_connection(self) -> Object:
         """The first contact: it fails fast, and returns what a report says about the cluster."""
-        impatient = self.variant(patience=3)
-        impatient.timeout = FIRST_CONTACT_SECONDS
+        probe = self.variant(patience=3)
+        probe.timeout = FIRST_CONTACT_SECONDS
         try:
-            version = impatient.call("GET", "/version")["gitVersion"]
-            impatient.call("GET", "/api")  # anyone may read /version
+            version = probe.call("GET", "/version")["gitVersion"]
+            probe.call("GET", "/api")  # anyone may read /version
         except (ApiError, KeyError) as error:
             raise Unreachable(
                 f"{self.connection.server} does not let us in as a Kubernetes API server: {error}"
             ) from None
         try:
-            identity = impatient.call("POST", SELF_REVIEW.path(), SELF_REVIEW.new({}))["status"]["userInfo"]["username"]
+            identity = probe.call("POST", SELF_REVIEW.path(), SELF_REVIEW.new({}))["status"]["userInfo"]["username"]
         except ApiError:
             identity = self.user
         return {
@@ -113,7 +118,7 @@ class Client:
         try:
             return self.call("POST", kind.path(namespace), item, query={"dryRun": "All" if dry_run else ""})
         except ApiError as error:
-            # A repeat meets admission, and so quota, before it meets its twin.
+            # The API server checks the quota before it notices that a repeated request already made the object.
             may_exist = error.reason == "AlreadyExists" or "exceeded quota" in str(error)
             existing = self.get(kind, namespace, name) if may_exist else None
             if existing and labels_of(item) and labels_of(item).items() <= labels_of(existing).items():
@@ -124,7 +129,7 @@ class Client:
         return self.call("PATCH", kind.path(namespace, name), changes)
 
     def delete(self, kind: Kind, item: Object) -> None:
-        """Only that very object: the UID guards against a namesake."""
+        """Only that very object: the UID guards against another object of the same name."""
         metadata = item["metadata"]
         options = {"propagationPolicy": "Background", "preconditions": {"uid": metadata["uid"]}}
         try:
@@ -185,12 +190,14 @@ class Client:
                     preload_content=stream_seconds is None,
                 )
             except urllib3.exceptions.HTTPError as cause:
-                error: Exception = Unreachable(f"cannot reach {self.connection.server}: {_plainly(cause)}")
+                log_request(logger, method, path, 0, sent)
+                error: Exception = Unreachable(f"cannot reach {self.connection.server}: {root_cause(cause)}")
                 retried_after = "no answer"
                 self.traffic.unanswered(sent)
                 if "CERTIFICATE_VERIFY_FAILED" in str(cause):
                     raise error from None
             else:
+                log_request(logger, method, path, reply.status, sent)
                 busy = reply.status == 429 or reply.status >= 500
                 if reply.status < 300:
                     self.traffic.answered(refused=False)
@@ -218,6 +225,7 @@ class Client:
             delay = max(least_pause, pause * random.uniform(0.5, 1.5))
             if time.monotonic() + delay > deadline or self.abandon.wait(delay):
                 raise error
+            logger.info("Retrying %s %s after %s", method, path.partition("?")[0], retried_after)
             self.traffic.retried_after(retried_after)
             pause = min(pause * 2, 4)
 
@@ -246,8 +254,3 @@ def _retry_after(reply: urllib3.BaseHTTPResponse) -> float:
         return urllib3.Retry().get_retry_after(reply) or 0
     except urllib3.exceptions.InvalidHeader:
         return 0
-
-
-def _plainly(error: Exception) -> str:
-    """The root cause, without urllib3's object addresses."""
-    return str(error.__cause__ or error.__context__ or error)

@@ -19,6 +19,8 @@ CONNECTIONS = 32
 
 
 class Connection:
+    """The API server's address, the credentials for it, and a pool of connections to it."""
+
     settings: Any
     pool: urllib3.PoolManager
     impersonation: list[tuple[str, str]]

@@ -2,7 +2,7 @@
 
 
 class KubeError(Exception):
-    pass
+    """Any failure in talking to the API server."""
 
 
 class Unreachable(KubeError):
@@ -10,10 +10,12 @@ class Unreachable(KubeError):
 
 
 class CredentialRefused(Unreachable):
-    pass
+    """The API server does not accept our token or certificate."""
 
 
 class ApiError(KubeError):
+    """The API server answered with an error status."""
+
     def __init__(self, status: int, reason: str, message: str) -> None:
         super().__init__(message)
         self.status, self.reason = status, reason
@@ -28,12 +30,16 @@ class NotFromKubernetes(ApiError):
 
 
 class NotFound(ApiError):
-    pass
+    """The object, or its kind, does not exist."""
 
 
 class ExecError(KubeError):
     """A command in a pod gave no exit status."""
 
 
+class ExecTimedOut(ExecError):
+    """A command in a pod did not finish in time."""
+
+
 class ExecCutOff(ExecError):
-    """Its connection failed, which can be anywhere between the runner and the pod."""
+    """The connection to a command failed, which can happen anywhere between the runner and the pod."""

@@ -1,6 +1,7 @@
 """Commands in containers. Each has its own WebSocket, so any number of threads can run them."""
 
 import json
+import logging
 import ssl
 import time
 from collections.abc import Callable
@@ -11,18 +12,22 @@ from urllib.parse import unquote, urlencode, urlsplit
 import urllib3
 import websocket
 
+from gpuproof.core.web import log_request
 from gpuproof.kube.client import LACKS_PERMISSION, Client
 from gpuproof.kube.connection import Connection
-from gpuproof.kube.errors import ExecCutOff, ExecError, Forbidden
+from gpuproof.kube.errors import ExecCutOff, ExecError, ExecTimedOut, Forbidden
 from gpuproof.kube.kinds import POD
 
 STDIN, STDOUT, STDERR, STATUS = range(4)
 KEPT_BYTES = 1 << 20
 SERVER_ERROR_ATTEMPTS = 4
 PING_SECONDS = 5  # proxies and load balancers drop a connection that stays silent
+logger = logging.getLogger(__name__)
 
 
 class Command:
+    """A command that runs in a container, with its output and exit status."""
+
     def __init__(self, client: Client, namespace: str, pod: str, container: str, arguments: list[str]) -> None:
         query = [("container", container), *((stream, "true") for stream in ("stdin", "stdout", "stderr"))]
         query += [("command", argument) for argument in arguments]
@@ -68,7 +73,7 @@ class Command:
         began = time.monotonic()
         while self.exit_status is None and not until():
             if time.monotonic() - began > timeout or self._client.abandon.is_set():
-                raise ExecError(f"the command did not finish within {timeout:.0f}s")
+                raise ExecTimedOut(f"the command did not finish within {timeout:.0f}s")
             try:
                 self.keep_alive()
                 opcode, data = self._socket.recv_data(control_frame=True)
@@ -88,7 +93,7 @@ class Command:
         deadline = time.monotonic() + client.patience
         while True:
             client.traffic.wait_turn()
-            attempt += 1
+            attempt, sent = attempt + 1, time.monotonic()
             try:
                 connected: websocket.WebSocket = websocket.create_connection(
                     "ws" + client.connection.server.removeprefix("http") + path,
@@ -99,9 +104,11 @@ class Command:
                     redirect_limit=0,
                     **_transport(client.connection),
                 )
+                log_request(logger, "GET", path, 101, sent)
                 return connected
             except websocket.WebSocketBadStatusException as refusal:
                 status, reason = refusal.status_code, _message(refusal.resp_body) or f"HTTP {refusal.status_code}"
+                log_request(logger, "GET", path, status, sent)
                 if status == 403 and LACKS_PERMISSION.search(reason):
                     raise Forbidden(status, "Forbidden", reason) from None
                 if status == 401:
@@ -112,9 +119,11 @@ class Command:
                     raise failure from None
                 retried_after = f"HTTP {status}"
             except (OSError, websocket.WebSocketException) as error:
+                log_request(logger, "GET", path, 0, sent)
                 retried_after, failure = "no answer", ExecCutOff(str(error))
             if time.monotonic() > deadline or client.abandon.wait(min(attempt, 4)):
                 raise failure
+            logger.info("Retrying GET %s after %s", path.partition("?")[0], retried_after)
             client.traffic.retried_after(retried_after)
 
 

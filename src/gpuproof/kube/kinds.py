@@ -9,6 +9,8 @@ Object = dict[str, Any]
 
 @dataclass(frozen=True)
 class Kind:
+    """A kind of Kubernetes object, and its path in the API."""
+
     name: str
     api_version: str
     plural: str

@@ -7,6 +7,8 @@ from gpuproof.kube.kinds import Kind
 
 
 class Need(NamedTuple):
+    """The verbs that a run must be allowed on one resource."""
+
     kind: Kind
     verbs: tuple[str, ...]
     subresource: str = ""

@@ -8,6 +8,8 @@ RECENT = 100
 
 
 class Traffic:
+    """The rate cap that all of a client's requests share, and the count of their retries and outages."""
+
     def __init__(self, per_second: float) -> None:
         self.last_refusal = ""
         self._gap = 1 / per_second if per_second else 0
@@ -58,7 +60,7 @@ class Traffic:
             self._recent.clear()
 
     def take_retries(self) -> str:
-        """What was ridden out since the last call, in words."""
+        """The retries since the last call, in words."""
         with self._lock:
             retries, self._retries = self._retries, Counter()
         return ", ".join(f"{kind} ({count})" for kind, count in retries.most_common())

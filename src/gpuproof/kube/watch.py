@@ -1,6 +1,7 @@
 """Follows a set of objects with one list and a watch that resumes, whatever their number."""
 
 import json
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -17,6 +18,7 @@ WATCH_SECONDS = 10
 GRACE_SECONDS = 3
 
 Listener = Callable[[Object, bool, float], None]
+logger = logging.getLogger(__name__)
 
 
 class Watch:
@@ -58,9 +60,11 @@ class Watch:
                 self._read_changes()
             except (urllib3.exceptions.HTTPError, json.JSONDecodeError):
                 if not self._stopped.is_set():
+                    self._log_restart("its connection broke")
                     self._client.traffic.retried_after("broken watch")
             except KubeError as error:
                 self.error, self._version = error, ""
+                self._log_restart(f"a request failed ({type(error).__name__})")
             except Exception as error:
                 self.error = None if self._stopped.is_set() else error
                 return
@@ -86,12 +90,17 @@ class Watch:
                 if self._stopped.is_set():
                     return
                 if change["type"] == "ERROR":
+                    self._log_restart("it expired")
                     self._client.traffic.retried_after("expired watch")
                     self._version = ""
                     return
                 self._version = change["object"]["metadata"]["resourceVersion"]
                 if change["type"] != "BOOKMARK":
                     self._deliver(without_bookkeeping(change["object"]), gone=change["type"] == "DELETED")
+
+    def _log_restart(self, reason: str) -> None:
+        if not self._stopped.is_set():
+            logger.info("Restarting the watch of %s because %s", self._kind.path(self._namespace), reason)
 
     def _deliver(self, item: Object, *, gone: bool) -> None:
         self._known[item["metadata"]["uid"]] = item

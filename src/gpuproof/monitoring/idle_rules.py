@@ -3,7 +3,7 @@
 import re
 
 from gpuproof.monitoring.prometheus import Json
-from gpuproof.monitoring.promql import least_age, selectors_read
+from gpuproof.monitoring.promql import Selector, least_age, selectors_read
 from gpuproof.monitoring.telemetry import POD_LABELS
 
 # These are searched for in lower case.
@@ -14,7 +14,7 @@ FAULT = re.compile(r"temp|xid|ecc|error|remap|retired|replay|health|license|(?<!
 
 
 def fired_by_idle_pods(loaded: list[Json], seconds: float, idle_alert: str | None) -> list[Json]:
-    """The site's own idle alert counts whatever it reads."""
+    """The site's idle alert always counts. So does a rule that cannot be parsed, if it mentions GPUs."""
     alerts = [rule for rule in loaded if rule["type"] == "alerting"]
     found = [
         rule
@@ -32,11 +32,10 @@ def soonest_firing(rule: Json) -> float:
     return least_age(rule["query"], POD_LABELS) + float(rule["duration"])
 
 
-def _follows_activity(selector: str) -> bool:
-    selector = selector.lower()
-    name = selector.partition("{")[0].strip()
+def _follows_activity(selector: Selector) -> bool:
+    name = selector.name.lower()
     if not name or name == "alerts" or name.startswith("kube_pod_container_resource_"):
-        return bool(GPU.search(selector))  # only the labels tell what these are about
+        return bool(GPU.search(selector.text.lower()))  # only the rest of the text tells what these are about
     if not GPU.search(name) or FAULT.search(name):
         return False
     is_recorded_elsewhere = ":" in name

@@ -1,125 +1,188 @@
-"""As much PromQL as it takes to tell how far a rule looks back and what it reads, and to shorten it."""
+"""Tells how far a rule looks back and what it reads, and shortens it."""
 
 import math
 import re
 from collections.abc import Collection, Iterator
-from typing import Any
+from datetime import timedelta
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800, "y": 31536000}
+import promql_parser
+from promql_parser import BinaryExpr, Expr, LabelModifierType, MatchOp, ParenExpr, VectorSelector
+
+from gpuproof.core.outcome import NotVerified
+from gpuproof.monitoring.prometheus import quoted
+
+MOST_OPERATIONS = 150  # the parser's time grows with the cube of their nesting, and in the end it crashes
+OPERATION = r"[-+*/%^([<>]|[=!]=|\b(?i:and|or|unless|atan2)\b"
+STRING_OR_COMMENT = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`|#[^\n]*"""
 SPAN = r"(?:\d+(?:ms|[smhdwy]))+"
-STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`"""
-TOKEN = re.compile(
-    rf"""{STRING}|\#[^\n]*
-    |\[\s*(?P<range>{SPAN})\s*(?::\s*(?P<step>{SPAN})?\s*)?\]
-    |\boffset\s+(?P<offset>{SPAN})
-    |(?P<name>[A-Za-z_:][\w:]*)(?:\s*\{{(?:{STRING}|[^}}])*\}})?
-    |(?P<nameless>\{{(?:{STRING}|[^}}])*\}})
-    |(?P<bracket>[()])""",
-    re.VERBOSE,
-)
-OPERATORS = ("and", "or", "unless")  # before braces, these look like a metric's name
-LABEL_LIST = re.compile(rf"({STRING})|\b(?:by|without|on|ignoring|group_left|group_right)\s*\([^()]*\)")
-# Matched against an operand of `and`, once its label matchers are gone.
-EARLIER = rf"(?i:dcgm_)\w+\s+offset\s+{SPAN}"
-WAS_THERE = re.compile(rf"\s*(?:on\s*\((?P<on>[^()]*)\))?[\s(]*{EARLIER}(?:\s+or\s+{EARLIER})*[\s)]*")
+MATCH_SIGNS = ((MatchOp.Equal, "="), (MatchOp.NotEqual, "!="), (MatchOp.Re, "=~"), (MatchOp.NotRe, "!~"))
 Rule = dict[str, Any]
 
 
+class UnparsableRule(NotVerified):
+    """A query that is not plain PromQL, such as MetricsQL or one with a function of Thanos."""
+
+
+class Selector(NamedTuple):
+    """Series that a query reads. The name is empty where it is a pattern, or where the query cannot be parsed."""
+
+    name: str
+    text: str
+
+
 def seconds_in(span: str) -> float:
-    return sum(int(count) * UNITS[unit] for count, unit in re.findall(r"(\d+)(ms|[a-z])", span))
+    return promql_parser.parse_duration(span).total_seconds() if span else 0
 
 
 def look_back(query: str, rules: list[Rule]) -> float:
     """The age of the oldest sample that can count. Windows add up where they nest, recording rules included."""
-    deepest, latest = [0.0], 0.0
-    for token in TOKEN.finditer(query):
-        if span := token["range"] or token["offset"]:
-            latest += seconds_in(span)
-        elif token["name"] or token["nameless"]:
-            used, rest = _recordings(token["name"], rules)
-            latest = max((look_back(rule["query"], rest) + float(rule["interval"]) for rule in used), default=0)
-        elif token["bracket"] == "(":
-            deepest.append(latest := 0.0)
-        elif token["bracket"] and len(deepest) > 1:
-            latest = deepest.pop()
-        deepest[-1] = max(deepest[-1], latest)
-    return max(deepest)
+    oldest = [0.0]  # for each node on the way down, the oldest among its children so far
+
+    def leave(node: Expr) -> None:
+        age = oldest.pop() + sum(max(seconds, 0) for seconds in _durations(node, "range", "offset"))
+        if isinstance(node, VectorSelector):
+            used, rest = _recordings(_selector(node).name, rules)
+            age += max((look_back(rule["query"], rest) + float(rule["interval"]) for rule in used), default=0)
+        oldest[-1] = max(oldest[-1], age)
+
+    promql_parser.walk(_parse(query), lambda _: oldest.append(0), leave)
+    return oldest[0]
 
 
 def least_age(query: str, pod_labels: Collection[str]) -> float:
     """How long a pod's GPU series must exist before the query can return it. Only `and SERIES offset` proves any."""
-    ages = [0.0]
-    for operator, operand in _operands(TOKEN.sub(_without_matchers, query)):
-        if operator == "or":
-            ages.append(0.0)
-        elif operator == "and" and (earlier := WAS_THERE.fullmatch(operand)):
-            is_same_pod = earlier["on"] is None or any(each.strip() in pod_labels for each in earlier["on"].split(","))
-            if is_same_pod:
-                ages[-1] = max(ages[-1], min(map(seconds_in, re.findall(rf"offset\s+({SPAN})", operand))))
-    return min(ages)
+    return _least_age(_parse(query), pod_labels) if _is_parsable(query) else 0
 
 
-def selectors_read(query: str, rules: list[Rule]) -> Iterator[str]:
-    """Every selector, recording rules included. The names of functions come too, and those of labels do not."""
-    for token in _through_recordings(query, rules):
-        if token["name"] in OPERATORS:
-            yield token[0].removeprefix(token["name"]).strip()
-        elif token["name"] or token["nameless"]:
-            yield token[0]
+def selectors_read(query: str, rules: list[Rule]) -> Iterator[Selector]:
+    """Every selector, recording rules included. A query that cannot be parsed comes whole, as a nameless one."""
+    for selector in _selectors(query):
+        if not _recordings(selector.name, rules)[0]:
+            yield selector
+        for name in _possible_names(selector):
+            used, rest = _recordings(name, rules)
+            for rule in used:
+                yield from selectors_read(rule["query"], rest)
 
 
 def gpu_selectors(query: str, rules: list[Rule]) -> list[str] | None:
-    """Those of dcgm-exporter's series, recording rules included. None if it may read the GPUs in some other way."""
-    found: list[str] = []
-    for token in _through_recordings(query, rules):
-        name = token["name"] or ""
-        if token["nameless"] or ":" in name or (name in OPERATORS and token[0] != name):
-            return None
-        if name.lower().startswith("dcgm_"):
-            found.append(token[0])
-    return list(dict.fromkeys(found)) or None
+    """Those of dcgm-exporter's series, in one query or one on each line. None if it may read GPUs in another way."""
+    queries = [query] if _is_parsable(query) else query.splitlines()
+    read = [selector for each in queries for selector in selectors_read(each, rules)]
+    if any(not selector.name or ":" in selector.name for selector in read):
+        return None
+    return list(dict.fromkeys(each.text for each in read if each.name.lower().startswith("dcgm_"))) or None
 
 
 def reads_recordings(query: str, rules: list[Rule]) -> bool:
-    return any(_recordings(token["name"], rules)[0] for token in TOKEN.finditer(query))
+    return any(_recordings(name, rules)[0] for selector in _selectors(query) for name in _possible_names(selector))
 
 
 def scaled(query: str, factor: float) -> str:
     """Every window, step and offset times the factor, and at least a second."""
 
-    def shorten(token: re.Match[str]) -> str:
-        if not (token["range"] or token["offset"]):
-            return token[0]
-        return re.sub(SPAN, lambda span: f"{math.ceil(seconds_in(span[0]) * factor)}s", token[0])
+    def shorten(found: re.Match[str]) -> str:
+        return found[1] or re.sub(SPAN, lambda span: f"{math.ceil(seconds_in(span[0]) * factor)}s", found[0])
 
-    return TOKEN.sub(shorten, query)
+    def lengths(text: str) -> list[float]:
+        nodes = _nodes(_parse(text))
+        return [abs(seconds) for node in nodes for seconds in _durations(node, "range", "step", "offset")]
 
-
-def _without_matchers(token: re.Match[str]) -> str:
-    return token["name"] or (token[0] if token["range"] or token["offset"] or token["bracket"] else " ")
-
-
-def _operands(query: str) -> Iterator[tuple[str, str]]:
-    """What the outermost set operators join, each with the operator before it."""
-    depth, start, operator = 0, 0, ""
-    for mark in re.finditer(rf"[()]|(?<![\w:])(?i:{'|'.join(OPERATORS)})(?![\w:])", query):
-        depth += {"(": 1, ")": -1}.get(mark[0], 0)
-        if not depth and mark[0].isalpha():
-            yield operator, query[start : mark.start()]
-            start, operator = mark.end(), mark[0].lower()
-    yield operator, query[start:]
+    wanted = [math.ceil(seconds * factor) for seconds in lengths(query)]
+    # The text is edited, since the parser prints strings without their escapes, and `[1h:]` as `[1h]`.
+    copy = re.sub(rf"({STRING_OR_COMMENT})|\[[\w\s:]*\]|\b(?i:offset)\s+-?{SPAN}", shorten, query)
+    if lengths(copy) != wanted:
+        raise NotVerified(f"quick mode can shorten only durations that have a unit, such as 5m: {_excerpt(query)}")
+    return copy
 
 
-def _recordings(name: str | None, rules: list[Rule]) -> tuple[list[Rule], list[Rule]]:
+@lru_cache(maxsize=4096)
+def _parse(query: str) -> Expr:
+    try:
+        if len(re.findall(OPERATION, re.sub(STRING_OR_COMMENT, " ", query))) > MOST_OPERATIONS:
+            raise ValueError(f"it has more than {MOST_OPERATIONS} operators and brackets")
+        root = promql_parser.parse(query)
+        for node in _nodes(root):
+            _durations(node, "range", "step", "offset")  # one that is too long for Python overflows only when read
+        return root
+    except (ValueError, OverflowError) as error:
+        raise UnparsableRule(
+            f"gpuproof cannot tell how long a rule needs to fire, because it cannot parse `{_excerpt(query)}` "
+            f"({_excerpt(str(error))}); write the rule in plain PromQL"
+        ) from None
+
+
+def _is_parsable(query: str) -> bool:
+    try:
+        _parse(query)
+    except UnparsableRule:
+        return False
+    return True
+
+
+def _excerpt(text: str) -> str:
+    return " ".join(text.split())[:160]
+
+
+def _nodes(root: Expr) -> list[Expr]:
+    found: list[Expr] = []
+    promql_parser.walk(root, found.append)
+    return found
+
+
+def _durations(node: Expr, *fields: str) -> list[float]:
+    values = (getattr(node, field, None) for field in fields)
+    return [value.total_seconds() for value in values if isinstance(value, timedelta)]
+
+
+def _selectors(query: str) -> list[Selector]:
+    if not _is_parsable(query):
+        return [Selector("", query)]
+    return [_selector(node) for node in _nodes(_parse(query)) if isinstance(node, VectorSelector)]
+
+
+def _selector(node: VectorSelector) -> Selector:
+    def written(matcher: promql_parser.Matcher) -> str:
+        label = matcher.name if re.fullmatch(r"[A-Za-z_]\w*", matcher.name, re.ASCII) else quoted(matcher.name)
+        return label + next(sign for operator, sign in MATCH_SIGNS if operator == matcher.op) + quoted(matcher.value)
+
+    matchers = node.matchers.matchers
+    named = (each.value for each in matchers if each.name == "__name__" and each.op == MatchOp.Equal)
+    labels = " or ".join(",".join(map(written, group)) for group in node.matchers.or_matchers or [matchers])
+    return Selector(node.name or next(named, ""), (node.name or "") + (f"{{{labels}}}" if labels else ""))
+
+
+def _possible_names(selector: Selector) -> list[str]:
+    return [selector.name] if selector.name else list(dict.fromkeys(re.findall(r"[\w:]+", selector.text)))
+
+
+def _recordings(name: str, rules: list[Rule]) -> tuple[list[Rule], list[Rule]]:
     """The rules that record this name, and the others; a rule may refer to itself."""
     used = [rule for rule in rules if rule["type"] == "recording" and rule["name"] == name]
     return used, [rule for rule in rules if rule not in used] if used else rules
 
 
-def _through_recordings(query: str, rules: list[Rule]) -> Iterator[re.Match[str]]:
-    for token in TOKEN.finditer(LABEL_LIST.sub(lambda found: found[1] or " ", query)):
-        used, rest = _recordings(token["name"], rules)
-        if not used:
-            yield token
-        for rule in used:
-            yield from _through_recordings(rule["query"], rest)
+def _least_age(node: Expr, pod_labels: Collection[str]) -> float:
+    if isinstance(node, ParenExpr):
+        return _least_age(node.expr, pod_labels)
+    if not isinstance(node, BinaryExpr) or (operator := str(node.op)) not in ("and", "or", "unless"):
+        return 0
+    age = _least_age(node.lhs, pod_labels)
+    if operator == "or":
+        return min(age, _least_age(node.rhs, pod_labels))
+    on = node.modifier.matching if node.modifier else None
+    is_same_pod = not on or (on.type == LabelModifierType.Include and any(each in pod_labels for each in on.labels))
+    return max(age, _least_offset(node.rhs)) if operator == "and" and is_same_pod else age
+
+
+def _least_offset(node: Expr) -> float:
+    """Of GPU series that are joined by `or`. Anything else proves no age."""
+    if isinstance(node, ParenExpr):
+        return _least_offset(node.expr)
+    if isinstance(node, BinaryExpr) and str(node.op) == "or":
+        return min(_least_offset(node.lhs), _least_offset(node.rhs))
+    if isinstance(node, VectorSelector) and (node.name or "").lower().startswith("dcgm_") and not node.at:
+        return sum(_durations(node, "offset"))
+    return 0

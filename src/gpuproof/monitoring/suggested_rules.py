@@ -12,7 +12,7 @@ PodLabel = Literal["exported_pod", "pod"]
 UTILIZATION, ENGINE, TEMPERATURE = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_PROF_GR_ENGINE_ACTIVE", "DCGM_FI_DEV_GPU_TEMP"
 HOST = "Hostname, hostname"  # dcgm-exporter renamed it; grouping by both does no harm
 WINDOW_MINUTES, COVERAGE, IDLE_BELOW = 60, 0.8, 0.01
-LADDER = {"GPUIdle": 60, "GPUIdleSecondWarning": 105, "GPUIdleFinalWarning": 120}
+MINUTES_IDLE = {"GPUIdle": 60, "GPUIdleSecondWarning": 105, "GPUIdleFinalWarning": 120}
 RUNNING = 'kube_pod_status_phase{phase="Running"}'
 
 
@@ -71,7 +71,7 @@ or absent({TEMPERATURE})
     return [
         *(
             _alert(name, idle, minutes - WINDOW_MINUTES, f"{who} has left a GPU on {host} idle for {minutes} minutes.")
-            for name, minutes in LADDER.items()
+            for name, minutes in MINUTES_IDLE.items()
         ),
         _alert("GPUTelemetryMissing", silent, 15, f"No GPU metrics arrive. {host}{{{{ $labels.instance }}}}"),
         _alert("GPUActivityUnknown", unmeasured, 15, f"No metric tells whether {who} uses its GPU on {host}."),
@@ -95,5 +95,7 @@ def allocated(pod: PodLabel) -> str:
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes an expression of several lines as a YAML block."""
+
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
         return super().represent_scalar(tag, value, "|" if "\n" in str(value) else style)

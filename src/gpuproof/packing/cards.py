@@ -13,12 +13,14 @@ TINY = 1e-9
 
 
 class Load(NamedTuple):
+    """The requests a second, or the notebooks, that one option carries on a card."""
+
     option: Option
     amount: float
 
 
 class Card(NamedTuple):
-    """Immutable, so that a trial placement needs no undoing."""
+    """A GPU and what is placed on it. It is immutable, so a tentative placement needs no undoing."""
 
     gpu: Gpu
     loads: tuple[Load, ...] = ()

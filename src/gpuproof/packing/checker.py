@@ -15,6 +15,8 @@ def violations(demand: Demand, plan: Plan) -> list[str]:
 
 
 class _Checker:
+    """Finds every way in which a plan breaks its demand's limits."""
+
     def __init__(self, demand: Demand) -> None:
         self._demand = demand
         self._types = {(gpu.name, gpu.slice, gpu.share): gpu for gpu in demand.gpus}
@@ -25,9 +27,9 @@ class _Checker:
     def check(self, plan: Plan) -> Iterator[str]:
         counts = Counter((card.gpu, card.slice, card.share) for card in plan.gpus)
         tenants = [tenant for card in plan.gpus for tenant in card.tenants]
-        strangers = {tenant.name for tenant in tenants} - self._workloads.keys() - self._classes.keys()
-        if strangers := strangers | {key[0] for key in counts.keys() - self._types.keys()}:
-            yield f"the demand has no {min(strangers)}"
+        unknown = {tenant.name for tenant in tenants} - self._workloads.keys() - self._classes.keys()
+        if unknown := unknown | {key[0] for key in counts.keys() - self._types.keys()}:
+            yield f"the demand has no {min(unknown)}"
             return
         for key, count in counts.items():
             if (stock := self._types[key].stock) is not None and count > stock:
@@ -39,12 +41,12 @@ class _Checker:
         yield from self._service(plan, tenants)
 
     def _service(self, plan: Plan, tenants: list[Tenant]) -> Iterator[str]:
-        seats, rates = Counter(tenant.name for tenant in tenants), defaultdict[str, float](float)
+        placed, rates = Counter(tenant.name for tenant in tenants), defaultdict[str, float](float)
         for tenant in tenants:
             rates[tenant.name] += tenant.rate or 0
         for course in self._classes.values():
-            if seats[course.name] != course.notebooks:
-                yield f"{course.name} has {seats[course.name]} of {course.notebooks} notebooks"
+            if placed[course.name] != course.notebooks:
+                yield f"{course.name} has {placed[course.name]} of {course.notebooks} notebooks"
         predicted = {each.name: each.goodput for each in plan.workloads}
         owed = 1 if self._demand.goal == "cost" else self._demand.least_share
         for name, workload in self._workloads.items():

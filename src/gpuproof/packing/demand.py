@@ -70,6 +70,8 @@ def device_name(gpu: str, slice_name: str) -> str:
 
 
 class Point(Section):
+    """A model's speed and memory at one batch size."""
+
     batch: Annotated[int, Field(ge=1, le=65536)]
     throughput: Rate  # requests a second, with batches run back to back
     p99: Timeout  # of one batch
@@ -77,6 +79,8 @@ class Point(Section):
 
 
 class Profile(Section):
+    """How one model performs on one kind of device."""
+
     model: Annotated[Title, AnyCase]
     gpu: Product
     slice: SliceName = WHOLE
@@ -95,6 +99,8 @@ class Profile(Section):
 
 
 class Gpu(Section):
+    """A type of GPU that a plan may use, with its price and stock."""
+
     name: Product
     slice: SliceName = WHOLE  # a slice that exists already; price and stock then count slices
     price: Annotated[float, Field(ge=1e-4, le=1e7)]
@@ -133,6 +139,8 @@ class Gpu(Section):
 
 
 class Workload(Section):
+    """A model to serve, with its request rate and latency limit."""
+
     name: Title
     model: Annotated[Title, AnyCase]
     rate: Annotated[float, Field(le=1e9)]
@@ -146,12 +154,16 @@ class Workload(Section):
 
 
 class Course(Section):
+    """A class of notebooks that each need some GPU memory."""
+
     name: Title
     notebooks: Count
     memory: Memory
 
 
 class ProfileFile(Section):
+    """A file of profiles."""
+
     version: Version = FORMAT_VERSION
     profiles: list[Profile]
 
@@ -162,6 +174,8 @@ class ProfileFile(Section):
 
 
 class Demand(ProfileFile):
+    """The demand file: what to serve, and the GPUs to choose from."""
+
     goal: Annotated[Literal["cost", "goodput"], AnyCase] = "cost"
     utilization: Share = 0.7  # at 0.8, a model that the host holds back left no margin on a real GPU
     memory_utilization: Share = 0.9
@@ -192,4 +206,4 @@ def unusable_profiles(demand: Demand) -> list[str]:
     """A misspelt device would otherwise only make the plan dearer."""
     devices = {(gpu.name.lower(), name) for gpu in demand.gpus for name in (gpu.slice, *gpu.slices)}
     strays = sorted({device_name(each.gpu, each.slice) for each in demand.profiles if each.key[1:] not in devices})
-    return [f"There are profiles for {some(strays)}, which the plan cannot choose."] if strays else []
+    return [f"The profiles for {some(strays)} are not used, since no such GPU is on offer."] if strays else []

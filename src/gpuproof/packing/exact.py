@@ -24,6 +24,8 @@ Status = highspy.HighsModelStatus
 
 @dataclass
 class Solution:
+    """The solver's best cards, and how close to the optimum they are proven to be."""
+
     cards: list[Card] | None  # none if time ran out first
     optimal: bool
     bound: float | None
@@ -52,7 +54,8 @@ def size_of(needs: list[Need], budget: float) -> int:
 
 def plan_exactly(needs: list[Need], goal: str, budget: float, seconds: float) -> Solution:
     """`budget` is the cost of a plan that is known to meet the whole demand."""
-    program = _Program(needs, budget, time.monotonic() + seconds)
+    program = _Program(time.monotonic() + seconds)
+    program.build(needs, budget)
     total = sum(need.amount for need in needs if not need.is_class) or 1
     lost = {share: -need.amount / total for need, share in program.served.items() if not need.is_class}
     status = program.minimise(program.cost if goal == "cost" else lost)
@@ -62,7 +65,7 @@ def plan_exactly(needs: list[Need], goal: str, budget: float, seconds: float) ->
     if status == Status.kOptimal:
         # Among the best plans, prefer a cheap one with few and small replicas.
         program.highs.setOptionValue("mip_max_nodes", TIDYING_NODES)
-        for preference in [program.cost] * (goal != "cost") + [program.clutter]:
+        for preference in [program.cost] * (goal != "cost") + [program.replica_penalty]:
             program.hold_objective()
             program.minimise(preference)
     cards = program.cards() if program.values else None
@@ -70,14 +73,14 @@ def plan_exactly(needs: list[Need], goal: str, budget: float, seconds: float) ->
 
 
 class _Program:
-    def __init__(self, needs: list[Need], budget: float, deadline: float) -> None:
+    """The integer program: its variables, its constraints and its latest solution."""
+
+    def __init__(self, deadline: float) -> None:
         self.highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
-        settings = {"output_flag": False, "mip_rel_gap": 0.0, "mip_abs_gap": 0.0, "mip_feasibility_tolerance": SLACK}
-        for name, value in settings.items():
-            self.highs.setOptionValue(name, value)
+        self.served: dict[Need, int] = {}
         self.values: list[float] = []
         self.cost: Terms = {}
-        self.clutter: Terms = {}
+        self.replica_penalty: Terms = {}
         self._deadline = deadline
         self._objective: Terms = {}
         self._carried: dict[Need, Terms] = defaultdict(dict)  # in shares of its demand
@@ -85,6 +88,11 @@ class _Program:
         self._replicas: dict[Option, int] = {}
         self._layouts: list[tuple[Gpu, Layout, int]] = []
         self._shared: list[tuple[Gpu, dict[Option, tuple[int, int]]]] = []
+
+    def build(self, needs: list[Need], budget: float) -> None:
+        settings = {"output_flag": False, "mip_rel_gap": 0.0, "mip_abs_gap": 0.0, "mip_feasibility_tolerance": SLACK}
+        for name, value in settings.items():
+            self.highs.setOptionValue(name, value)
         options = defaultdict(list)
         for option in (option for need in needs for option in need.options):
             options[option.gpu, option.place == SHARED].append(option)
@@ -126,7 +134,7 @@ class _Program:
         worst, *others = [need for need in short if gets[need] < need.least * (1 - 10 * SLACK)] or short[:1]
         stock = {f"{option.gpu.stock} {option.gpu.label}" for option in worst.options}
         return (
-            f"{worst.name} hits the stock limit of {some(sorted(stock))}: beside the rest, there is room for "
+            f"{worst.name} hits the stock limit of {some(sorted(stock))}: after the others, there is room for "
             f"{gets[worst]:,.6g} of its {worst.least:,.6g} {'notebooks' if worst.is_class else 'requests a second'}"
             + (f". Also short: {some(need.name for need in others)}" if others else "")
         )
@@ -156,7 +164,7 @@ class _Program:
             need = option.need
             index = self._replicas[option] = self._variable(math.ceil(need.amount / option.capacity))
             self._carried[need][index] = min(option.capacity / need.amount, 1)
-            self.clutter[index] = 1 + sum(option.footprint(option.capacity))
+            self.replica_penalty[index] = 1 + sum(option.footprint(option.capacity))
             places[option.place][index] = 1
         for layout in [(WHOLE,), *(full_layouts(gpu.name) if gpu.mig else [])]:
             index = self._open(gpu, math.inf)
@@ -180,7 +188,7 @@ class _Program:
                 self._at_most({share: option.need.amount / option.capacity, busy: -1}, 0)
                 self._at_most({chosen: option.least_compute, busy: -1}, 0)
                 compute[busy], memory[chosen], tenants[chosen] = 1, option.memory_share, 1
-                batches[option.need][chosen] = self._carried[option.need][share] = self.clutter[chosen] = 1
+                batches[option.need][chosen] = self._carried[option.need][share] = self.replica_penalty[chosen] = 1
             for terms in (compute, memory, tenants, *(each | {card: -1} for each in batches.values())):
                 self._at_most(terms, 0)
             self._shared.append((gpu, choices))

@@ -7,6 +7,8 @@ GIB = 1 << 30
 
 @dataclass(frozen=True)
 class Slice:
+    """A MIG profile's size."""
+
     compute: int  # compute slices
     width: int  # memory slices
     starts: tuple[int, ...]
@@ -15,6 +17,8 @@ class Slice:
 
 @dataclass(frozen=True)
 class Hardware:
+    """A GPU model's memory and MIG profiles."""
+
     memory: int
     slices: dict[str, Slice] = field(default_factory=dict)
 

@@ -34,10 +34,10 @@ def gpus_on_offer(fleet: Fleet, listed: list[Gpu]) -> tuple[list[Gpu], list[str]
             continue
         if not card:
             notes.append(f"The demand gives no price for {kind.model}, so a card counts as 1.")
-        seats, price = replicas_per_device(fleet, pool), (card.price if card else 1) * _share_of_card(pool)
-        gpu = Gpu(name=kind.model, slice=kind.profile, price=max(price, 1e-4), memory=memory, share=seats)
+        replicas, price = replicas_per_device(fleet, pool), (card.price if card else 1) * _share_of_card(pool)
+        gpu = Gpu(name=kind.model, slice=kind.profile, price=max(price, 1e-4), memory=memory, share=replicas)
         types.setdefault(gpu.label, gpu)
-        stock[gpu.label] += pool.allocatable // seats
+        stock[gpu.label] += pool.allocatable // replicas
     if held := sum(pool.used_by_others for pool in fleet.pools if is_plannable(pool) and not pool.obstacle):
         notes.append(f"Other people's pods hold {held} of these devices now; the plan counts them as free.")
     gpus = [gpu.model_copy(update={"stock": stock[label]}) for label, gpu in sorted(types.items())]

@@ -21,6 +21,8 @@ class Infeasible(Exception):
 
 @dataclass(eq=False)
 class Need:
+    """A workload or class to place, with the ways in which it can run."""
+
     name: str
     amount: float  # requests a second, or notebooks
     least: float  # what the goal lets it be cut to
@@ -30,6 +32,8 @@ class Need:
 
 @dataclass(eq=False)
 class Option:
+    """One way to run a replica or notebook: on which device, and at which batch size."""
+
     need: Need
     gpu: Gpu
     place: str  # WHOLE, SHARED, or the name of a slice to cut
@@ -62,11 +66,11 @@ class Option:
 def needs_of(demand: Demand) -> list[Need]:
     if not demand.gpus:
         raise InputError("the demand names no GPUs; list 'gpus', or plan on a cluster's own with --site")
-    if demand.goal == "goodput" and (endless := [gpu.label for gpu in demand.gpus if gpu.stock is None]):
-        raise InputError(f"the goal 'goodput' needs a fixed fleet; give the stock of {some(endless)}")
+    if demand.goal == "goodput" and (unlimited := [gpu.label for gpu in demand.gpus if gpu.stock is None]):
+        raise InputError(f"the goal 'goodput' needs a fixed fleet; give the stock of {some(unlimited)}")
     profiles = {profile.key: profile for profile in demand.profiles}
-    needs = [_seat(course, demand) for course in demand.classes]
-    needs += [_serve(workload, demand, profiles) for workload in demand.workloads]
+    needs = [_class_need(course, demand) for course in demand.classes]
+    needs += [_workload_need(workload, demand, profiles) for workload in demand.workloads]
     replicas = {need.name: math.ceil(need.least / max(each.capacity for each in need.options)) for need in needs}
     if sum(replicas.values()) > MOST_REPLICAS:
         name = max(replicas, key=replicas.__getitem__)
@@ -83,13 +87,13 @@ def _places(demand: Demand) -> Iterator[tuple[Gpu, str, int]]:
             yield gpu, name, shape.memory
 
 
-def _seat(course: Course, demand: Demand) -> Need:
+def _class_need(course: Course, demand: Demand) -> Need:
     """A notebook's load is unknown, so a time-sliced card that has notebooks is given to their class alone."""
     need = Need(course.name, course.notebooks, course.notebooks, is_class=True)
     for gpu, place, memory in _places(demand):
         if place != SHARED and course.memory <= memory:
-            seats = min(gpu.share, memory // course.memory) if place == WHOLE else 1
-            need.options.append(Option(need, gpu, place, seats, course.memory))
+            notebooks = min(gpu.share, memory // course.memory) if place == WHOLE else 1
+            need.options.append(Option(need, gpu, place, notebooks, course.memory))
     if not need.options:
         largest = max(demand.gpus, key=lambda gpu: gpu.bytes)
         raise Infeasible(
@@ -99,7 +103,7 @@ def _seat(course: Course, demand: Demand) -> Need:
     return need
 
 
-def _serve(workload: Workload, demand: Demand, profiles: dict[tuple[str, str, str], Profile]) -> Need:
+def _workload_need(workload: Workload, demand: Demand, profiles: dict[tuple[str, str, str], Profile]) -> Need:
     least = workload.rate * (demand.least_share if demand.goal == "goodput" else 1)
     need = Need(workload.name, workload.rate, least, is_class=False)
     sizes: list[tuple[float, str]] = []

@@ -26,6 +26,8 @@ class Tenant(Section):
 
 
 class PlannedGpu(Section):
+    """One GPU of a plan, and its tenants."""
+
     gpu: Product
     slice: Title = WHOLE
     share: Count = 1
@@ -39,10 +41,14 @@ class PlannedGpu(Section):
 
 
 class Prediction(Workload):
+    """A workload, with the requests a second that the plan expects it to answer in time."""
+
     goodput: Rate
 
 
 class Plan(Section):
+    """The contents of plan.json."""
+
     version: Version = FORMAT_VERSION
     goal: Literal["cost", "goodput"]
     planner: Literal["heuristic", "exact"]

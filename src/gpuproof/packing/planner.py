@@ -55,19 +55,19 @@ def make_plan(demand: Demand, planner: str = "auto", seconds: float = 30) -> Pla
 
 
 def _trimmed(cards: list[Card]) -> list[Card]:
-    """Scales each workload's replicas down to its demand, and seats no more notebooks than a class has."""
+    """Scales each workload's replicas down to its demand, and places no more notebooks than a class has."""
     offered: dict[Need, float] = defaultdict(float)
     for option, amount in (load for card in cards for load in card.loads):
         offered[option.need] += amount
-    unseated = {need: need.amount for need in offered}
+    unplaced = {need: need.amount for need in offered}
 
     def trim(load: Load) -> Load:
         need = load.option.need
         if not need.is_class:
             return load._replace(amount=load.amount * min(need.amount / offered[need], 1))
-        seated = min(load.amount, unseated[need])
-        unseated[need] -= seated
-        return load._replace(amount=seated)
+        placed = min(load.amount, unplaced[need])
+        unplaced[need] -= placed
+        return load._replace(amount=placed)
 
     trimmed = (card_of(card.gpu, [load for load in map(trim, card.loads) if load.amount]) for card in cards)
     return [card for card in trimmed if card.loads]
@@ -106,12 +106,14 @@ def _planned(card: Card, utilization: float) -> PlannedGpu:
     starts = layouts(gpu.name)[tuple(load.option.place for load in loads)] if is_cut else [None] * len(loads)
     tenants = []
     for (option, amount), start in zip(loads, starts, strict=True):
-        seat = Tenant(name=option.need.name, memory=option.memory, slice=option.place if is_cut else None, start=start)
+        tenant = Tenant(
+            name=option.need.name, memory=option.memory, slice=option.place if is_cut else None, start=start
+        )
         if option.profile:
             work = {"batch": option.batch, "rate": amount, "wait": option.wait, "width": option.profile.width}
-            tenants.append(seat.model_copy(update=work | {"compute": option.compute(amount) * utilization}))
+            tenants.append(tenant.model_copy(update=work | {"compute": option.compute(amount) * utilization}))
         else:
-            tenants += [seat] * round(amount)
+            tenants += [tenant] * round(amount)
     return PlannedGpu(
         gpu=gpu.name, slice=gpu.slice, share=gpu.share, price=gpu.price, memory=gpu.bytes, tenants=tenants
     )

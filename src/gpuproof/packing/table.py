@@ -3,8 +3,11 @@
 import itertools
 from collections import Counter, defaultdict
 
+from gpuproof.core.tables import format_table
 from gpuproof.packing.demand import device_name
 from gpuproof.packing.plan import Plan, PlannedGpu
+
+NUMBERS = ("Rate", "Goodput", "Replicas", "Batch", "Count", "Cost")
 
 
 def number(value: float) -> str:
@@ -34,26 +37,32 @@ def as_table(plan: Plan) -> str:
             replicas[tenant.name][str(tenant.batch or ""), device] += 1
     figures = {each.name: [number(each.rate), number(each.goodput)] for each in plan.workloads}
     figures |= {each.name: ["", ""] for each in plan.classes}
-    tenants = [["Name", "Rate", "Goodput", "Replicas", "Batch", "Device"]]
+    tenants = []
     for name, known in figures.items():
         for index, ((batch, device), count) in enumerate(replicas[name].items()):
             tenants.append([*(["", "", ""] if index else [name, *known]), str(count), batch, device])
-    gpus = [["Device", "Count", "Cost", "Each holds"]]
-    gpus += [
+    gpus = [
         [device_name(gpu.gpu, gpu.slice), str(count), number(gpu.price * count), _contents(gpu)]
         for gpu, count in alike_gpus(plan)
     ]
     sources = "\n".join(["Profiles", *(f"  {source}" for source in plan.sources)]) if plan.sources else ""
-    return "\n\n".join(filter(None, [_align(tenants), _align(gpus), sources, f"{headline(plan)}.\n{_quality(plan)}"]))
+    tables = [
+        format_table(("Name", "Rate", "Goodput", "Replicas", "Batch", "Device"), tenants, right_aligned=NUMBERS),
+        format_table(("Device", "Count", "Cost", "Each holds"), gpus, right_aligned=NUMBERS),
+    ]
+    return "\n\n".join(filter(None, [*tables, sources, f"{headline(plan)}.\n{_quality(plan)}"]))
 
 
 def _quality(plan: Plan) -> str:
     if plan.optimal:
         return f"Proven the best {plan.goal} for these profiles, by the exact planner."
     if plan.bound is None:
-        return f"By the {plan.planner} planner; how far it is from the best is not known."
+        return f"The {plan.planner} planner made this plan. A better one may exist."
     limit = "costs less than" if plan.goal == "cost" else "has a goodput above"
-    return f"By the {plan.planner} planner. Time ran out before a proof; no plan {limit} {number(plan.bound)}."
+    return (
+        f"The {plan.planner} planner made this plan. Time ran out before it was proven the best, "
+        f"but no plan {limit} {number(plan.bound)}."
+    )
 
 
 def _contents(gpu: PlannedGpu) -> str:
@@ -62,11 +71,3 @@ def _contents(gpu: PlannedGpu) -> str:
 
     counts = Counter(label(tenant.name, tenant.slice, tenant.compute) for tenant in gpu.tenants)
     return ", ".join(f"{count} x {text}" if count > 1 else text for text, count in counts.items())
-
-
-def _align(rows: list[list[str]]) -> str:
-    """The first and last columns are text; those between are numbers."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:]), row[-1]]) for row in rows
-    )

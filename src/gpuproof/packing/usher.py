@@ -15,7 +15,9 @@ EXTRA_REPLICAS = 2
 VALUE_OF_ROOM = 0.5  # of its price, since later workloads may not be able to use it
 
 
-class Trial(NamedTuple):
+class PartialPlan(NamedTuple):
+    """The open cards after some workloads have been placed."""
+
     cards: list[Card]
     ours: frozenset[int]  # the cards that hold some of the group
     used: Counter[str]
@@ -28,36 +30,38 @@ class Trial(NamedTuple):
 
 def first_plan(amounts: dict[Need, float]) -> list[Card]:
     closed: list[Card] = []
-    trial = Trial([], frozenset(), Counter())
+    partial = PartialPlan([], frozenset(), Counter())
     for group in groups(amounts):
-        beam = [trial._replace(ours=frozenset())]
+        beam = [partial._replace(ours=frozenset())]
         for need in group:
-            trials = [after for before in beam for after in _placements(before, need, amounts[need])]
-            if not trials:
+            candidates = [after for before in beam for after in _placements(before, need, amounts[need])]
+            if not candidates:
                 types = ", ".join(sorted({option.gpu.label for option in need.options}))
                 raise Infeasible(
                     f"{need.name} hits the stock limit: the heuristic found no room for it on {types}. "
-                    "That is no proof; --planner exact, given time, settles it"
+                    "A plan may still exist; try --planner exact with a longer --time-limit"
                 )
-            beam = sorted({round(each.score, 9): each for each in trials[::-1]}.values(), key=lambda each: each.score)
+            beam = sorted(
+                {round(each.score, 9): each for each in candidates[::-1]}.values(), key=lambda each: each.score
+            )
             del beam[BEAM:]
         # Closing all but the roomiest keeps the work for each group constant.
         by_room = sorted(beam[0].cards, key=lambda card: (card.is_full, max(card.compute, card.memory)))
         closed += by_room[OPEN_CARDS:]
-        trial = beam[0]._replace(cards=by_room[:OPEN_CARDS])
-    return closed + trial.cards
+        partial = beam[0]._replace(cards=by_room[:OPEN_CARDS])
+    return closed + partial.cards
 
 
 def groups(amounts: dict[Need, float]) -> list[list[Need]]:
     """Two rounds of pairing the most compute-heavy with the most memory-heavy give groups of up to four."""
     sizes = {need: _size(need, amount) for need, amount in amounts.items()}
 
-    def lean(group: list[Need]) -> float:
+    def compute_over_memory(group: list[Need]) -> float:
         return sum(sizes[need][0] - sizes[need][1] for need in group)
 
     def interleaved(group: list[Need]) -> list[Need]:
         by_size = sorted(group, key=lambda need: -sum(sizes[need]))
-        sides = ([need for need in by_size if (lean([need]) > 0) == side] for side in (True, False))
+        sides = ([need for need in by_size if (compute_over_memory([need]) > 0) == side] for side in (True, False))
         return [need for pair in itertools.zip_longest(*sides) for need in pair if need]
 
     def urgency(group: list[Need]) -> tuple[int, float]:
@@ -67,7 +71,7 @@ def groups(amounts: dict[Need, float]) -> list[list[Need]]:
 
     merged = [[need] for need in amounts if not need.is_class]
     for _ in range(2):
-        merged.sort(key=lean)
+        merged.sort(key=compute_over_memory)
         half = len(merged) // 2
         merged = [merged[index] + merged[-1 - index] for index in range(half)] + merged[half : len(merged) - half]
     return sorted([*map(interleaved, merged), *([need] for need in amounts if need.is_class)], key=urgency)
@@ -78,7 +82,7 @@ def _size(need: Need, amount: float) -> tuple[float, float]:
     return option.footprint(min(amount, option.capacity))
 
 
-def _placements(before: Trial, need: Need, amount: float) -> Iterator[Trial]:
+def _placements(before: PartialPlan, need: Need, amount: float) -> Iterator[PartialPlan]:
     before, amount = _place_the_bulk(before, need, amount)
     if amount <= TINY * need.amount:
         yield before
@@ -98,7 +102,9 @@ def _placements(before: Trial, need: Need, amount: float) -> Iterator[Trial]:
         yield uneven
 
 
-def _place_the_bulk(before: Trial, need: Need, amount: float, *, to_the_end: bool = False) -> tuple[Trial, float]:
+def _place_the_bulk(
+    before: PartialPlan, need: Need, amount: float, *, to_the_end: bool = False
+) -> tuple[PartialPlan, float]:
     """Full replicas of the best value, until so little is left that a search is cheap. Returns what is left."""
     cards, ours, used = list(before.cards), set(before.ours), before.used.copy()
     for option in sorted(need.options, key=lambda option: option.unit_price(amount)):
@@ -119,10 +125,10 @@ def _place_the_bulk(before: Trial, need: Need, amount: float, *, to_the_end: boo
                 index += 1
         if amount <= reserve:
             break
-    return Trial(cards, frozenset(ours), used), amount
+    return PartialPlan(cards, frozenset(ours), used), amount
 
 
-def _replicate(before: Trial, options: list[Option], amount: float, count: int) -> Trial | None:
+def _replicate(before: PartialPlan, options: list[Option], amount: float, count: int) -> PartialPlan | None:
     """Each replica goes to the group's cards, else to others', else to the cheapest new card that is fast enough."""
     cards, ours, used = list(before.cards), set(before.ours), before.used
     each = amount / count
@@ -139,4 +145,4 @@ def _replicate(before: Trial, options: list[Option], amount: float, count: int) 
             return None
         cards[index] = cards[index].plus(option, each)
         ours.add(index)
-    return Trial(cards, frozenset(ours), used)
+    return PartialPlan(cards, frozenset(ours), used)

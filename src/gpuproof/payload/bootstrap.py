@@ -11,6 +11,8 @@ from typing import Any
 
 
 class Bundle:
+    """Imports modules from the packed source that the runner sent."""
+
     def __init__(self, packed: str) -> None:
         self.modules = json.loads(zlib.decompress(base64.b64decode(packed)))
 

@@ -13,6 +13,8 @@ CROSS_SIZES = tuple(VOCABULARIES[left] * VOCABULARIES[right] for left, right in 
 
 
 class Rows(NamedTuple):
+    """Census records as tensors."""
+
     numeric: torch.Tensor
     categories: torch.Tensor
     crosses: torch.Tensor

@@ -31,6 +31,8 @@ class Encoder(nn.Module):
 
 
 class _Layer(nn.Module):
+    """One transformer layer: attention, then a feed-forward network."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.project = nn.Linear(width, 3 * width)

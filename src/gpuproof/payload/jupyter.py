@@ -49,6 +49,8 @@ def run(base_url: str, code: str | None, timeout: float, port: int = 8888) -> Js
 
 
 class _Server:
+    """A client of the Jupyter server in this pod."""
+
     def __init__(self, port: int, base_url: str, timeout: float) -> None:
         self.port, self.base_url, self.timeout = port, base_url, timeout
         # Jupyter's forgery check asks only that the cookie and the header agree.

@@ -19,6 +19,8 @@ MATRICES = 4  # two inputs, the result and its verified copy
 
 
 class Product:
+    """A matrix product that can be repeated, timed and checked against the CPU."""
+
     def __init__(self, size: int, device: torch.device, precision: str = "fp32", seed: int = 0) -> None:
         self.size, self.device, self.precision = size, device, precision
         self._random = torch.Generator().manual_seed(seed + 1)

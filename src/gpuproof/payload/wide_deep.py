@@ -16,6 +16,8 @@ EMBEDDING_WIDTH = 8
 
 
 class WideAndDeep(nn.Module):
+    """The Wide & Deep model: a linear part over crossed columns, and a network over embeddings."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.wide = _Tables(census.CROSS_SIZES, 1)

@@ -3,13 +3,13 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 
 from gpuproof.audit.review import Review, Section
 from gpuproof.audit.warnings import Entry
 from gpuproof.core.outcome import some
+from gpuproof.core.tables import format_table
 from gpuproof.report.html import templates
 
 COLUMNS = ("detection", "user", "subject", "evidence", "hours", "unit", "coverage", "advice")
@@ -52,7 +52,7 @@ def history_table(entries: list[Entry]) -> str:
         (each.user, f"{each.at:%Y-%m-%d %H:%M}", each.kind, each.subject)
         for each in sorted(entries, key=lambda e: (e.user, e.at))
     ]
-    return _table(("User", "When, UTC", "About", "Work"), rows) + "\n" if rows else "Nobody was warned.\n"
+    return format_table(("User", "When, UTC", "About", "Work"), rows) + "\n" if rows else "Nobody was warned.\n"
 
 
 def remarks(review: Review) -> list[str]:
@@ -80,20 +80,13 @@ def _section(section: Section) -> str:
             (each.user, each.subject, f"{each.hours:,.1f} {each.unit}", f"{each.coverage:.0%}", each.evidence)
             for each in section.findings
         ]
-        lines.append(
-            _table(("User", "Work", "Amount" if section.is_listing else "Wasted", "Data", "Evidence"), rows, "  ")
-        )
+        heading = ("User", "Work", "Amount" if section.is_listing else "Wasted", "Data", "Evidence")
+        lines.append(format_table(heading, rows, indent="  "))
         lines += [f"  and {section.more} more"] * bool(section.more)
         lines.append(f"  next: {' '.join(dict.fromkeys(each.advice for each in section.findings))}")
     if section.cannot_tell:
         lines.append(f"  cannot tell: {some((f'{job} ({why})' for job, why in section.cannot_tell.items()), 3)}")
     return "\n".join(lines)
-
-
-def _table(heading: Sequence[str], rows: Iterable[Sequence[str]], indent: str = "") -> str:
-    cells = [[" ".join(cell.split()) for cell in row] for row in (heading, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def _inert(value: object) -> object:

@@ -1,13 +1,37 @@
 """A run for a job page or a ticket, and for a metrics pipeline."""
 
 import re
+from dataclasses import dataclass
 from datetime import datetime
 from typing import get_args
+
+from prometheus_client import Metric, generate_latest
+from prometheus_client.registry import Collector
 
 from gpuproof.core.outcome import some
 from gpuproof.report.comparison import medians
 from gpuproof.report.phrases import is_partial, measured_lines, scope_lines, tally
 from gpuproof.report.results import Results, Status, Verdict
+
+HELP = {
+    "verdict": "1 for the run's verdict, and 0 for the others.",
+    "checks": "The number of checks with each status.",
+    "checks_left_out": "The number of checks that the run left out.",
+    "check_status": "1 for the status of each check.",
+    "run_duration_seconds": "How long the run took.",
+    "run_start_timestamp_seconds": "When the run started.",
+    "figure": "The median of a measured figure on one kind of hardware.",
+}
+
+
+@dataclass
+class _Gauges(Collector):
+    """Hands finished metrics to prometheus-client."""
+
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
 
 
 def markdown(results: Results) -> str:
@@ -50,11 +74,14 @@ def metrics(results: Results) -> str:
         ],
     }
     common = {"cluster": results.cluster.get("name") or "", "simulated": str(results.simulated).lower()}
-    lines = []
+    gauges = []
     for name, samples in families.items():
-        lines += [f"# TYPE gpuproof_{name} gauge"]
-        lines += [f"gpuproof_{name}{{{_labels(common | labels)}}} {float(value)}" for labels, value in samples]
-    return "\n".join(lines) + "\n"
+        gauges.append(gauge := Metric(f"gpuproof_{name}", HELP[name], "gauge"))
+        for labels, value in samples:
+            # A name from the command line can hold bytes that are not UTF-8.
+            encodable = {key: text.encode(errors="replace").decode() for key, text in (common | labels).items()}
+            gauge.add_sample(gauge.name, encodable, value)
+    return generate_latest(_Gauges(gauges)).decode()
 
 
 def _timestamp(text: str) -> list[float]:
@@ -62,11 +89,6 @@ def _timestamp(text: str) -> list[float]:
         return [datetime.fromisoformat(text).timestamp()]
     except ValueError:
         return []
-
-
-def _labels(labels: dict[str, str]) -> str:
-    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
-    return ",".join(f'{name}="{value.translate(escapes)}"' for name, value in labels.items())
 
 
 def _plain(text: str) -> str:

@@ -15,6 +15,8 @@ SYSTEM = ["kube-*", "openshift", "openshift-*", "redhat-ods-*", "kubeflow", "mon
 
 
 class Scope(Section):
+    """The namespaces, nodes and users that a part of the audit looks at."""
+
     namespaces: list[str] = Field(default_factory=list)
     """Only these; `*` is a wildcard. Unset: all."""
     nodes: list[str] = Field(default_factory=list)
@@ -24,6 +26,8 @@ class Scope(Section):
 
 
 class Detection(Scope):
+    """The keys that every detection has."""
+
     enabled: bool = True
     """`false` leaves it out, unless `--only` names it."""
     top: Count = 10
@@ -33,6 +37,8 @@ class Detection(Scope):
 
 
 class IdleGpu(Detection):
+    """When a running pod's GPU counts as idle."""
+
     least_hours: Hours = 0
     """Of waste."""
     window: Timeout = 3600
@@ -40,6 +46,8 @@ class IdleGpu(Detection):
 
 
 class LowEfficiency(Detection):
+    """When a user's GPU or CPU use counts as low."""
+
     gpu: Share = 0.25
     """A user's GPU activity at or below this is low."""
     cpu: Share = 0.25
@@ -49,6 +57,8 @@ class LowEfficiency(Detection):
 
 
 class UnusedMemory(Detection):
+    """When requested memory counts as unused."""
+
     least_hours: Hours = 2000
     """GiB-hours of waste."""
     most_used: Share = 0.35
@@ -56,6 +66,8 @@ class UnusedMemory(Detection):
 
 
 class SerialJobs(Detection):
+    """When a job with many cores counts as using only one."""
+
     least_hours: Hours = 100
     """Core-hours of waste."""
     least_cores: Annotated[float, Field(ge=2)] = 4
@@ -63,6 +75,8 @@ class SerialJobs(Detection):
 
 
 class UnusedNode(Detection):
+    """When a node of a multi-node job counts as unused."""
+
     least_hours: Hours = 4
     """Node-hours of waste."""
     most_cores: Annotated[float, Field(gt=0)] = 0.05
@@ -70,11 +84,15 @@ class UnusedNode(Detection):
 
 
 class Fragmentation(Detection):
+    """When a job counts as spread over too many nodes."""
+
     least_hours: Hours = 4
     """Node-hours beyond what the job needed."""
 
 
 class TimeLimits(Detection):
+    """When a Job's deadline counts as too long."""
+
     least_hours: Hours = 1000
     """Core-hours reserved and not used."""
     most_used: Share = 0.2
@@ -82,11 +100,15 @@ class TimeLimits(Detection):
 
 
 class Listing(Detection):
+    """A ranking of jobs, which blames nobody."""
+
     least_hours: Hours = 1
     """Of use, or of waiting."""
 
 
 class SpecialNodes(Detection):
+    """Which nodes are kept for work that needs GPUs or much memory."""
+
     big_memory_nodes: list[Name] = Field(default_factory=list)
     """Special beside the GPU nodes."""
     big_memory: Quantity = "256Gi"
@@ -94,6 +116,8 @@ class SpecialNodes(Detection):
 
 
 class FitsMig(Detection):
+    """When work on a whole GPU would fit a MIG slice."""
+
     most_activity: Share = 0.15
     """The GPU's mean activity."""
     headroom: Annotated[float, Field(ge=0)] = 0.2
@@ -101,6 +125,8 @@ class FitsMig(Detection):
 
 
 class Ladder(Scope):
+    """When the owner of idle GPUs is warned, and when the work is stopped."""
+
     enabled: bool = False
     """Warn the owners of idle GPUs, with `--email`."""
     stop: bool = False
@@ -115,13 +141,15 @@ class Ladder(Scope):
     """Added to all three for a Notebook."""
 
     @model_validator(mode="after")
-    def _climbs(self) -> Self:
+    def _steps_are_in_order(self) -> Self:
         if not self.first_warning < self.second_warning < self.stop_after:
             raise ValueError("first_warning, second_warning and stop_after must each be later than the last")
         return self
 
 
 class Mail(Section):
+    """How the audit sends mail, and to whom."""
+
     host: str
     """The SMTP server."""
     port: Annotated[int, Field(ge=1, le=65535)] = 587
@@ -150,11 +178,13 @@ class Mail(Section):
     @model_validator(mode="after")
     def _can_log_in(self) -> Self:
         if bool(self.username) != bool(self.password_file):
-            raise ValueError("'username' and 'password_file' go together")
+            raise ValueError("give both 'username' and 'password_file', or neither")
         return self
 
 
 class Audit(Section):
+    """The settings of `gpuproof audit`."""
+
     user_label: str | None = None
     """The pod label that names a user. Unset, or on a pod without it: the namespace."""
     excluded_namespaces: list[str] = Field(default_factory=lambda: list(SYSTEM))

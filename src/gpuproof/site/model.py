@@ -27,6 +27,8 @@ Allowance = Annotated[int, Field(ge=0)]
 
 
 class NodeGroup(Section):
+    """Nodes that should exist, and the GPUs that each should offer."""
+
     product: LabelValue
     """The nodes' `nvidia.com/gpu.product` label, or the model on DRA nodes."""
     nodes: Annotated[list[Name], Field(min_length=1)]
@@ -36,6 +38,8 @@ class NodeGroup(Section):
 
 
 class Timeouts(Section):
+    """How long gpuproof waits for each thing."""
+
     ready: Timeout = 900
     """From the last create request until all are ready."""
     settle: Timeout = 120
@@ -65,6 +69,8 @@ class Timeouts(Section):
 
 
 class Limits(Section):
+    """How much a run may take from the cluster, and when it must stop."""
+
     max_gpus: Count | None = None
     """Devices that a run may hold at once."""
     exclude_nodes: list[Name] = Field(default_factory=list)
@@ -97,6 +103,8 @@ class Limits(Section):
 
 
 class Site(Section):
+    """The site file: which cluster to test, and what to expect of it."""
+
     version: int = SITE_VERSION
     """The format of this file."""
     name: str | None = None

@@ -12,6 +12,8 @@ Percent = Annotated[float, Field(ge=1, le=100)]
 
 
 class Endpoint(Section):
+    """The address of a monitoring server, and how to log in to it."""
+
     url: Url | None = None
     """The address before `/api`."""
     service: Annotated[str, Field(pattern=SERVICE)] | None = None
@@ -28,7 +30,9 @@ class Endpoint(Section):
         if bool(self.url) == bool(self.service):
             raise ValueError("give either 'url' or 'service'")
         if self.service and (self.token_file or self.cluster_token or self.ca_file):
-            raise ValueError("a 'service' is reached with the kubeconfig alone")
+            raise ValueError(
+                "a 'service' is reached with the kubeconfig, so remove token_file, cluster_token and ca_file"
+            )
         if self.cluster_token and self.token_file:
             raise ValueError("give either 'token_file' or 'cluster_token'")
         if self.cluster_token and not re.match("https://", self.url or ""):
@@ -37,6 +41,8 @@ class Endpoint(Section):
 
 
 class Quick(Section):
+    """Quick mode, which tests a shortened copy of the idle alert."""
+
     enabled: bool = False
     """Test a shortened copy of the rule, limited to the run's pods. This proves only the pipeline."""
     window: Timeout = 180
@@ -46,6 +52,8 @@ class Quick(Section):
 
 
 class Load(Section):
+    """The staged load, which compares GPU metrics with a known load."""
+
     percents: Annotated[tuple[Percent, ...], Field(min_length=1, max_length=50)] = (10, 30, 50, 70, 90)
     """The share of the time that each stage keeps the GPU busy."""
     stage: Annotated[Timeout, Field(ge=2)] = 60
@@ -57,6 +65,8 @@ class Load(Section):
 
 
 class Monitoring(Section):
+    """Where the cluster's monitoring is, and which alert to test."""
+
     expected: bool = True
     """`false` says that the cluster is not meant to monitor its GPUs."""
     prometheus: Endpoint | None = None

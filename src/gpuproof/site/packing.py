@@ -10,6 +10,8 @@ BuiltInModel = Literal["wide-deep", "encoder"]
 
 
 class Packing(Section):
+    """Which models to profile, and which plan to try on the cluster."""
+
     profile: list[Annotated[BuiltInModel, AnyCase]] = Field(default_factory=list)
     """Models to profile on each kind of device: `wide-deep`, `encoder` or both."""
     width: Annotated[int, Field(ge=8, le=16384)] = 1024

@@ -18,6 +18,8 @@ UpstreamName = Literal["npb-is", "npb-ep", "pytorch-wide-deep"]
 
 
 class Gpus(Section):
+    """What the GPU nodes' set-up must provide."""
+
     operator: bool = False
     """`true` says that the GPU Operator must be installed. Where it is, it is checked anyway."""
     drivers: list[Annotated[str, Field(pattern=r"^\d+(\.\d+){0,2}$")]] = Field(default_factory=list)
@@ -31,16 +33,22 @@ class Gpus(Section):
 
 
 class Sampled(Section):
+    """A workload that may run on a sample of the devices."""
+
     sample: Count | None = None
     """Devices of each kind to measure. Unset: all."""
 
 
 class Timed(Sampled):
+    """A workload whose speed is judged."""
+
     tolerance: Share = 0.1
     """How much slower than its siblings a device may be. A new baseline takes it too."""
 
 
 class Multiplying(Section):
+    """A workload that multiplies matrices."""
+
     size: MatrixSize | None = None
     """Rows and columns. Unset: fitted to the device."""
     products: Count | None = None
@@ -48,11 +56,15 @@ class Multiplying(Section):
 
 
 class Matmul(Multiplying, Timed):
+    """The check of matrix multiplication speed."""
+
     repeats: Count = 5
     """Timings, of which the median counts."""
 
 
 class WideDeep(Timed):
+    """The check that trains a Wide & Deep model."""
+
     tolerance: Share = 0.25
     """Wider than matmul's, since training also waits for the host's CPU."""
     rows: Annotated[int, Field(ge=1024, le=10_000_000)] = 262144
@@ -68,11 +80,15 @@ class WideDeep(Timed):
 
 
 class MemoryBandwidth(Timed):
+    """The check of copies within a GPU's memory."""
+
     mebibytes: Mebibytes = 1024
     """In one copy; at most an eighth of the device."""
 
 
 class HostBandwidth(Timed):
+    """The check of copies between the host and a GPU."""
+
     tolerance: Share = 0.3
     """Wider than matmul's, since the pod may run on the far CPU socket."""
     mebibytes: Mebibytes = 128
@@ -80,6 +96,8 @@ class HostBandwidth(Timed):
 
 
 class AllReduce(Timed):
+    """The check of all-reduce between the GPUs of a node."""
+
     tolerance: Share = 0.2
     """Wider than matmul's, since the path between GPUs varies."""
     mebibytes: Mebibytes = 256
@@ -87,11 +105,15 @@ class AllReduce(Timed):
 
 
 class MemoryFill(Sampled):
+    """The check that fills a GPU's memory and reads it back."""
+
     mebibytes: Mebibytes | None = None
     """Unset: 90% of what is free."""
 
 
 class Burn(Multiplying, Timed):
+    """The check that keeps a GPU under full load."""
+
     duration: Timeout = 15
     """Poor cooling takes minutes to show, so lengthen this before a semester."""
     most_decay: Share = 0.1
@@ -99,6 +121,8 @@ class Burn(Multiplying, Timed):
 
 
 class Health(Multiplying, Sampled):
+    """The check that reads a GPU's health from NVML under load."""
+
     size: MatrixSize = 4096
     """Rows and columns."""
     duration: Timeout = 2
@@ -108,6 +132,8 @@ class Health(Multiplying, Sampled):
 
 
 class Isolation(Multiplying):
+    """The check that MIG slices do not slow each other down."""
+
     size: MatrixSize = 4096
     """Rows and columns."""
     sample: Count | None = None
@@ -119,6 +145,8 @@ class Isolation(Multiplying):
 
 
 class SiteWorkload(Timed):
+    """A command of the site's own, and how to read a figure from its output."""
+
     name: Name
     """For reports and baselines."""
     image: str | None = None
@@ -161,11 +189,13 @@ class SiteWorkload(Timed):
     @classmethod
     def _has_one_group(cls, pattern: str) -> str:
         if re.compile(pattern).groups != 1:
-            raise ValueError("it needs exactly one (group), around the figure")
+            raise ValueError("the pattern needs exactly one (group), around the number to read")
         return pattern
 
 
 class Upstream(Section):
+    """Third-party benchmarks to run as well."""
+
     names: list[Annotated[UpstreamName, AnyCase]] = Field(default_factory=list)
     """Any of `npb-is`, `npb-ep` and `pytorch-wide-deep`. Each asks for up to 16 CPUs and 48Gi."""
     registry: str = "registry.k8s.io/e2e-test-images"
@@ -175,6 +205,8 @@ class Upstream(Section):
 
 
 class Perf(Section):
+    """The settings of the performance checks."""
+
     baselines: FilePath | None = None
     """Written by `gpuproof baseline record`."""
     matmul: Matmul = Matmul()
@@ -206,5 +238,5 @@ class Perf(Section):
         ours = [*(name.replace("_", "-") for name in cls.model_fields), *get_args(UpstreamName)]
         counts = Counter(ours + [workload.name for workload in workloads])
         if twice := [workload.name for workload in workloads if counts[workload.name] > 1]:
-            raise ValueError(f"the name {twice[0]} is taken")
+            raise ValueError(f"the name {twice[0]} is taken by another workload; choose another")
         return workloads

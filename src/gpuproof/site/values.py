@@ -20,6 +20,8 @@ _QUANTITY = r"\+?((?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?)([A-Za-z]*)"
 
 
 class Section(BaseModel):
+    """A group of keys in a YAML file. It refuses unknown keys, and cannot be changed."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
@@ -52,6 +54,7 @@ def show_duration(seconds: float) -> str:
 
 
 def parse_quantity(text: str) -> Decimal:
+    """The `kubernetes` package has one, but it is slow to import and accepts NaN, `8K` and `8 Gi`."""
     found = re.fullmatch(_QUANTITY, str(text), re.ASCII)
     if not found or found[2] not in SCALES:
         raise ValueError("expected a Kubernetes quantity, such as 500m, 2 or 8Gi")

@@ -23,7 +23,7 @@ def largest_jobs(data: AuditData, settings: Listing) -> Iterator[Finding]:
             yield Finding(user, job, f"{round(sizes[job], 2):g} {noun}{'s' * (sizes[job] != 1)} at once", hours, unit)
 
 
-@detection("See whether it can ever be placed.", is_listing=True)
+@detection("Check that some node can meet its requests.", is_listing=True)
 def longest_queued(data: AuditData, settings: Listing) -> Iterator[Finding]:
     """The longest queued."""
     waiting = []
