@@ -19,10 +19,12 @@ TIMEOUT_SECONDS = 30
 
 
 class NotSent(Exception):
-    pass
+    """A mail could not be addressed, or the server did not take it."""
 
 
 class Mailer:
+    """Fills in a template and sends it through the site's SMTP server."""
+
     def __init__(self, settings: Mail) -> None:
         self.settings = settings
         if settings.templates and not settings.templates.is_dir():
@@ -62,7 +64,7 @@ class Mailer:
         except (TemplateError, TypeError, ValueError) as error:
             raise InputError(f"the mail template {template} fails: {error}") from None
         message, sender = EmailMessage(), self.settings.sender
-        headers = {"From": sender, "To": ", ".join(to), "AlertPod": subject.strip(), "Date": formatdate()}
+        headers = {"From": sender, "To": ", ".join(to), "Subject": subject.strip(), "Date": formatdate()}
         headers |= {"Message-ID": make_msgid(domain=sender.partition("@")[2]), "Auto-Submitted": "auto-generated"}
         for name, value in headers.items():
             message[name] = value
