@@ -1,8 +1,1 @@
-pytest_plugins = [
-    "gpuproof.plugin",
-    "fixtures.cluster",
-    "fixtures.launching",
-    "fixtures.measuring",
-    "fixtures.monitoring",
-    "fixtures.packing",
-]
+pytest_plugins = ["gpuproof"]

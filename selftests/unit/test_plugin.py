@@ -2,16 +2,15 @@
 
 import json
 import os
-import signal
 import subprocess
 import time
 
-import kubernetes  # noqa: F401  pytester would unload it after each run, and it is slow to import
 import pytest
 
 from gpuproof.plugin import blame
-from selftests.harness import COMMAND, ROOT, Outcome, gpuproof, run
+from selftests.harness import COMMAND, gpuproof, run
 from selftests.unit.fake_api import gpu_node
+from selftests.unit.site_folder import SiteFolder
 
 FAILS_AT_FIRST = """
 import pathlib
@@ -41,19 +40,7 @@ def test_x(site):
 
 @pytest.fixture
 def checked(pytester, api, monkeypatch):
-    """Runs pytest in this process, in a site's own folder."""
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.syspath_prepend(ROOT)
-
-    def run_pytest(*arguments, **options):
-        out = pytester.path / "out"
-        plugins = ["-p", "gpuproof.plugin", "-p", "fixtures.cluster", "-p", "no:cacheprovider"]
-        done = pytester.runpytest_inprocess(
-            *plugins, f"--site={api.site_file}", f"--out={out}", *map(str, arguments), **options
-        )
-        return Outcome(done.ret, done.stdout.str() + done.stderr.str(), out)
-
-    return run_pytest
+    return SiteFolder(pytester, api, monkeypatch).pytest
 
 
 def own_check(folder, text, name="test_own.py"):
@@ -69,22 +56,22 @@ def test_setting_up_is_not_passing(option, checked, pytester):
     assert "its body did not run" in checked(option).expect("incomplete").output
 
 
-def test_the_plan_of_a_whole_semester_passes_no_check(api, tmp_path):
-    outcome = run(tmp_path / "out", "--site", api.site_file, "--preset=semester", "--setup-plan").expect("incomplete")
+def test_the_plan_of_a_whole_semester_passes_no_check(checked):
+    outcome = checked("gpuproof:tests", "--preset=semester", "--setup-plan").expect("incomplete")
 
     assert {check["status"] for check in outcome.results["checks"]} == {"not verified"}
     assert outcome.results["scope"]["left_out"] == []
 
 
-def test_namesakes_in_two_files_are_two_checks(api, tmp_path):
+def test_namesakes_in_two_files_are_two_checks(checked, tmp_path):
     files = [own_check(tmp_path, f"def test_x(): assert {holds}", f"test_{holds}.py") for holds in (False, True)]
     alone = own_check(tmp_path, "def test_y(): pass")
-    outcome = run(tmp_path / "out", "--site", api.site_file, *files, alone).expect("failed")
+    outcome = checked(*files, alone).expect("failed")
 
     assert {check["id"]: check["status"] for check in outcome.results["checks"]} == {
         f"{files[0]}::test_x": "failed",
         f"{files[1]}::test_x": "passed",
-        "::test_y": "passed",
+        f"{alone}::test_y": "passed",
     }
 
 
@@ -192,7 +179,7 @@ def test_a_full_disk_is_incomplete(full, checked, pytester):
         import pathlib, shutil
         def test_x(_gate):
             _gate.journal.evidence["log"] = "text"
-            place = pathlib.Path("out/{full}")
+            place = pathlib.Path("out-1/{full}")
             shutil.rmtree(place) if place.is_dir() else place.unlink()
             place.mkdir() if place.suffix else place.symlink_to("/dev/full")
     """)

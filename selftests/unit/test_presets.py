@@ -1,12 +1,46 @@
+import inspect
 import re
 
 import pytest
 
+from gpuproof.core.shipped import shipped_checks
 from gpuproof.plugin.scope import checks_in
+from gpuproof.preflight import estimate
 from gpuproof.site import load_site
 from gpuproof.site.perf import Perf
 from gpuproof.site.presets import PRESETS, SAMPLED
 from selftests.harness import ROOT, gpuproof
+from selftests.unit.site_folder import SiteFolder
+
+# How release c3e4cab chose each preset's checks: the beginnings of the ids it left out, and of those it kept anyway.
+RELEASED = {
+    "smoke": (
+        (
+            *("tests/scale/", "tests/perf/", "tests/functional/test_audit.py", "tests/functional/test_idle_alert.py"),
+            "tests/functional/test_telemetry.py::test_metrics_follow",
+        ),
+        ("tests/perf/test_workloads.py::test_matmul", "tests/perf/test_health.py::test_cards_are_healthy"),
+    ),
+    "nightly": (("tests/scale/test_steps.py", "tests/perf/test_packing.py"), ()),
+    "semester": ((), ()),
+}
+OWN_CHECKS = """
+import pytest
+def test_unmarked(): pass
+@pytest.mark.smoke
+def test_quick(): pass
+@pytest.mark.nightly
+@pytest.mark.whole_fleet
+@pytest.mark.parametrize("size", [1])
+def test_slow(size): pass
+@pytest.mark.semester
+def test_rare(): pass
+"""
+
+
+@pytest.fixture
+def folder(pytester, api, monkeypatch):
+    return SiteFolder(pytester, api, monkeypatch)
 
 
 def under(preset, folder, text="", *overrides):
@@ -19,10 +53,47 @@ def under(preset, folder, text="", *overrides):
 def test_the_source_names_only_checks_and_keys_that_exist():
     named = [each for file in ROOT.glob("src/**/*.py") for each in re.findall(r'"(tests/[\w/.:]+)"', file.read_text())]
     checks = checks_in(ROOT)
+    costed = re.findall(r'"(test_\w+)"', inspect.getsource(estimate))
+    functions = [check.partition("::")[2] for check in checks]
 
-    assert set(PRESETS["smoke"].leaves_out) < set(named)
+    assert {functions.count(name) for name in costed} == {1}
     assert [each for each in named if not any(check.startswith(each) for check in checks)] == []
     assert set(SAMPLED) == {name for name, section in Perf() if hasattr(section, "sample")}
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_preset_its_marker_and_its_estimate_take_the_checks_of_the_first_release(preset, folder):
+    left_out, kept = RELEASED[preset]
+    expected = [name for name in checks_in(ROOT) if not name.startswith(left_out) or name.startswith(kept)]
+
+    assert folder.listed(f"--preset={preset}") == folder.listed("-m", preset) == expected
+    assert [name for name, markers in shipped_checks(ROOT).items() if PRESETS[preset].includes(markers)] == expected
+
+
+def test_the_scale_and_perf_checks_take_the_whole_fleet(folder):
+    assert folder.listed("-m", "whole_fleet") == folder.listed("tests/perf", "tests/scale")
+    assert folder.listed("-m", "at_scale") == folder.listed("tests/scale")
+
+
+@pytest.mark.parametrize(("preset", "count"), [("smoke", 2), ("nightly", 3), ("semester", 4)])
+def test_a_sites_own_check_joins_a_preset_by_its_marker(preset, count, folder):
+    folder.write({"test_own.py": OWN_CHECKS})
+    expected = [f"test_own.py::test_{name}" for name in ("unmarked", "quick", "slow[1]", "rare")][:count]
+
+    assert folder.listed(".", f"--preset={preset}") == folder.listed(".", "-m", preset) == expected
+
+
+def test_a_run_records_each_checks_markers_and_deselects_what_the_preset_leaves_out(folder):
+    hook = "def pytest_deselected(items): print('deselected:', *[item.name for item in items])"
+    folder.write({"test_own.py": OWN_CHECKS, "conftest.py": hook})
+    outcome = folder.pytest("--preset=nightly").expect("passed")
+
+    assert [check["markers"] for check in outcome.results["checks"]] == [
+        *[["smoke", "nightly", "semester"]] * 2,
+        ["nightly", "semester", "whole_fleet"],
+    ]
+    assert "deselected: test_rare" in outcome.output
+    assert outcome.results["scope"]["left_out"][-1] == "test_own.py::test_rare"
 
 
 def test_a_preset_narrows_samples_and_semester_lifts_them(tmp_path):

@@ -1,8 +1,30 @@
 import pytest
 
-from gpuproof.perf.run import assert_each_healthy
+from gpuproof.core.outcome import NotApplicable
+from gpuproof.plugin.context import SITE
 
 pytestmark = [pytest.mark.nightly, pytest.mark.whole_fleet]
+
+
+def pytest_generate_tests(metafunc):
+    """Makes one check for each workload that the site file lists."""
+    perf = metafunc.config.stash[SITE].perf
+    listed = {"upstream_workload": perf.upstream.names, "own_workload": [each.name for each in perf.workloads]}
+    for argument, names in listed.items():
+        if names and argument in metafunc.fixturenames:
+            metafunc.parametrize(argument, list(dict.fromkeys(names)))
+
+
+@pytest.fixture
+def upstream_workload():
+    """Stands in for the parameter when `perf.upstream.names` is empty."""
+    raise NotApplicable("the site file lists none")
+
+
+@pytest.fixture
+def own_workload():
+    """Stands in for the parameter when `perf.workloads` is empty."""
+    raise NotApplicable("the site file lists none")
 
 
 @pytest.mark.smoke
@@ -31,11 +53,11 @@ def test_gpus_of_a_node_sum_together(survey):
     survey("all-reduce").assert_healthy()
 
 
-def test_upstream_cpu_workloads_are_fast(site, pods):
-    """Kubernetes' node-perf workloads verify their answers, and are fast on each GPU node."""
-    assert_each_healthy(pods, site.perf.upstream.names)
+def test_upstream_cpu_workloads_are_fast(upstream_workload, survey):
+    """One of Kubernetes' node-perf workloads verifies its answer, and is fast on each GPU node."""
+    survey(upstream_workload).assert_healthy()
 
 
-def test_own_workloads_are_fast(site, pods):
-    """The site's own workloads succeed, and are fast everywhere."""
-    assert_each_healthy(pods, [workload.name for workload in site.perf.workloads])
+def test_own_workloads_are_fast(own_workload, survey):
+    """One of the site's own workloads succeeds, and is fast everywhere."""
+    survey(own_workload).assert_healthy()

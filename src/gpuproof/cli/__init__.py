@@ -7,8 +7,10 @@ import typer
 
 from gpuproof import __version__
 from gpuproof.cli import audit, cluster, local, plan, rules, run
+from gpuproof.cli.options import Verbosity
 from gpuproof.core.exiting import BAD_INPUT, INCOMPLETE, INTERRUPTED, exit_with
 from gpuproof.core.outcome import InputError, NotVerified
+from gpuproof.core.verbosity import showing_log
 from gpuproof.kube.errors import KubeError
 from gpuproof.sandbox.errors import SandboxError
 
@@ -28,12 +30,15 @@ app.add_typer(local.sandbox, name="sandbox")
 
 @app.callback()
 def _root(
-    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    verbose: Verbosity = 0,
 ) -> None:
     """Will this GPU cluster work when 200 students arrive?"""
     if version or not context.invoked_subcommand:
         print(f"gpuproof {__version__}" if version else context.get_help())
         raise typer.Exit
+    context.with_resource(showing_log(verbose))
 
 
 def main() -> None:

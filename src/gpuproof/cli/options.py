@@ -9,6 +9,9 @@ SiteFile = Annotated[Path, typer.Option("--site", metavar="FILE", help="The clus
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a site key; repeatable.")
 ]
+Verbosity = Annotated[
+    int, typer.Option("--verbose", "-v", count=True, help="Log launches, waits and retries. -vv logs each request too.")
+]
 Faults = Annotated[
     list[str] | None, typer.Option("--fault", metavar="NAME", help="Give the sandbox this fault; repeatable.")
 ]

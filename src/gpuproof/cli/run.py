@@ -1,7 +1,8 @@
-"""`gpuproof run`: becomes pytest, on the suite that is installed with this package."""
+"""`gpuproof run`: replaces itself with pytest, on the shipped checks, a site's own, or both."""
 
 import os
 import sys
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
 
@@ -10,21 +11,13 @@ import typer
 from gpuproof.cli.options import Faults, Fleet, Overrides, Platform
 from gpuproof.core.files import suite_root
 from gpuproof.core.outcome import InputError
+from gpuproof.core.shipped import SHIPPED_PREFIX, holds_checks, is_bare_selector, is_shipped, path_in
 
 # pytest options whose value can look like a path but selects nothing.
 TAKE_A_VALUE = (
-    "-k",
-    "-m",
-    "-n",
-    "-o",
-    "-p",
-    "-W",
-    "--deselect",
-    "--ignore",
-    "--ignore-glob",
-    "--junitxml",
-    "--junit-xml",
-    "--basetemp",
+    *("-c", "-k", "-m", "-n", "-o", "-p", "-W"),
+    *("--deselect", "--ignore", "--ignore-glob", "--rootdir", "--confcutdir", "--config-file", "--basetemp"),
+    *("--junitxml", "--junit-xml", "--alluredir", "--log-file"),
 )
 
 
@@ -42,39 +35,76 @@ def run(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: a new folder under reports/.")] = None,
     keep: Annotated[bool, typer.Option("--keep", help="Leave the run's objects, for timeouts.keep.")] = False,
 ) -> None:
-    """Run the checks. Other arguments go to pytest: tests/scale, -k matmul, -n 4."""
+    """Run the checks. Other arguments go to pytest: tests/scale, ./tests, -k matmul, -m smoke, -n 4, -v."""
     if (site is not None) == sandbox:
         raise InputError("give either --site FILE or --sandbox")
     values = {"site": site, "preset": preset, "fleet": fleet, "platform": platform, "out": out}
     ours = [f"--{name}={value}" for name, value in values.items() if value is not None]
     ours += [f"--fault={name}" for name in faults or []] + [f"--set={assignment}" for assignment in overrides or []]
     ours += ["--sandbox"] * sandbox + ["--keep"] * keep
+    ours += ["-v"] * context.find_root().params["verbose"]
+    arguments = pytest_arguments(context.args)
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "gpuproof.plugin", *ours, *arguments])
+
+
+def pytest_arguments(arguments: list[str]) -> list[str]:
+    """With a site's own checks, pytest looks for the site's configuration. Without, nothing of this folder is read."""
     root = suite_root()
-    anchored = ["-c", str(root / "pytest.ini"), f"--rootdir={root}", f"--confcutdir={root}"]
-    pytest = [sys.executable, "-P", "-m", "gpuproof.plugin"]
-    os.execv(sys.executable, [*pytest, *anchored, *ours, *under_root(context.args, root)])
+    resolved = under_root(arguments, root)
+    if any(_selects(before, argument) for before, argument in pairwise(["", *resolved])):
+        return ["-p", "gpuproof.plugin", *resolved]
+    # pytest's own choice for its cache would be inside the installed package.
+    cache = Path(".pytest_cache").absolute() if os.access(".", os.W_OK) else os.path.expanduser("~/.cache/gpuproof")
+    settings = ["-c", str(root / "pytest.ini"), f"--rootdir={root}", f"--confcutdir={root}"]
+    if not any(argument.endswith("no:cacheprovider") for argument in arguments):
+        settings += ["-o", f"cache_dir={cache}"]
+    return ["-p", "gpuproof.plugin", *settings, *resolved]
 
 
 def under_root(arguments: list[str], root: Path) -> list[str]:
-    """`tests/...` means the suite's own, wherever we are called from. With no selector, all of it runs."""
+    """Mark the arguments that name shipped checks. If no argument names any check, add all the shipped ones."""
     resolved: list[str] = []
     selects = False
-    for before, argument in zip(["", *arguments], arguments, strict=False):
+    for before, argument in pairwise(["", *arguments]):
         flag = "--ignore=" if argument.startswith("--ignore=") else ""
-        value = argument.removeprefix(flag)
-        is_selector = not argument.startswith("-") and before not in TAKE_A_VALUE
-        if (is_selector or flag or before == "--ignore") and Path(value).parts[:1] == ("tests",):
-            path = root / value.partition("::")[0]
-            if not path.exists():
-                raise InputError(f"the suite has no {value}; gpuproof run --sandbox --collect-only lists its files")
-            value, selects = str(root / value), selects or is_selector
-        elif is_selector and _holds_checks(Path(value.partition("::")[0])):
+        if flag or before == "--ignore":
+            shipped = _in_the_suite(argument.removeprefix(flag), root)
+            argument = f"{flag}{root / shipped}" if shipped else argument
+        elif _is_positional(before, argument) and (shipped := _in_the_suite(argument, root)):
+            argument, selects = SHIPPED_PREFIX + shipped, True
+        elif _selects(before, argument):
             selects = True
-        resolved.append(flag + value)
-    # pytest loads only the conftest.py above what it is given, and a site's own checks lie elsewhere.
-    return [str(root / ("conftest.py" if selects else "tests")), *resolved]
+        resolved.append(argument)
+    return resolved if selects else [f"{SHIPPED_PREFIX}tests", *resolved]
 
 
-def _holds_checks(path: Path) -> bool:
-    """A bare word can also be the value of a plugin's option."""
-    return path.suffix == ".py" or (os.path.isdir(path) and any(path.rglob("test_*.py")))
+def _in_the_suite(selector: str, root: Path) -> str | None:
+    """Return the selector as it reads from the suite's root, or None if it names no shipped checks."""
+    selector = selector.removeprefix(SHIPPED_PREFIX)
+    path, (_, separator, name) = path_in(selector), selector.partition("::")
+    if not is_bare_selector(selector):
+        return f"{path.resolve().relative_to(root)}{separator}{name}" if is_shipped(path, root) else None
+    is_here = os.path.exists(path) and not is_shipped(path, root)
+    if not os.path.exists(root / path):
+        if is_here:
+            return None
+        raise InputError(
+            f"neither the suite nor this folder has {selector}; gpuproof run --sandbox --collect-only lists the checks"
+        )
+    if is_here:
+        print(f"{path} means gpuproof's own checks. For those in this folder, write ./{path}", file=sys.stderr)
+    return selector
+
+
+def _is_positional(before: str, argument: str) -> bool:
+    return not argument.startswith("-") and before not in TAKE_A_VALUE
+
+
+def _selects(before: str, argument: str) -> bool:
+    """Whether it names a site's own checks. After a long option that we do not know, it may be that option's value."""
+    if not _is_positional(before, argument) or argument.startswith(SHIPPED_PREFIX):
+        return False
+    path, may_be_a_value = path_in(argument), before.startswith("--") and "=" not in before
+    if not os.path.isdir(path):
+        return path.suffix == ".py"
+    return holds_checks(path) or not may_be_a_value

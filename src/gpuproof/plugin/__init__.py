@@ -1,4 +1,4 @@
-"""The pytest plugin. A `RunController` runs the whole, and a `Recorder` in each process that runs checks follows them.
+"""The pytest plugin. One `RunController` manages the run, and a `Recorder` in each process follows its checks.
 
 PYTEST_DONT_REWRITE: `gpuproof run` imports this before pytest can.
 """
@@ -6,49 +6,66 @@ PYTEST_DONT_REWRITE: `gpuproof run` imports this before pytest can.
 import os
 import signal
 from collections.abc import Generator
+from pathlib import Path
 
 import pytest
 
 from gpuproof.core.exiting import discard_unwritable_output, report_crash
 from gpuproof.core.outcome import InputError
 from gpuproof.core.redaction import keep_secrets_of
-from gpuproof.plugin.context import RUN_CONTEXT, RunContext
-from gpuproof.plugin.controller import RunController
+from gpuproof.core.verbosity import showing_log
+from gpuproof.plugin import last_failed, options, selection, suite
+from gpuproof.plugin.blame import RunnerTrouble
+from gpuproof.plugin.context import RUN_CONTEXT, SITE, RunContext
+from gpuproof.plugin.controller import RunController, controller_for
 from gpuproof.plugin.recorder import Recorder
+from gpuproof.report.folder import ALLURE_FOLDER
 from gpuproof.sandbox.errors import SandboxError
 
 CONTROLLER = pytest.StashKey[RunController]()
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    option = parser.getgroup("gpuproof").addoption
-    option("--site", metavar="FILE", help="the site file of the cluster to check; write it as --site=FILE")
-    option("--sandbox", action="store_true", help="check a local, simulated cluster (the default)")
-    option("--fault", action="append", default=[], metavar="NAME", help="give the sandbox this fault")
-    option("--fleet", metavar="NAME", help="the sandbox's fleet: campus, small or varied")
-    option("--platform", metavar="NAME", help="the sandbox's notebooks: openshift-ai-3, openshift-ai-2 or kubeflow")
-    option("--preset", metavar="NAME", help="how much to check: smoke, nightly or semester")
-    option("--set", action="append", default=[], dest="overrides", metavar="KEY=VALUE", help="override a site key")
-    option("--out", metavar="DIR", help="where to write; by default a new folder under reports/")
-    option("--keep", action="store_true", help="leave the run's objects in the cluster, for timeouts.keep")
+def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
+    for module in (options, suite, selection, last_failed):
+        pluginmanager.register(module)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
     """Wraps the session and its workers, so that the clean-up and the report follow any way of ending."""
-    options = config.option
-    if options.help or options.version or options.collectonly or options.markers or options.showfixtures:
+    if options.has_any(config.option, options.ONLY_PRINT):
         return (yield)
     keep_secrets_of(os.environ)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if worker_input := getattr(config, "workerinput", None):
-        _set_context(config, RunContext(**worker_input["gpuproof"]))
+    if options.has_any(config.option, options.ONLY_COLLECT):
+        _prepare_listing(config)
+        return (yield)
+    worker = getattr(config, "workerinput", {})
+    with showing_log(options.verbosity(config), worker.get("workerid", "")):
+        options.quieten(config.option)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if not worker:
+            return (yield from _control(config))
+        _set_context(config, RunContext(**worker["gpuproof"]))
         return (yield)
 
+
+@pytest.hookimpl(specname="pytest_cmdline_main", tryfirst=True)
+def pytest_skip_a_session_that_cannot_begin(config: pytest.Config) -> int | None:
+    controller = config.stash.get(CONTROLLER, None)
+    return controller.early_status if controller else None
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if context := config.stash.get(RUN_CONTEXT, None):
+        # pytest redirects standard error while a check runs, so progress goes to a copy of it.
+        config.pluginmanager.register(Recorder(context, RunnerTrouble(context.run), os.dup(2)))
+
+
+def _control(config: pytest.Config) -> Generator[None, int, int]:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
     if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
-    controller = config.stash[CONTROLLER] = RunController(config)
+    controller = config.stash[CONTROLLER] = controller_for(config)
     try:
         if context := controller.begin():
             _set_context(config, context)
@@ -74,20 +91,16 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
         discard_unwritable_output()
 
 
-@pytest.hookimpl(specname="pytest_cmdline_main", tryfirst=True)
-def pytest_skip_a_session_that_cannot_begin(config: pytest.Config) -> int | None:
-    controller = config.stash.get(CONTROLLER, None)
-    return controller.early_status if controller else None
-
-
-def pytest_configure(config: pytest.Config) -> None:
-    for marker in ("smoke", "nightly", "semester", "whole_fleet", "at_scale", "needs_jupyter", "needs_prometheus"):
-        config.addinivalue_line("markers", marker)
-    if RUN_CONTEXT in config.stash:
-        # Our own copy of standard error: pytest captures the original while a check runs.
-        config.pluginmanager.register(Recorder(config.stash[RUN_CONTEXT], os.dup(2)))
+def _prepare_listing(config: pytest.Config) -> None:
+    try:
+        config.stash[SITE] = options.read_site_offline(config.option)
+    except InputError as error:
+        raise pytest.UsageError(str(error)) from None
+    if config.option.collectonly and config.option.verbose == 0:
+        config.option.verbose = -1  # one id on each line, in place of pytest's tree
 
 
 def _set_context(config: pytest.Config, context: RunContext) -> None:
-    config.stash[RUN_CONTEXT] = context
-    config.option.allure_report_dir = os.path.join(context.out, "allure-results")
+    config.stash[RUN_CONTEXT], config.stash[SITE] = context, context.run.site
+    # allure-pytest writes into the run's folder. The controller copies that to --alluredir once it is redacted.
+    config.option.allure_report_dir, config.option.clean_alluredir = str(Path(context.out, ALLURE_FOLDER)), False

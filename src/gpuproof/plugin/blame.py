@@ -28,7 +28,7 @@ NEED_NO_CLOCK = {
 
 
 def record_error(error: BaseException, journal: Journal, stop: StopSignal) -> None:
-    """As a problem of the cluster, or as a reason why the check is not verified."""
+    """Record an error as a problem of the cluster, or as a reason why the check is not verified."""
     if isinstance(error, BaseExceptionGroup):
         for each in error.exceptions:
             record_error(each, journal, stop)
@@ -63,11 +63,15 @@ class RunnerTrouble:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._harmless = min(LONGEST_HARMLESS_GAP, run.site.timeouts.expiry * 0.75)
-        self._awake, self._longest_pause, self._longest_outage = time.time(), 0.0, 0.0
+        self._awake = self._longest_pause = self._longest_outage = 0.0
         self._lock, self.stopped = threading.Lock(), threading.Event()
 
+    @property
+    def _harmless(self) -> float:
+        return min(LONGEST_HARMLESS_GAP, self._run.site.timeouts.expiry * 0.75)
+
     def start(self) -> None:
+        self._awake = time.time()
         repeat(self._tick, 0.5, self.stopped, lambda error: None)  # without ticks, all time counts as a pause
 
     def forget(self) -> None:
@@ -82,7 +86,7 @@ class RunnerTrouble:
         return None
 
     def any(self) -> str | None:
-        """It also asks the API server, since a network that drops everything shows no error for a long time."""
+        """Describe any trouble. This asks the API server too: a network that drops everything shows no error."""
         if paused := self.pause():
             return paused
         try:

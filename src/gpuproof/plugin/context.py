@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 import pytest
-from pydantic import TypeAdapter
+from pydantic import BaseModel
 
 from gpuproof.core.files import write_atomically
 from gpuproof.core.journal import Journal
@@ -13,13 +13,20 @@ from gpuproof.kube.client import Client
 from gpuproof.kube.run import Run
 from gpuproof.report.results import Check
 from gpuproof.safety.stop import StopSignal
-from gpuproof.site import load_site
+from gpuproof.site import Site, load_site
 
-CHECKS = TypeAdapter(list[Check])
+
+class Collected(BaseModel):
+    """The checks that will run, and the ids of those that pytest found but did not select."""
+
+    checks: list[Check]
+    left_out: list[str]
 
 
 @dataclass
 class RunContext:
+    """What the controller and its workers share: the run's id, its site file and its folders."""
+
     run_id: str
     site_file: str
     overrides: list[str]
@@ -27,7 +34,7 @@ class RunContext:
     scratch: str
     keep: bool
     preset: str | None
-    command: str  # that runs the suite like this again
+    command: str  # runs the suite like this again
     interrupted: bool = False
 
     @cached_property
@@ -35,12 +42,12 @@ class RunContext:
         site = load_site(Path(self.site_file), self.overrides)
         return Run(Client(site), site, self.run_id)
 
-    def announce(self, checks: list[Check]) -> None:
+    def announce(self, collected: Collected) -> None:
         """xdist tells the controller only the ids of what its workers have collected."""
-        write_atomically(Path(self.scratch, "checks.json"), CHECKS.dump_json(checks).decode())
+        write_atomically(Path(self.scratch, "checks.json"), collected.model_dump_json())
 
-    def announced(self) -> list[Check]:
-        return CHECKS.validate_json(Path(self.scratch, "checks.json").read_bytes())
+    def announced(self) -> Collected:
+        return Collected.model_validate_json(Path(self.scratch, "checks.json").read_bytes())
 
     @cached_property
     def stop(self) -> StopSignal:
@@ -48,4 +55,5 @@ class RunContext:
 
 
 RUN_CONTEXT = pytest.StashKey[RunContext]()
+SITE = pytest.StashKey[Site]()  # set under --collect-only too, when there is no run
 JOURNAL = pytest.StashKey[Journal]()

@@ -1,4 +1,4 @@
-"""Runs the whole: the sandbox, the run id, the final clean-up, the verdict and the report."""
+"""Takes a run from its first request to its verdict, in pytest's main process."""
 
 import datetime
 import signal
@@ -14,25 +14,25 @@ import pytest
 
 from gpuproof import __version__
 from gpuproof.core.exiting import INCOMPLETE, describe_crash, discard_unwritable_output, report_crash
-from gpuproof.core.journal import Journal
-from gpuproof.core.outcome import InputError
 from gpuproof.core.redaction import redact
-from gpuproof.kube.cleanup import Cleanup
 from gpuproof.kube.errors import Forbidden, KubeError
 from gpuproof.kube.kinds import NODE, name_of
-from gpuproof.kube.run import Run, random_name
+from gpuproof.kube.run import random_name
 from gpuproof.nodes.releases import find_releases
 from gpuproof.perf.baselines import load_baselines
 from gpuproof.plugin.context import RunContext
-from gpuproof.plugin.scope import close_scope, open_scope, rerun_command
+from gpuproof.plugin.final_cleanup import clean_up
+from gpuproof.plugin.last_failed import remember_what_did_not_pass
+from gpuproof.plugin.options import read_site_offline, rerun_command
+from gpuproof.plugin.outputs import Outputs, take_outputs
+from gpuproof.plugin.scope import close_scope, open_scope
 from gpuproof.plugin.verdicts import Verdicts
 from gpuproof.report import terminal
-from gpuproof.report.folder import write_results
-from gpuproof.report.results import EXIT_STATUSES, Leftover, Results
+from gpuproof.report.results import EXIT_STATUSES, Results
 from gpuproof.safety.expiry import Heartbeat
 from gpuproof.safety.node_rules import refuse_unknown_exclusions
 from gpuproof.sandbox.embedded import DEFAULT_FLEET, DEFAULT_PLATFORM, EmbeddedSandbox
-from gpuproof.site import Site, load_site
+from gpuproof.site import Site
 from gpuproof.site.presets import find_preset
 
 UNFINISHED = {
@@ -41,44 +41,38 @@ UNFINISHED = {
     4: "pytest's arguments are wrong",
     5: "no check was selected",
 }
-LAST_LOOK_SECONDS = 3
 
 
 class RunController:
-    def __init__(self, config: pytest.Config) -> None:
+    """Connects to the cluster, gathers the checks' results, cleans up and gives the verdict."""
+
+    def __init__(self, config: pytest.Config, results: Results, outputs: Outputs, began: float) -> None:
         self._config, self._options = config, config.option
-        self._began = time.monotonic()
-        now, run_id = datetime.datetime.now(datetime.UTC), random_name(8)
-        self._out = Path(self._options.out or f"reports/{now:%Y%m%d-%H%M%S}-{run_id}").absolute()
-        self._results = Results(
-            run_id=run_id,
-            simulated=not self._options.site,
-            gpuproof=__version__,
-            started=now.isoformat(timespec="seconds"),
-        )
+        self._results, self._outputs, self._began = results, outputs, began
         self._verdicts = Verdicts()
+        self._deselected: list[str] = []
         self._resources = ExitStack()
         self._context: RunContext | None = None
         self._heartbeat: Heartbeat | None = None
         self._trouble: str | None = None
-        self._unclean: str | None = None
         self.early_status: int | None = None
 
     def begin(self) -> RunContext | None:
         """Return what the checks need, or None if they cannot run. Bad input is raised, with nothing touched."""
         try:
-            self._refuse_bad_options()
+            read_site_offline(self._options)
+            self._outputs.refuse_an_earlier_run()
             site_file = Path(self._options.site) if self._options.site else self._start_sandbox()
-            context = self._set_context(site_file)
+            context = self._make_context(site_file)
             run = context.run
             load_baselines(run.site.perf.baselines, simulated=run.site.simulated)
             self._describe(run.site, site_file)
             self._results.cluster |= run.client.check_connection()
-            with suppress(Forbidden):  # the gate then holds the names to the inventory alone
+            with suppress(Forbidden):  # the gate then checks the names against the inventory alone
                 if run.site.limits.exclude_nodes:
                     refuse_unknown_exclusions(run.site, list(map(name_of, run.client.items(NODE, metadata_only=True))))
             self._results.releases = find_releases(run.client)
-            self._open_folder()
+            self._outputs.open(self._results)
         except KubeError as error:
             self._trouble, self.early_status = str(error), INCOMPLETE
             return None
@@ -103,7 +97,9 @@ class RunController:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
         assert self._context
-        self._verdicts.announce(self._context.announced())
+        collected = self._context.announced()
+        self._verdicts.announce(collected.checks)
+        self._deselected = collected.left_out
 
     def pytest_collection_finish(self) -> None:
         self.pytest_xdist_node_collection_finished()
@@ -117,6 +113,10 @@ class RunController:
         if report.when not in ("setup", "call"):
             self._say(terminal.check_lines(self._verdicts.of(name)))
 
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self) -> None:
+        remember_what_did_not_pass(self._config, self._verdicts.checks())
+
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, error: object) -> None:
         """No one watches a dead worker's pods, so they must go, along with the rest."""
@@ -124,13 +124,17 @@ class RunController:
             self._stop("trouble on the runner: one of pytest's workers died")
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtestloop(self) -> Generator[None, object, object]:
-        """pytest would take a full disk or a closed pipe for an internal error."""
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         try:
             return (yield)
-        except OSError as error:
+        except OSError as error:  # pytest would take a full disk or a closed pipe for an internal error
             self.crashed(error)
-            return True
+        except KeyboardInterrupt as error:
+            # --sw, and -x under xdist, end the loop with a subclass of this. The verdict then gives the status.
+            is_asked = session.shouldfail or (session.shouldstop and getattr(self._options, "stepwise", False))
+            if type(error) is KeyboardInterrupt or not is_asked or session.testsfailed == 0:
+                raise
+        return True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self) -> tuple[str, str, str]:
@@ -143,30 +147,39 @@ class RunController:
         return report_crash(error)
 
     def finish(self, status: int) -> int:
+        """Clean up, write the reports, print the summary, and return the exit status."""
         results, stopped = self._results, self._context and self._context.stop.reason
         self._ask_before_giving_up()
+        results.checks, unclean = self._verdicts.checks(), None
         with self._resources:
-            if self._context:
-                self._clean_up(self._context.run, is_stopped=bool(stopped))
-        results.checks = self._verdicts.checks()
+            if self._context and self._heartbeat:
+                self._heartbeat.stop()
+                keep = self._options.keep and not stopped
+                unclean = clean_up(self._context.run, results, lambda text: self._say(f"  ... {text}"), keep=keep)
         if results.checks:
-            close_scope(results.scope, [check.id for check in results.checks])
-        why = [UNFINISHED.get(status), stopped or self._trouble, self._unclean]
-        results.unfinished = "; ".join(filter(None, why)) or None
+            close_scope(results.scope, [check.id for check in results.checks], self._deselected)
+        results.unfinished = (
+            "; ".join(filter(None, [UNFINISHED.get(status), stopped or self._trouble, unclean])) or None
+        )
         results.seconds = round(time.monotonic() - self._began, 1)
         results.verdict = results.judge()
         results = Results.model_validate_json(redact(results.model_dump_json()))
-        try:
-            self._out.mkdir(parents=True, exist_ok=True)
-            write_results(self._out, results)
-            last_line = f"Report: {self._out / 'report.html'}"
-        except OSError as error:
-            results.unfinished = results.unfinished or "trouble on the runner: the report could not be written"
-            results.verdict = results.judge()
-            last_line = f"ERROR: cannot write the report into {self._out}: {error.strerror}"
+        last_line = self._write(results)
         self._say(terminal.summary(results) if self._context or not self._trouble else f"ERROR: {results.unfinished}")
         self._say(last_line)
         return status if status in UNFINISHED else EXIT_STATUSES[results.verdict]
+
+    def _write(self, results: Results) -> str:
+        """Return the line that says where the report is, or why there is none."""
+        try:
+            self._outputs.write(results)
+        except OSError as error:
+            results.unfinished = results.unfinished or "trouble on the runner: the report could not be written"
+            results.verdict = results.judge()
+            with suppress(OSError):  # the files that were written must not go on saying that the run passed
+                self._outputs.write(results)
+            return f"ERROR: cannot write the report into {self._outputs.place_of(error)}: {error.strerror}"
+        return f"Report: {self._outputs.folder / 'report.html'}"
 
     def _stop(self, reason: str) -> None:
         self._trouble = self._trouble or reason
@@ -180,35 +193,18 @@ class RunController:
             discard_unwritable_output()
             self._stop(describe_crash(error))
 
-    def _set_context(self, site_file: Path) -> RunContext:
+    def _make_context(self, site_file: Path) -> RunContext:
         options = self._options
         return RunContext(
             run_id=self._results.run_id,
             site_file=str(site_file),
             overrides=find_preset(options.preset).applied(site_file, options.overrides),
-            out=str(self._out),
+            out=str(self._outputs.folder),
             scratch=self._resources.enter_context(tempfile.TemporaryDirectory(prefix="gpuproof-")),
             keep=options.keep,
             preset=options.preset,
             command=rerun_command(options),
         )
-
-    def _refuse_bad_options(self) -> None:
-        options = self._options
-        if options.site is not None and (
-            options.sandbox or options.fault or options.fleet or options.platform or not options.site
-        ):
-            raise InputError("--site needs a file, and cannot go with --sandbox, --fault, --fleet or --platform")
-        find_preset(options.preset)
-        if (self._out / "results.json").exists():
-            raise InputError(f"{self._out} holds an earlier run; choose another --out")
-        if not options.site:
-            # Find a mistyped override before the sandbox starts, not after.
-            load_site(
-                Path("site.yaml"),
-                options.overrides,
-                text="{context: any, monitoring: {prometheus: {url: 'http://any'}}}",
-            )
 
     def _start_sandbox(self) -> Path:
         options = self._options
@@ -232,14 +228,6 @@ class RunController:
         self._results.cluster = {"name": site.name or site.context, "namespace": site.namespace}
         self._results.scope = open_scope(self._options, site, site_file)
 
-    def _open_folder(self) -> None:
-        """A run that is killed leaves this report, which says that it has not finished."""
-        try:
-            (self._out / "evidence").mkdir(parents=True, exist_ok=True)
-            write_results(self._out, self._results)
-        except OSError as error:
-            raise InputError(f"cannot write into {self._out}: {error.strerror}") from None
-
     def _ask_before_giving_up(self) -> None:
         def warn(number: int, frame: object) -> None:
             self._say("Still cleaning up. Interrupt again to leave the objects until they expire.")
@@ -248,25 +236,11 @@ class RunController:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, warn)
 
-    def _clean_up(self, run: Run, *, is_stopped: bool) -> None:
-        assert self._heartbeat
-        self._heartbeat.stop()
-        waited = any(problem.cause == "leftover" for check in self._verdicts.checks() for problem in check.problems)
-        try:
-            if self._options.keep and not is_stopped:
-                run.extend(run.site.timeouts.keep, {})
-                return
-            self._results.scope.kept = False
-            cleanup = Cleanup(run.client, run.id, run.namespaces())
-            timeout = LAST_LOOK_SECONDS if waited else run.site.timeouts.cleanup
-            remaining = cleanup.remove(timeout, Journal(lambda text: self._say(f"  ... {text}")))
-        except (KubeError, KeyboardInterrupt) as error:
-            reason = "no permission" if isinstance(error, Forbidden) else str(error) or "interrupted"
-            self._unclean = f"the clean-up did not finish ({reason}); use gpuproof cleanup --run {run.id}"
-            return
-        self._results.leftovers = [Leftover(**found.as_leftover(run.site)) for found in remaining]
-        if cleanup.unreadable:
-            unseen = f"permission to look for leftover {', '.join(sorted(cleanup.unreadable))}"
-            self._results.notes.append(f"No {unseen}")
-            self._results.scope.reductions += [f"it had no {unseen}"] * find_preset(self._options.preset).must_be_whole
-        return
+
+def controller_for(config: pytest.Config) -> RunController:
+    now, run_id = datetime.datetime.now(datetime.UTC), random_name(8)
+    results = Results(
+        run_id=run_id, simulated=not config.option.site, gpuproof=__version__, started=now.isoformat(timespec="seconds")
+    )
+    outputs = take_outputs(config.option, f"reports/{now:%Y%m%d-%H%M%S}-{run_id}")
+    return RunController(config, results, outputs, time.monotonic())

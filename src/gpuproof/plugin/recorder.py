@@ -15,24 +15,23 @@ from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import CheckFailed, NotApplicable, Problem
 from gpuproof.core.redaction import redact
 from gpuproof.plugin.blame import NEED_NO_CLOCK, RunnerTrouble, record_error
-from gpuproof.plugin.context import JOURNAL, RunContext
-from gpuproof.plugin.scope import selector_of, unique_ids
+from gpuproof.plugin.context import JOURNAL, Collected, RunContext
+from gpuproof.plugin.selection import SELECTION, markers_of
+from gpuproof.plugin.suite import check_id, selector_of
 from gpuproof.report.allure import CHECK_LABEL
 from gpuproof.report.results import Check
 from gpuproof.report.terminal import printable
-from gpuproof.site.presets import find_preset
 
 # Kept over reruns, since some rerun plugins never pass on a failed attempt's reports.
 PROBLEMS = pytest.StashKey[list[Problem]]()
-TAKE_THE_FLEET = ("tests/scale/", "tests/perf/")
 MOST_EXCERPTS, EXCERPT_CHARACTERS = 4, 4000
 
 
 class Recorder:
-    def __init__(self, context: RunContext, terminal: int) -> None:
-        self._context, self._terminal = context, terminal
-        self._trouble = RunnerTrouble(context.run)
-        self._ids: dict[pytest.Item, str] = {}
+    """Gives each check a journal, and turns the journal and the check's ending into its status."""
+
+    def __init__(self, context: RunContext, trouble: RunnerTrouble, terminal: int) -> None:
+        self._context, self._trouble, self._terminal = context, trouble, terminal
 
     def pytest_sessionstart(self) -> None:
         self._trouble.start()
@@ -42,17 +41,10 @@ class Recorder:
         os.close(self._terminal)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        preset = find_preset(self._context.preset)
-        items[:] = [item for item in items if preset.includes(selector_of(item))]
-        for item in items:
-            if selector_of(item).startswith(TAKE_THE_FLEET):
-                item.add_marker("whole_fleet")
-
-    @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self._ids = unique_ids(session.items)
-        self._context.announce([self._describe(item) for item in session.items])
+        checks = [self._describe(item) for item in session.items]
+        left_out = session.config.stash[SELECTION].left_out(session.items)
+        self._context.announce(Collected(checks=checks, left_out=left_out))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_keyboard_interrupt(self) -> None:
@@ -65,7 +57,7 @@ class Recorder:
                 os.write(self._terminal, printable(redact(f"  ... {item.name}: {text}\n")).encode())
 
         item.stash[JOURNAL] = Journal(progress)
-        allure.dynamic.label(CHECK_LABEL, self._ids[item])
+        allure.dynamic.label(CHECK_LABEL, check_id(item))
         self._trouble.forget()
         self._context.stop.raise_if_set()
 
@@ -75,7 +67,7 @@ class Recorder:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         journal = item.stash.setdefault(JOURNAL, Journal())
-        phase = Check(id=self._ids[item], status="passed", seconds=call.duration)
+        phase = Check(id=check_id(item), status="passed", seconds=call.duration)
         self._record_ending(call, report, journal, phase)
         phase.problems = self._with_evidence(journal, item.stash.setdefault(PROBLEMS, []))
         if call.when == "teardown":
@@ -84,6 +76,7 @@ class Recorder:
         if phase.problems or journal.gaps:
             phase.status = "failed" if phase.problems else "not verified"
         _show_to_pytest(report, phase, item)
+        report.sections = [(title, redact(text)) for title, text in report.sections]
         report.gpuproof_check = redact(phase.model_dump_json())  # type: ignore[attr-defined]
         return report
 
@@ -120,7 +113,8 @@ class Recorder:
 
     def _describe(self, item: pytest.Item) -> Check:
         title = (inspect.getdoc(getattr(item, "function", None)) or "").partition("\n")[0]
-        return Check(id=self._ids[item], title=title, rerun=f"{self._context.command} {shlex.quote(selector_of(item))}")
+        rerun = f"{self._context.command} {shlex.quote(selector_of(item))}"
+        return Check(id=check_id(item), title=title, rerun=rerun, markers=markers_of(item))
 
     def _close(self, check: Check, journal: Journal) -> None:
         if retries := self._context.run.client.traffic.take_retries():
@@ -140,14 +134,17 @@ class Recorder:
 
 
 def _show_to_pytest(report: pytest.TestReport, phase: Check, item: pytest.Item) -> None:
-    """So that -x and other plugins see the same outcome, and no credential. A good set-up must stay one."""
-    if phase.status == "passed" or (report.passed and report.when != "call" and not phase.problems):
-        return
-    if phase.status != "failed":
-        report.outcome = "skipped"
-        report.longrepr = (str(item.path), 1, redact(f"{phase.status}: {'; '.join(phase.reasons)}"))
-    elif report.when == "call" or report.failed:
+    """Give -x and other plugins our outcome, without credentials."""
+    if report.passed and (phase.status == "passed" or report.when != "call"):
+        return  # pytest would not run the check's body after a set-up that we had marked
+    reasons = redact(f"{phase.status}: {'; '.join(phase.reasons)}")
+    if phase.status == "failed":
         report.outcome, report.longrepr = "failed", redact("\n".join(map(str, phase.problems)))
+    elif phase.status == "not verified" and item.config.getoption("stepwise", False):
+        report.outcome, report.longrepr = "failed", reasons  # --sw stops only at a failure, and resumes there
+        vars(report).pop("wasxfail", None)
+    else:
+        report.outcome, report.longrepr = "skipped", (str(item.path), 1, reasons)
 
 
 def _file_name(text: str) -> str:

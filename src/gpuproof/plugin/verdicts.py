@@ -15,7 +15,7 @@ WORKER_DIED = "trouble on the runner: the process that ran it died [unfinished]"
 
 @dataclass
 class Attempt:
-    """One go at a check, from its set-up to its teardown."""
+    """One attempt at a check, from its set-up to its teardown."""
 
     worker: object
     phases: list[tuple[str, Status]] = field(default_factory=list)
@@ -38,13 +38,13 @@ class Attempt:
 
 
 class Verdicts:
-    """A check may be attempted more than once, by a rerun or by several workers. Its worst attempt counts."""
+    """Gathers each check's attempts, by reruns or by several workers, and lets the worst one count."""
 
     def __init__(self) -> None:
         self._announced: dict[str, Check] = {}
         self._found: dict[str, list[Check]] = {}
         self._attempts: dict[str, list[Attempt]] = {}
-        self._names: dict[str, str] = {}  # by pytest's id, which two checks can share
+        self._names: dict[str, str] = {}  # each check's id, by pytest's
 
     def announce(self, checks: Iterable[Check]) -> None:
         for check in checks:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpuproof.core.files import suite_root
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import NotApplicable, NotVerified
+from gpuproof.core.shipped import shipped_checks
 from gpuproof.fleet.devices import Fleet
 from gpuproof.monitoring.alert_pods import IDLE_FORMS
 from gpuproof.perf.coverage import cover, grouped
@@ -19,26 +21,31 @@ PAYLOAD_SECONDS = 15  # the longest built-in one, on an H200
 SECONDS_TO_TIME_A_NEIGHBOUR = 2
 
 WORKLOAD_CHECKS = {
-    "matmul": "tests/perf/test_workloads.py::test_matmul",
-    "wide-deep": "tests/perf/test_workloads.py::test_wide_and_deep",
-    "memory-bandwidth": "tests/perf/test_workloads.py::test_device_memory",
-    "host-bandwidth": "tests/perf/test_workloads.py::test_host_link",
-    "all-reduce": "tests/perf/test_workloads.py::test_gpus_of_a_node",
-    "memory-fill": "tests/perf/test_health.py::test_device_memory",
-    "burn": "tests/perf/test_health.py::test_speed_lasts",
-    "health": "tests/perf/test_health.py::test_cards_are_healthy",
+    "matmul": "test_matmul_is_right_and_fast",
+    "wide-deep": "test_wide_and_deep_learns_and_is_fast",
+    "memory-bandwidth": "test_device_memory_is_fast",
+    "host-bandwidth": "test_host_link_is_fast",
+    "all-reduce": "test_gpus_of_a_node_sum_together",
+    "memory-fill": "test_device_memory_keeps_what_is_written",
+    "burn": "test_speed_lasts_under_a_burn",
+    "health": "test_cards_are_healthy_under_load",
 }
 
 
 class Cost(NamedTuple):
-    check: str  # the beginning of its id
+    """How long one shipped check takes, and how many devices it holds."""
+
+    check: str  # the name of its function, whose markers say which presets take it
     seconds: float
     devices: int
 
 
 def estimate(preset: Preset, site: Site, fleet: Fleet, alert_seconds: float) -> str:
     """`site` has the preset's overrides. Checks are taken to run one after another."""
-    included = [cost for cost in costs(site, fleet, alert_seconds) if cost.seconds and preset.includes(cost.check)]
+    markers = {name.partition("::")[2]: found for name, found in shipped_checks(suite_root()).items()}
+    included = [
+        cost for cost in costs(site, fleet, alert_seconds) if cost.seconds and preset.includes(markers[cost.check])
+    ]
     minutes = round(sum(cost.seconds for cost in included) / 60)
     device_hours = sum(cost.seconds * cost.devices for cost in included) / 3600
     return (
@@ -52,7 +59,11 @@ def costs(site: Site, fleet: Fleet, alert_seconds: float) -> Iterator[Cost]:
     yield from _scale(site)
     yield from _workloads(site, fleet)
     yield from _isolation(site, fleet)
-    yield Cost("tests/perf/test_packing.py", len(site.packing.profile) * ADDED_WORKLOAD_SECONDS, _kinds(fleet))
+    yield Cost(
+        "test_models_answer_rightly_at_each_batch_size",
+        len(site.packing.profile) * ADDED_WORKLOAD_SECONDS,
+        _kinds(fleet),
+    )
 
 
 def _kinds(fleet: Fleet) -> int:
@@ -63,16 +74,19 @@ def _functional(site: Site, fleet: Fleet, alert_seconds: float) -> Iterator[Cost
     load, one = site.monitoring.load, site.scale.claim.count
     watchable = grouped([pool for pool in fleet.intended if pool.kind.is_exclusive], lambda pool: pool.kind.hardware)
     subjects = sum(min(len(IDLE_FORMS) + 1, sum(pool.free for pool in pools)) for pools in watchable.values())
-    yield Cost("tests/functional/test_claims.py", LAUNCH_SECONDS, _kinds(fleet))
-    yield Cost("tests/functional/test_containers.py", 3 * LAUNCH_SECONDS, one)
-    yield Cost("tests/functional/test_notebook.py", 3 * LAUNCH_SECONDS, one)
+    yield Cost("test_claiming_pod_sees_exactly_its_device", LAUNCH_SECONDS, _kinds(fleet))
+    yield Cost("test_claimless_pod_sees_no_gpu", LAUNCH_SECONDS, one)
+    yield Cost("test_shared_memory_suffices", LAUNCH_SECONDS, one)
+    yield Cost("test_images_support_each_gpu_model", LAUNCH_SECONDS, one)
+    yield Cost("test_notebook_runs_code_on_its_gpu", LAUNCH_SECONDS, one)
+    yield Cost("test_stopped_notebook_keeps_its_files", 2 * LAUNCH_SECONDS, one)
     if site.audit.rehearsal:
-        yield Cost("tests/functional/test_audit.py", LAUNCH_SECONDS + site.audit.rehearsal, 3)
+        yield Cost("test_audit_finds_exactly_the_wasteful_pods", LAUNCH_SECONDS + site.audit.rehearsal, 3)
     if site.monitoring.prometheus:
         stages = len(load.percents) * load.stage
-        yield Cost("tests/functional/test_telemetry.py::test_metrics_follow", LAUNCH_SECONDS + stages, 2)
+        yield Cost("test_metrics_follow_a_staged_load", LAUNCH_SECONDS + stages, 2)
     if alert_seconds:
-        yield Cost("tests/functional/test_idle_alert.py", LAUNCH_SECONDS + alert_seconds, subjects)
+        yield Cost("test_idle_gpu_raises_the_alert", LAUNCH_SECONDS + alert_seconds, subjects)
 
 
 def _scale(site: Site) -> Iterator[Cost]:
@@ -81,9 +95,10 @@ def _scale(site: Site) -> Iterator[Cost]:
     def launch(size: int) -> float:
         return CLASS_LAUNCH_SECONDS + (size / scale.arrivals_per_second if scale.arrivals_per_second else 0)
 
-    yield Cost("tests/scale/test_notebooks.py", launch(scale.notebooks) + scale.hold.duration, scale.notebooks * each)
-    yield Cost("tests/scale/test_pods.py", launch(scale.pods), scale.pods * each)
-    yield from (Cost("tests/scale/test_steps.py", launch(size), size * each) for size in scale.steps)
+    class_seconds = launch(scale.notebooks) + scale.hold.duration
+    yield Cost("test_whole_class_gets_a_gpu_notebook", class_seconds, scale.notebooks * each)
+    yield Cost("test_many_pods_each_get_a_gpu", launch(scale.pods), scale.pods * each)
+    yield from (Cost("test_largest_class_that_works", launch(size), size * each) for size in scale.steps)
 
 
 def _workloads(site: Site, fleet: Fleet) -> Iterator[Cost]:
@@ -94,7 +109,12 @@ def _workloads(site: Site, fleet: Fleet) -> Iterator[Cost]:
         except (NotApplicable, NotVerified):
             continue
         seconds = PAYLOAD_SECONDS + lasts.get(name, 0) if name in catalog.BUILT_IN else ADDED_WORKLOAD_SECONDS
-        check = WORKLOAD_CHECKS.get(name, "tests/perf/test_workloads.py")
+        added = (
+            "test_upstream_cpu_workloads_are_fast"
+            if name in site.perf.upstream.names
+            else "test_own_workloads_are_fast"
+        )
+        check = WORKLOAD_CHECKS.get(name, added)
         yield Cost(check, LAUNCH_SECONDS + seconds, sum(placement.count for placement in placements))
 
 
@@ -104,6 +124,8 @@ def _isolation(site: Site, fleet: Fleet) -> Iterator[Cost]:
         layouts = grouped([pool for pool in alike if pool.capacity > 1], lambda pool: (pool.kind, pool.capacity))
         if chosen := [pool.capacity for pools in layouts.values() for pool in pools[: site.perf.isolation.sample]]:
             seconds = LAUNCH_SECONDS + PAYLOAD_SECONDS + max(chosen) * SECONDS_TO_TIME_A_NEIGHBOUR
-            yield Cost("tests/perf/test_isolation.py", seconds, sum(chosen))
+            check = "test_slice_ignores_busy_neighbours" if is_slice else "test_gpu_ignores_busy_neighbours"
+            yield Cost(check, seconds, sum(chosen))
     if sizes := {pool.kind for pool in fleet.intended if pool.kind.is_slice}:
-        yield Cost("tests/perf/test_isolation.py", 2 * (LAUNCH_SECONDS + PAYLOAD_SECONDS), len(sizes))
+        yield Cost("test_speed_follows_slice_size", LAUNCH_SECONDS + PAYLOAD_SECONDS, len(sizes))
+        yield Cost("test_slice_keeps_to_its_memory", LAUNCH_SECONDS + PAYLOAD_SECONDS, len(sizes))

@@ -13,6 +13,8 @@ from gpuproof.report.phrases import checks_and_the_run, headline
 from gpuproof.report.results import Check, Results
 
 CHECK_LABEL = "check"
+# allure-pytest adds these by itself. They describe the runner, not the cluster.
+RUNNER_LABELS = ("host", "thread", "framework", "language", "package")
 # Allure counts a skip as harmless, so what was not verified is broken.
 STATUSES = {"passed": "passed", "failed": "failed", "not verified": "broken", "not applicable": "skipped"}
 
@@ -24,7 +26,7 @@ def complete_allure(folder: Path, results: Results) -> None:
         write_atomically(file, _redacted(file))
     for file in stale:
         case = json.loads(_redacted(file))
-        if names := [label["value"] for label in case.get("labels", []) if label["name"] == CHECK_LABEL]:
+        if names := [label.get("value") for label in case.get("labels", []) if label["name"] == CHECK_LABEL]:
             written[names[0]] = case
     for check in checks_and_the_run(results):
         case = _described(written.get(check.id) or _blank(check, results), check, results)
@@ -52,25 +54,24 @@ def _blank(check: Check, results: Results) -> dict[str, Any]:
 
 
 def _described(case: dict[str, Any], check: Check, results: Results) -> dict[str, Any]:
-    file, _, name = check.id.partition("::")
-    area, topic = Path(file).parent.name or "other", Path(file).stem.removeprefix("test_").replace("_", " ")
-    labels = {"feature": area, "story": topic, "parentSuite": area, "suite": topic, CHECK_LABEL: check.id}
     cluster, scope = results.cluster.get("name") or "", results.scope
     parameters = {"cluster": cluster, "class size": scope.class_size, "device": scope.device, "preset": scope.preset}
     measured = [line for record in check.records if (line := headline(record))]
+    description = case.get("description") or ""
     explanation = [*map(str, check.problems), *check.reasons]
     return case | {
-        "name": check.title or name,
+        "name": _name(case, check),
         "fullName": check.id,
         "status": STATUSES[check.status],
         "statusDetails": {"message": "\n".join(explanation), "trace": "\n".join([*measured, *check.notes])},
-        "description": None,  # it repeats the name, and Allure would read it as Markdown
+        # allure-pytest's default is the docstring, which repeats the name and would be read as Markdown.
+        "description": None if description.strip().partition("\n")[0] == check.title else description,
         # History follows a check on a cluster, wherever gpuproof is installed and whatever the run's size.
         "testCaseId": _digest(check.id),
         "historyId": _digest(check.id, cluster),
-        "labels": [{"name": key, "value": value} for key, value in labels.items() if value],
+        "labels": _labels(case, check),
         "parameters": [
-            *case.get("parameters", []),
+            *(each for each in case.get("parameters", []) if each["name"] not in parameters or "excluded" not in each),
             *(
                 {"name": key, "value": str(value), "excluded": key != "cluster"}
                 for key, value in parameters.items()
@@ -78,6 +79,26 @@ def _described(case: dict[str, Any], check: Check, results: Results) -> dict[str
             ),
         ],
     }
+
+
+def _name(case: dict[str, Any], check: Check) -> str:
+    """A title given with `allure.title` wins over the docstring."""
+    function, bracket, parameters = check.id.partition("::")[2].partition("[")
+    if case.get("name") and not check.id.endswith(f"::{case['name']}"):
+        return str(case["name"])
+    return f"{check.title} {bracket}{parameters}".strip() if check.title else function + bracket + parameters
+
+
+def _labels(case: dict[str, Any], check: Check) -> list[dict[str, str]]:
+    """Keep the labels that the check's author gave, and fill in the rest from its path."""
+    path = check.id.partition("::")[0]
+    file, package = Path(path), path.rpartition("/")[0].replace("/", ".")
+    area, topic = file.parent.name or "other", file.stem.removeprefix("test_").replace("_", " ")
+    ours = {"feature": area, "story": topic, "parentSuite": area, "suite": topic, CHECK_LABEL: check.id}
+    defaults = [{"name": "parentSuite", "value": package}, {"name": "suite", "value": file.stem}]  # allure-pytest's
+    given = [each for each in case.get("labels", []) if each["name"] not in RUNNER_LABELS and each not in defaults]
+    named = {each["name"] for each in given}
+    return given + [{"name": key, "value": value} for key, value in ours.items() if value and key not in named]
 
 
 def _categories(results: Results) -> list[dict[str, Any]]:

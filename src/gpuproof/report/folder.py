@@ -9,10 +9,12 @@ from gpuproof.report.html import report_html
 from gpuproof.report.junit import junit_xml
 from gpuproof.report.results import Results
 
+ALLURE_FOLDER = "allure-results"
+
 
 def write_results(folder: Path, results: Results) -> None:
     with drafted({folder / "results.json": results.model_dump_json(indent=1), **_reports(folder, results)}):
-        complete_allure(folder / "allure-results", results)
+        complete_allure(folder / ALLURE_FOLDER, results)
 
 
 def write_reports(folder: Path, results: Results, earlier: Results | None = None) -> None:

@@ -1,5 +1,6 @@
 """How much of the suite a run takes on. A preset never resizes a workload, so one set of baselines serves them all."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
@@ -35,14 +36,15 @@ MAY_GROW = ("scale.notebooks", "scale.pods", "scale.hold.duration", "perf.burn.d
 
 @dataclass(frozen=True)
 class Preset:
+    """Which checks a run takes, by their markers, and on how many devices."""
+
     name: str
-    leaves_out: tuple[str, ...] = ()  # beginnings of check ids
-    but_keeps: tuple[str, ...] = ()
+    marker_help: str = ""
     largest_samples: dict[str, int] = field(default_factory=dict)
     must_be_whole: bool = False
 
-    def includes(self, check_id: str) -> bool:
-        return not check_id.startswith(self.leaves_out) or check_id.startswith(self.but_keeps)
+    def includes(self, markers: Collection[str]) -> bool:
+        return not self.name or self.name in presets_taking(markers)
 
     def applied(self, site_file: Path, overrides: list[str]) -> list[str]:
         """The preset's own overrides and then the user's, which win."""
@@ -88,22 +90,22 @@ def _may_reduce(key: str, written: Site, site: Site) -> bool:
 
 SMOKE = Preset(
     "smoke",
-    leaves_out=(
-        "tests/scale/",
-        "tests/perf/",
-        "tests/functional/test_audit.py",
-        "tests/functional/test_idle_alert.py",
-        "tests/functional/test_telemetry.py::test_metrics_follow",
-    ),
-    but_keeps=("tests/perf/test_workloads.py::test_matmul", "tests/perf/test_health.py::test_cards_are_healthy"),
+    marker_help="the check is quick, and runs under every preset. So does a check with no preset's marker.",
     largest_samples={"matmul": 3, "health": 3},
 )
 NIGHTLY = Preset(
     "nightly",
-    leaves_out=("tests/scale/test_steps.py", "tests/perf/test_packing.py"),
+    marker_help="the check runs under --preset nightly and --preset semester.",
     largest_samples={name: 3 for name in SAMPLED if name not in ("matmul", "health")} | {"isolation": 1},
 )
-PRESETS = {preset.name: preset for preset in (SMOKE, NIGHTLY, Preset("semester", must_be_whole=True))}
+SEMESTER = Preset("semester", marker_help="of the presets, only --preset semester runs the check.", must_be_whole=True)
+PRESETS = {preset.name: preset for preset in (SMOKE, NIGHTLY, SEMESTER)}  # from the smallest to the widest
+
+
+def presets_taking(markers: Collection[str]) -> list[str]:
+    """The smallest preset that a check's markers name, and every wider one. If they name none, all of them."""
+    names = list(PRESETS)
+    return names[min((names.index(marker) for marker in markers if marker in PRESETS), default=0) :]
 
 
 def find_preset(name: str | None) -> Preset:

@@ -1,0 +1,35 @@
+"""Removes what a run still has in the cluster when its checks have ended, and records what would not go."""
+
+from collections.abc import Callable
+
+from gpuproof.core.journal import Journal
+from gpuproof.kube.cleanup import Cleanup
+from gpuproof.kube.errors import Forbidden, KubeError
+from gpuproof.kube.run import Run
+from gpuproof.report.results import Leftover, Results
+from gpuproof.site.presets import find_preset
+
+LAST_LOOK_SECONDS = 3
+
+
+def clean_up(run: Run, results: Results, progress: Callable[[str], None], *, keep: bool) -> str | None:
+    """Return why the clean-up did not finish, if it did not."""
+    # A check that reported a leftover has already waited out the whole timeout.
+    has_waited = any(problem.cause == "leftover" for check in results.checks for problem in check.problems)
+    try:
+        if keep:
+            run.extend(run.site.timeouts.keep, {})
+            return None
+        results.scope.kept = False
+        cleanup = Cleanup(run.client, run.id, run.namespaces())
+        remaining = cleanup.remove(LAST_LOOK_SECONDS if has_waited else run.site.timeouts.cleanup, Journal(progress))
+    except (KubeError, KeyboardInterrupt) as error:
+        reason = "no permission" if isinstance(error, Forbidden) else str(error) or "interrupted"
+        return f"the clean-up did not finish ({reason}); use gpuproof cleanup --run {run.id}"
+    results.leftovers = [Leftover(**found.as_leftover(run.site)) for found in remaining]
+    if cleanup.unreadable:
+        unseen = f"permission to look for leftover {', '.join(sorted(cleanup.unreadable))}"
+        results.notes.append(f"No {unseen}")
+        if find_preset(results.scope.preset).must_be_whole:
+            results.scope.reductions.append(f"it had no {unseen}")
+    return None
