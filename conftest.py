@@ -1,7 +1,1 @@
-pytest_plugins = [
-    "gpuproof.plugin",
-    "fixtures.cluster",
-    "fixtures.measuring",
-    "fixtures.monitoring",
-    "fixtures.packing",
-]
+pytest_plugins = ["gpuproof"]
