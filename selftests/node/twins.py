@@ -44,7 +44,7 @@ class Twin:
             **spec,
         }
         self.history = []
-        self.watch = Watch(self.client, POD, NAMESPACE, self._notice, fields=f"metadata.name={self.name}")
+        self.watch = Watch(self.client, POD, NAMESPACE, self._notice, fields=f"metadata.name={self.name}").start()
         self.path = path_of(cluster.create(manifest("v1", "Pod", self.name, NAMESPACE, spec=spec)))
 
     def _notice(self, pod, gone, at):

@@ -9,12 +9,10 @@ import pytest
 import typer
 import yaml
 
-from docs import site_keys
+from docs import generate
 from gpuproof.cli import app
 from gpuproof.cli.run import under_root
 from gpuproof.kube.permissions import CLUSTER_WIDE, FOR_RELEASES, IN_NAMESPACE
-from gpuproof.pods.diagnosis import OCCUPIED
-from gpuproof.pods.grouping import REMEDIES
 from gpuproof.sandbox.faults import FAULTS
 from gpuproof.site import load_site
 from gpuproof.site.presets import find_preset
@@ -23,8 +21,10 @@ from selftests.harness import ROOT
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_the_table_of_site_keys_is_current():
-    assert site_keys.PAGE.read_text() == site_keys.page(), "run python docs/site_keys.py"
+def test_what_is_made_from_the_code_is_current():
+    stale = [file.name for file, text in generate.generated().items() if file.read_text() != text]
+
+    assert stale == [], "run python docs/generate.py"
 
 
 def test_the_shipped_rbac_grants_exactly_what_a_run_uses():
@@ -75,16 +75,6 @@ def test_documented_make_targets_exist():
     named = {target for page in PAGES for target in re.findall(r"(?:`|^)make ([a-z-]+)", page.read_text(), re.M)}
 
     assert named == set(re.search(r"\.PHONY: (.*)", (ROOT / "Makefile").read_text())[1].split())
-
-
-def test_every_cause_is_explained():
-    source = "".join(file.read_text() for file in ROOT.glob("src/gpuproof/**/*.py"))
-    raised = set(re.findall(r'(?:Problem\(|Finding\(|PayloadError\(|problem_with\(\w+, )\s*"([a-z-]+)"', source))
-    page = (ROOT / "docs/causes.md").read_text()
-    explained = {name for cell in re.findall(r"^\| (`.*?) \|", page, re.M) for name in re.findall("`(.*?)`", cell)}
-
-    assert (raised | REMEDIES.keys()) - set(OCCUPIED) - explained == set()
-    assert [name for name in explained if f'"{name}"' not in source and f"[{name}]" not in source] == []
 
 
 @pytest.mark.parametrize("command", ["actionlint examples/github-actions.yaml", "dockerfile-utils lint Containerfile"])

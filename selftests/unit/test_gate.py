@@ -212,7 +212,7 @@ def test_when_it_cannot_tell_it_gives_back_and_takes_no_more(failure, says, gate
 
 
 def test_a_watch_whose_listener_breaks_says_so(gates, api):
-    watch = Watch(gates().run.client, POD, None, lambda pod, gone, at: int("not a number"))
+    watch = Watch(gates().run.client, POD, None, lambda pod, gone, at: int("not a number")).start()
     api.put("pods", gpu_pod("a", 1))
 
     assert isinstance(eventually(lambda: watch.error, 10), ValueError)
@@ -222,7 +222,7 @@ def test_a_heartbeat_that_breaks_stops_the_run(gates, monkeypatch):
     gate = gates()
     monkeypatch.setattr(Run, "heartbeat_seconds", 0.01)
     monkeypatch.setattr(Run, "extend", lambda *_: {}["status"])
-    Heartbeat(gate.run, gate.stop)
+    Heartbeat(gate.run, gate.stop).start()
 
     assert "its heartbeat broke: KeyError" in eventually(lambda: gate.stop.reason, 10)
 
@@ -265,7 +265,7 @@ def test_an_owner_that_is_suspended_later_stops_the_run(gates, api, monkeypatch)
     gate.run.owner("gpuproof")
     monkeypatch.setattr(Run, "heartbeat_seconds", 0.01)
     api.all("jobs")[0]["spec"]["suspend"] = True
-    heartbeat = Heartbeat(gate.run, gate.stop)
+    heartbeat = Heartbeat(gate.run, gate.stop).start()
 
     assert "stays suspended" in eventually(lambda: gate.stop.reason, 10)
     heartbeat.stop()

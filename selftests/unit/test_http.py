@@ -11,6 +11,7 @@ from unittest.mock import Mock
 
 import pytest
 import websocket
+from gpuproof.sandbox.credentials import Credentials
 
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import NotVerified
@@ -24,7 +25,6 @@ from gpuproof.kube.watch import Watch
 from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.monitoring.telemetry import Telemetry
 from gpuproof.notebooks.urls import refuses_anything, try_url
-from gpuproof.sandbox.credentials import Credentials
 from gpuproof.site import Site
 from gpuproof.site.monitoring import Endpoint
 
@@ -267,6 +267,7 @@ def test_a_restarted_watch_is_logged(server, client, caplog):
     server.replies = [(200, empty), (200, {"type": "ERROR"}), (200, empty | {"items": [{"metadata": {"uid": "a"}}]})]
     server.replies.append((200, ""))
     watch = Watch(client, POD, "course", lambda *_: (watch.stop(), relisted.set()))
+    watch.start()
 
     assert relisted.wait(30)
     assert logged(caplog) == ["INFO Restarting the watch of /api/v1/namespaces/course/pods because it expired"]

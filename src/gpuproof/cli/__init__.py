@@ -24,6 +24,7 @@ app.command(
 for command in (cluster.init, cluster.doctor, cluster.cleanup, rules.rules, audit.audit, local.report, local.workload):
     app.command()(command)
 app.command()(plan.plan)
+app.command()(local.schema)
 app.add_typer(local.baseline, name="baseline")
 app.add_typer(local.sandbox, name="sandbox")
 

@@ -1,5 +1,6 @@
 """The commands that need no cluster."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -47,6 +48,17 @@ def workload(name: Annotated[str, typer.Argument(metavar="NAME")], overrides: Ov
     site = load_site(Path("site.yaml"), overrides or [], text="context: any")
     payload = catalog.PayloadWorkload(name, site).payload
     raise typer.Exit(run(payload.name, payload.parameters))
+
+
+def schema(name: Annotated[str, typer.Argument(metavar="site|results")]) -> None:
+    """Print the JSON Schema of the site file, or of results.json."""
+    from gpuproof.report.results import results_schema
+    from gpuproof.site.schema import site_schema
+
+    schemas = {"site": site_schema, "results": results_schema}
+    if name.lower() not in schemas:
+        raise InputError(f"there is no schema {name!r}; choose from {', '.join(schemas)}")
+    print(json.dumps(schemas[name.lower()](), indent=2))
 
 
 @baseline.command()

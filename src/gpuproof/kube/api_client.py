@@ -11,7 +11,8 @@ def api_client_of(client: Client) -> Any:
     from kubernetes.client import ApiClient
 
     def refresh(settings: Any) -> None:
-        settings.api_key = {"BearerToken": each for each in client.connection.authorization().values()}
+        header = client.connection.authorization().get("Authorization")
+        settings.api_key = {"BearerToken": header} if header else {}
 
     settings = copy.copy(client.connection.settings)
     settings.api_key_prefix, settings.refresh_api_key_hook = {}, refresh

@@ -26,19 +26,19 @@ logger = logging.getLogger(__name__)
 
 
 class Command:
-    """A command that runs in a container, with its output and exit status."""
+    """A command in a container, with its output and exit status. `with` starts it."""
 
     def __init__(self, client: Client, namespace: str, pod: str, container: str, arguments: list[str]) -> None:
         query = [("container", container), *((stream, "true") for stream in ("stdin", "stdout", "stderr"))]
         query += [("command", argument) for argument in arguments]
-        self._client = client
-        self._socket = self._connect(f"{POD.path(namespace, pod)}/exec?{urlencode(query)}")
-        self._socket.settimeout(1)
+        self._client, self._path = client, f"{POD.path(namespace, pod)}/exec?{urlencode(query)}"
         self._output = {STDOUT: b"", STDERR: b"", STATUS: b""}
-        self._pinged = time.monotonic()
         self.exit_status: int | None = None
 
     def __enter__(self) -> Self:
+        self._socket = self._connect(self._path)
+        self._socket.settimeout(1)
+        self._pinged = time.monotonic()
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Self
 
 import urllib3
 
@@ -34,8 +35,13 @@ class Watch:
         self._known: dict[str, Object] = {}
         self._reply: urllib3.BaseHTTPResponse | None = None
         self.error: Exception | None = None  # while it is set, the listener may be missing changes
+        self._version = ""
+
+    def start(self) -> Self:
+        """The listener has seen all that exists by the time this returns."""
         self._version = self._list()
         threading.Thread(target=self._follow, daemon=True).start()
+        return self
 
     def stop(self) -> None:
         self._stopped.set()

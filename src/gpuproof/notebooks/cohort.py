@@ -30,7 +30,7 @@ class NotebookCohort(Cohort):
 
     @step
     def assert_urls_guarded(self) -> None:
-        """Each published URL answers, rejects a request with no login and, where the site gives a token, admits a student."""
+        """Each published URL answers, rejects a request with no login, and accepts the site's student token."""
         self.assert_all_ready()
         web = Web(self.site.notebooks.ca_file, self.site.timeouts.request)
         findings = dict.fromkeys(self.members, Finding("route-broken", "have no published URL"))

@@ -18,13 +18,6 @@ from gpuproof.kube.run import Run
 from gpuproof.safety.stop import StopSignal
 
 LONGEST_HARMLESS_GAP = 10.0
-# A device or the cluster said these in so many words, so no pause or outage of the runner can explain them.
-NEED_NO_CLOCK = {
-    *("wrong-results", "ecc-errors", "power-brake", "overheating", "pcie-degraded", "slow-gpu", "memory-held"),
-    *("device-shared", "wrong-devices", "claimless-access", "no-cuda", "nvml-error", "no-kernel-image"),
-    *("auth-open", "auth-missing", "missing-gpu", "mig-layout", "driver-skew", "device-admission"),
-    *("gpu-quota", "quota", "limit-range", "policy-denied", "image-pull", "out-of-memory", "controller-strain"),
-}
 
 
 def record_error(error: BaseException, journal: Journal, stop: StopSignal) -> None:

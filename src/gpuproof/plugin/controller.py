@@ -82,7 +82,7 @@ class RunController:
         except BaseException:
             self._resources.close()
             raise
-        self._context, self._heartbeat = context, Heartbeat(run, context.stop)
+        self._context, self._heartbeat = context, Heartbeat(run, context.stop).start()
         self._say(
             f"Run {run.id} on {self._results.cluster['name']} ({self._results.cluster['server']}), "
             f"namespace {run.site.namespace}"

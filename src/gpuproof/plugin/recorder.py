@@ -11,10 +11,11 @@ from pathlib import Path
 import allure
 import pytest
 
+from gpuproof.core.causes import find_cause
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import CheckFailed, NotApplicable, Problem
 from gpuproof.core.redaction import redact
-from gpuproof.plugin.blame import NEED_NO_CLOCK, RunnerTrouble, record_error
+from gpuproof.plugin.blame import RunnerTrouble, record_error
 from gpuproof.plugin.context import JOURNAL, Collected, RunContext
 from gpuproof.plugin.selection import SELECTION, markers_of
 from gpuproof.plugin.suite import check_id, selector_of
@@ -102,7 +103,7 @@ class Recorder:
     def _with_evidence(self, journal: Journal, accepted: list[Problem]) -> list[Problem]:
         """Move the journal's new problems to those accepted, or, if the runner may have caused them, to its gaps."""
         new = [problem for problem in journal.problems if problem not in accepted]
-        doubtful = [problem for problem in new if problem.cause not in NEED_NO_CLOCK]
+        doubtful = [problem for problem in new if not find_cause(problem.cause).stated]
         if doubtful and (trouble := self._trouble.any()):
             journal.could_not_verify(trouble)
             for problem in doubtful:

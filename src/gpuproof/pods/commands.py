@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gpuproof.kube.client import Client
-from gpuproof.kube.errors import ExecCutOff, ExecError
+from gpuproof.kube.errors import ExecCutOff, ExecError, ExecTimedOut
 from gpuproof.kube.execute import Command
 from gpuproof.payload.protocol import PayloadError
 from gpuproof.pods.members import Member
@@ -67,6 +67,8 @@ class Commands:
 
 
 def cause_of(error: ExecError) -> str:
+    if isinstance(error, ExecTimedOut):
+        return "payload-hung"
     return CONNECTION_LOST if isinstance(error, ExecCutOff) else "exec-failed"
 
 

@@ -28,7 +28,7 @@ class NodeWatch:
             if self._strain:
                 watches.callback(self._strain.stop)
                 self._strain.start()
-            self._node_watch = Watch(self._gate.run.client, NODE, None, self._node)
+            self._node_watch = Watch(self._gate.run.client, NODE, None, self._node).start()
             watches.callback(self._node_watch.stop)
             self._watches = watches.pop_all()
         repeat(self._sample, SAMPLE_SECONDS, self._stopped, self._gate.stop_for)

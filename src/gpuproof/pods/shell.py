@@ -1,8 +1,5 @@
 """One pod, as a workload sees it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from gpuproof.kube.errors import ExecError
 from gpuproof.kube.execute import Command
 from gpuproof.payload.protocol import PayloadError
@@ -11,8 +8,6 @@ from gpuproof.pods.commands import cause_of
 from gpuproof.pods.members import Member
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import KILLED, Result
-
-TIMED_OUT = "did not finish within"
 
 
 class PodShell:
@@ -26,8 +21,11 @@ class PodShell:
     def run(self, *command: str) -> str:
         member = self._member
         place = (member.namespace, member.pod_name, member.container)
-        with _naming_a_hang(), Command(self._cohort.client, *place, list(command)) as running:
-            running.wait(self._timeout)
+        try:
+            with Command(self._cohort.client, *place, list(command)) as running:
+                running.wait(self._timeout)
+        except ExecError as error:
+            raise PayloadError(cause_of(error), str(error)) from None
         log = "\n".join(filter(None, [running.stdout, running.stderr]))
         if running.exit_status == KILLED:
             self._cohort.commands.wait_for_the_reason(member)
@@ -38,17 +36,7 @@ class PodShell:
 
     def run_payload(self, payload: Payload) -> Result:
         commands, usual = self._cohort.commands, self._cohort.site.timeouts.workload
-        with _naming_a_hang():
-            if self._timeout == usual:
-                return commands.run(self._member, payload)
-            with commands.started(self._member, payload) as command:
-                return commands.finish(command, payload, self._timeout - usual)
-
-
-@contextmanager
-def _naming_a_hang() -> Iterator[None]:
-    try:
-        yield
-    except (ExecError, PayloadError) as error:
-        cause = error.cause if isinstance(error, PayloadError) else cause_of(error)
-        raise PayloadError("payload-hung" if TIMED_OUT in str(error) else cause, str(error)) from None
+        if self._timeout == usual:
+            return commands.run(self._member, payload)
+        with commands.started(self._member, payload) as command:
+            return commands.finish(command, payload, self._timeout - usual)

@@ -46,7 +46,7 @@ class Strain:
         run.client.traffic.forget_refusals()
         for namespace in {*self._limits.controller_namespaces, run.site.notebooks.applications_namespace}:
             try:
-                self._watches.append(Watch(run.client, POD, namespace, self._controller, f"!{RUN_LABEL}"))
+                self._watches.append(Watch(run.client, POD, namespace, self._controller, f"!{RUN_LABEL}").start())
             except Forbidden:
                 journal.could_not_verify(f"no permission to watch the controllers in {namespace}")
         self.sample()

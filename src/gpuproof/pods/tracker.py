@@ -49,11 +49,11 @@ class Tracker:
     def _follow(self, kind: Kind, listener: Listener, selector: str) -> None:
         if len(self._namespaces) > 1:
             try:
-                return self._watches.append(Watch(self._client, kind, None, listener, selector))
+                return self._watches.append(Watch(self._client, kind, None, listener, selector).start())
             except Forbidden:
                 pass
         for namespace in self._namespaces:
-            self._watches.append(Watch(self._client, kind, namespace, listener, selector))
+            self._watches.append(Watch(self._client, kind, namespace, listener, selector).start())
         return None
 
     def _pod(self, pod: Object, gone: bool, at: float) -> None:

@@ -15,6 +15,7 @@ from gpuproof.core.records import (
     LoadRecord,
     Measurement,
     Percentiles,
+    WorkloadRecord,
 )
 from gpuproof.report import phrases
 from gpuproof.report.comparison import changes, software
@@ -103,7 +104,7 @@ def _load_plot(load: LoadRecord) -> dict[str, Any]:
     return {"asked": line, "samples": [place(*sample) for sample in samples], "end": end}
 
 
-def _rows(workload: LoadRecord) -> list[dict[str, Any]]:
+def _rows(workload: WorkloadRecord) -> list[dict[str, Any]]:
     """One row for each kind of hardware and figure, with its slowest device."""
     alike = defaultdict(list)
     for measured in workload.measurements:

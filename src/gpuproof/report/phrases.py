@@ -100,8 +100,8 @@ def headline(record: Record) -> str | None:
                 for seen in stage.seen.values()
                 if seen is not None
             ]
-            worst = f"read within {max(errors):.1f} points" if errors else "not read"
-            return f"{len(record.stages)} stages of load on {record.hardware}, {worst}"
+            accuracy = f"read within {max(errors):.1f} points" if errors else "not read"
+            return f"{len(record.stages)} stages of load on {record.hardware}, {accuracy}"
         case StepsRecord():
             stop = f"; at {record.stopped_at}: {record.reason.splitlines()[0]}" if record.reason else ""
             return f"the largest class that works is {record.largest}{stop}"

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError, model_validator
+from pydantic.json_schema import GenerateJsonSchema
 
 from gpuproof.core.documents import first_complaint
 from gpuproof.core.outcome import InputError, Problem
@@ -102,6 +103,10 @@ class Results(BaseModel):
         if unproven or not self.with_status("passed"):
             return "incomplete"
         return "passed"
+
+
+def results_schema() -> dict[str, Any]:
+    return {"$schema": GenerateJsonSchema.schema_dialect} | Results.model_json_schema()
 
 
 def load_results(folder: Path) -> Results:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Self
 
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import some
@@ -39,9 +40,13 @@ class Heartbeat:
         self._stopped, self._stop = threading.Event(), stop
         self._run = Run(run.client.variant(abandon=self._stopped), run.site, run.id)
         self._beats_suspended: dict[str, int] = {}
-        self._thread = repeat(
-            self._beat, run.heartbeat_seconds, self._stopped, lambda error: stop.set(f"its heartbeat broke: {error!r}")
-        )
+
+    def start(self) -> Self:
+        def broke(error: BaseException) -> None:
+            self._stop.set(f"its heartbeat broke: {error!r}")
+
+        self._thread = repeat(self._beat, self._run.heartbeat_seconds, self._stopped, broke)
+        return self
 
     def stop(self) -> None:
         self._stopped.set()

@@ -30,7 +30,9 @@ class WaitingTenants:
         self._pending_at_first: set[str] = set()
 
     def start(self) -> Self:
-        self.watch = Watch(self._run.client, POD, None, self._notice, labels=f"!{RUN_LABEL}", fields="spec.nodeName=")
+        self.watch = Watch(
+            self._run.client, POD, None, self._notice, labels=f"!{RUN_LABEL}", fields="spec.nodeName="
+        ).start()
         self._pending_at_first = set(self._pending)
         return self
 

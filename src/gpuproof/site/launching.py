@@ -9,6 +9,7 @@ from gpuproof.site.values import (
     Count,
     Duration,
     ExistingFile,
+    InAShell,
     LabelValue,
     Name,
     Namespace,
@@ -33,7 +34,6 @@ Phase = Literal[
     "first_result",
 ]
 EFFECTS = {effect.lower(): effect for effect in ("NoSchedule", "PreferNoSchedule", "NoExecute", "Exists", "Equal")}
-InAShell = BeforeValidator(lambda value: ["sh", "-c", value] if isinstance(value, str) else value)
 KubernetesCase = BeforeValidator(lambda value: EFFECTS.get(str(value).lower(), value))
 
 

@@ -4,16 +4,14 @@ import re
 from collections import Counter
 from typing import Annotated, Literal, get_args
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import Field, field_validator
 
-from gpuproof.site.values import AnyCase, Count, FilePath, Name, Quantity, Section, Timeout
+from gpuproof.site.values import AnyCase, Count, FilePath, InAShell, Name, Quantity, Section, Timeout
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 MatrixSize = Annotated[int, Field(ge=16, le=16384)]
 Mebibytes = Annotated[int, Field(ge=1, le=1 << 20)]
-Arguments = Annotated[
-    list[str], BeforeValidator(lambda value: ["sh", "-c", value] if isinstance(value, str) else value)
-]
+Arguments = Annotated[list[str], InAShell]
 UpstreamName = Literal["npb-is", "npb-ep", "pytorch-wide-deep"]
 
 

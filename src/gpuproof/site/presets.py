@@ -7,19 +7,9 @@ from pathlib import Path
 
 from gpuproof.core.outcome import InputError, some
 from gpuproof.site import Site, load_site
+from gpuproof.site.perf import Perf
 
-SAMPLED = (
-    "matmul",
-    "health",
-    "wide_deep",
-    "memory_bandwidth",
-    "host_bandwidth",
-    "all_reduce",
-    "memory_fill",
-    "burn",
-    "isolation",
-    "upstream",
-)
+SAMPLED = [name for name in Perf.model_fields if hasattr(getattr(Perf(), name), "sample")]
 # Any other override could switch a check off or loosen its bound.
 REDUCE_NOTHING = (
     "name",

@@ -15,7 +15,7 @@ SCALES: dict[str, Decimal | int] = {"": 1, "m": Decimal("0.001"), "k": 10**3, "M
 SCALES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "P": 10**15, "Pi": 2**50, "E": 10**18, "Ei": 2**60}
 SCALES |= {"u": Decimal("1e-6"), "n": Decimal("1e-9")}
 MOST_DAYS = 3650  # several of these together still fit Kubernetes' 32-bit counts of seconds
-_SPAN = r"(\d+(?:\.\d+)?|\.\d+) ?(ms|s|m|h|d) ?"
+SPAN = r"(\d+(?:\.\d+)?|\.\d+) ?(ms|s|m|h|d) ?"
 _QUANTITY = r"\+?((?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?)([A-Za-z]*)"
 
 
@@ -38,9 +38,9 @@ def parse_duration(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     text = value.strip().lower()
-    if text != "0" and not re.fullmatch(f"(?:{_SPAN})+", text):
+    if text != "0" and not re.fullmatch(f"(?:{SPAN})+", text):
         raise ValueError("expected a duration with its unit, such as 90s, 5m or 1h30m")
-    seconds = float(sum(float(number) * SECONDS[unit] for number, unit in re.findall(_SPAN, text)))
+    seconds = float(sum(float(number) * SECONDS[unit] for number, unit in re.findall(SPAN, text)))
     if seconds > MOST_DAYS * SECONDS["d"]:
         raise ValueError(f"a duration may be at most {MOST_DAYS}d")
     return seconds
@@ -98,6 +98,9 @@ def _matching(pattern: str, expected: str) -> AfterValidator:
 
 
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+InAShell = BeforeValidator(
+    lambda value: ["sh", "-c", value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]
+)
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(ge=0)]
 Timeout = Annotated[Duration, Field(gt=0)]
 Count = Annotated[int, Field(ge=1, le=10_000)]

@@ -51,6 +51,8 @@ def install(devices: list[Device], records: Path) -> None:
         )
 
     class Event:
+        """A CUDA event that reads the modelled clock."""
+
         def __init__(self, enable_timing: bool = False) -> None:
             self.seconds = 0.0
 

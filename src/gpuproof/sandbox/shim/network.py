@@ -7,6 +7,8 @@ from typing import Any
 
 def install(sockets_by_port: dict[int, str]) -> None:
     class PodSocket(socket.socket):
+        """A socket whose connections to the pod's own ports go to the ports that the sandbox gave it."""
+
         rerouted = False
 
         def connect(self, address: Any) -> None:

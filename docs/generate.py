@@ -1,18 +1,22 @@
-"""Rewrites the table of keys in site-file.md from the settings model: python docs/site_keys.py"""
+"""Rewrites the parts of the docs that are made from the code: python docs/generate.py"""
 
 import json
 import typing
+from itertools import groupby
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from gpuproof.core.causes import all_causes
+from gpuproof.report.results import results_schema
 from gpuproof.site import Site
 from gpuproof.site.audit import Detection
 from gpuproof.site.monitoring import Endpoint
+from gpuproof.site.schema import site_schema
 from gpuproof.site.values import parse_duration, show_duration
 
-PAGE = Path(__file__).with_name("site-file.md")
-HEADER = "| Key | Default | Meaning |\n|---|---|---|\n"
+DOCS = Path(__file__).parent
+KEYS = "| Key | Default | Meaning |\n|---|---|---|\n"
 
 
 def rows(model, prefix=""):
@@ -43,9 +47,23 @@ def default(field):
     return f"`{json.dumps(value, default=str).replace(chr(34), '')}`"
 
 
-def page():
-    return PAGE.read_text().partition(HEADER)[0] + HEADER + "".join(rows(Site))
+def cause_tables():
+    for section, causes in groupby(all_causes().values(), lambda cause: cause.section):
+        yield f"\n## {section}\n\n| Cause | What happened | What to try |\n|---|---|---|\n"
+        yield from (f"| `{each.name}` | {each.means} | {each.next[0].upper()}{each.next[1:]}. |\n" for each in causes)
+
+
+def generated():
+    """Each file's text. What stands above a page's tables is kept."""
+    site_page, causes_page = DOCS / "site-file.md", DOCS / "causes.md"
+    return {
+        site_page: site_page.read_text().partition(KEYS)[0] + KEYS + "".join(rows(Site)),
+        causes_page: causes_page.read_text().partition("\n## ")[0] + "".join(cause_tables()),
+        DOCS / "schemas/site.json": json.dumps(site_schema(), indent=2) + "\n",
+        DOCS / "schemas/results.json": json.dumps(results_schema(), indent=2) + "\n",
+    }
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    for file, text in generated().items():
+        file.write_text(text)
