@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from gpuproof.cluster import Cluster
 from gpuproof.core.causes import find_cause
@@ -31,6 +31,7 @@ from gpuproof.pods.diagnosis import explain_refusal
 from gpuproof.pods.manifests import as_plain_pod, is_openshift, pod_spec
 from gpuproof.pods.members import Member, Outlook
 from gpuproof.preflight.estimate import estimate
+from gpuproof.preflight.lines import Line
 from gpuproof.preflight.quota import needs_of_one_notebook, shortfalls
 from gpuproof.safety.node_rules import refuse_to_preempt, refuse_unknown_exclusions
 from gpuproof.site import load_site
@@ -41,13 +42,6 @@ from gpuproof.workloads import catalog
 
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 TRIAL = "gp-doctor-trial"
-
-
-class Line(NamedTuple):
-    """One thing that doctor found."""
-
-    state: Literal["ok", "missing", "would fail"]  # "missing" would leave a run incomplete
-    text: str
 
 
 class Doctor:
