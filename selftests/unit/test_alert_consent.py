@@ -3,11 +3,10 @@
 import pytest
 import yaml
 
-from gpuproof.core.journal import Journal
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import NotVerified, RulesUnknown
 from gpuproof.monitoring.consent import require_consent
 from gpuproof.monitoring.idle_rules import fired_by_idle_pods, soonest_firing
-from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.monitoring.promql import seconds_in
 from gpuproof.monitoring.rules import AlertRule
 from gpuproof.monitoring.suggested_rules import rules_text
@@ -149,7 +148,7 @@ def test_rules_that_cannot_be_seen_are_not_taken_for_no_rules(stack, page, says)
     assert says in str(reason)
     assert "monitoring.notify_receivers" in str(reason)
     with pytest.raises(NotVerified, match=says):
-        AlertRule(stack, stack.site(idle_alert="Idle")).assert_loaded()
+        AlertRule.of(stack.site(idle_alert="Idle"), stack).assert_loaded()
 
 
 def test_rules_are_read_from_an_endpoint_of_their_own(stack):
@@ -159,7 +158,7 @@ def test_rules_are_read_from_an_endpoint_of_their_own(stack):
     site = stack.site(**keys)
 
     assert "firing Idle would notify mail" in str(objection(stack, **keys))
-    assert AlertRule(stack, site).resolve_deadline() == 600 + 2 * 30 + site.timeouts.alert_margin
+    assert AlertRule.of(site, stack).resolve_deadline() == 600 + 2 * 30 + site.timeouts.alert_margin
 
 
 def server(name, *services, **spec):
@@ -253,7 +252,7 @@ def test_sm_activity_shows_a_busy_pod_where_nothing_else_does(stack):
     def readings(metric, value):
         return [{"metric": {"__name__": metric}, "values": [[5, value]]}]
 
-    telemetry = Telemetry(Prometheus.of(stack.site(), stack), stack, Journal(), 1)
+    telemetry = Telemetry.of(Cluster(stack.site(), stack))
     stack.series = {"SM_ACTIVE": readings("DCGM_FI_PROF_SM_ACTIVE", "0.5")}
     assert telemetry.activity("pod", "ours", 10) == {"DCGM_FI_PROF_SM_ACTIVE": [(5, 50)]}
     assert telemetry.percents("pod", "ours", 10) == {}

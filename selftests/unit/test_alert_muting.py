@@ -4,7 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed, NotVerified
+from gpuproof.core.records import AlertReach
 from gpuproof.monitoring.alert_pods import AlertPod
 from gpuproof.monitoring.delivery import Delivery
 from gpuproof.monitoring.rules import AlertRule
@@ -40,8 +42,7 @@ def follow(stack, *routes, period=None, key="time_intervals", **keys):
         passed = list(passing(subjects))
         return [each for each in subjects if each not in passed]
 
-    pods = SimpleNamespace(run=SimpleNamespace(client=stack), site=site)
-    return Delivery(AlertRule(stack, site), pods, look_once).follow([subject])
+    return Delivery(AlertRule.of(site, stack), Cluster(site, stack), look_once).follow([subject])
 
 
 def is_muted(stack, *routes, **options):
@@ -50,7 +51,7 @@ def is_muted(stack, *routes, **options):
     except CheckFailed as failure:
         (problem,) = failure.problems
     else:
-        assert reach == {"receivers": ["mail"], "delivered": False}
+        assert reach == AlertReach(["mail"], delivered=False)
         return False
     assert (problem.cause, problem.nodes, problem.subjects) == ("alert-silenced", ["gpu-1"], ["ours"])
     assert "the time interval quiet" in problem.summary
@@ -117,12 +118,12 @@ def test_a_notification_settles_it_too(stack):
         follow(stack, MUTED, **log)
 
     stack.pages["log/all"] = [ALERT]
-    assert follow(stack, MUTED, **log)["delivered"]
+    assert follow(stack, MUTED, **log).delivered
 
 
 def test_a_dead_end_is_no_failure_beside_an_alertmanager_that_we_do_not_read(stack):
     stack.send_to("10.0.0.1", "hub.example")
-    assert follow(stack, OPEN)["receivers"] == ["mail"]
+    assert follow(stack, OPEN).receivers == ["mail"]
     with pytest.raises(NotVerified, match=r"is muted.*hub\.example"):
         follow(stack, MUTED)
 

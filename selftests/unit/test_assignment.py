@@ -4,7 +4,7 @@ import pytest
 
 from gpuproof.core.outcome import CheckFailed, NotVerified
 from gpuproof.fleet.devices import DeviceKind, Fleet, Obstacle, Pool
-from gpuproof.packing.assignment import Assignment
+from gpuproof.packing.assignment import assign_devices
 from gpuproof.packing.demand import Gpu
 from gpuproof.packing.offered import gpus_on_offer
 from gpuproof.packing.planner import make_plan
@@ -22,8 +22,8 @@ def fleet(*pools):
     return Fleet({pool.node: {"metadata": {"labels": LABELS}} for pool in pools}, list(pools))
 
 
-def seating(keys, *pools, cap=None):
-    return Assignment(make_plan(demand(**keys), "heuristic"), fleet(*pools), cap)
+def assigned(keys, *pools, cap=None):
+    return assign_devices(make_plan(demand(**keys), "heuristic"), fleet(*pools), cap)
 
 
 def members(placements, uuids):
@@ -54,12 +54,12 @@ def test_a_fleet_becomes_priced_stock():
 
 def test_too_few_devices_fail():
     with pytest.raises(CheckFailed, match=f"needs 7 of {A100} 1g.10gb, and the cluster offers 6"):
-        seating(CLASS, Pool("a", SLICE, 7, 6))
+        assigned(CLASS, Pool("a", SLICE, 7, 6))
 
 
 def test_sharers_need_a_shared_device():
     with pytest.raises(CheckFailed, match="needs 1 of Tesla-T4 shared by 2, and the cluster offers 0"):
-        seating(PAIR, Pool("a", DeviceKind("nvidia.com/gpu", T4), 4, 4))
+        assigned(PAIR, Pool("a", DeviceKind("nvidia.com/gpu", T4), 4, 4))
 
 
 @pytest.mark.parametrize(
@@ -73,12 +73,12 @@ def test_sharers_need_a_shared_device():
 )
 def test_devices_that_are_not_ours_to_take_leave_the_plan_unverified(keys, pool, cap):
     with pytest.raises(NotVerified):
-        seating(keys, pool, cap=cap)
+        assigned(keys, pool, cap=cap)
 
 
-def test_sharers_are_cast_on_one_card_whichever_the_device_plugin_gave():
-    found = seating(PAIR, Pool("a", SHARED, 4, 4))
-    roles = found.cast(members(found.placements, "XYXY"))
+def test_sharers_are_put_on_one_card_whichever_the_device_plugin_gave():
+    found = assigned(PAIR, Pool("a", SHARED, 4, 4))
+    roles = found.roles_of(members(found.placements, "XYXY"))
 
     assert [(member.devices[0]["uuid"], tenant.name) for member, (_, tenant) in roles.items()] == [
         ("X", "a"),
@@ -87,7 +87,7 @@ def test_sharers_are_cast_on_one_card_whichever_the_device_plugin_gave():
 
 
 def test_sharers_that_get_no_card_in_common_are_misplaced():
-    found = seating(PAIR, Pool("a", SHARED, 4, 4))
+    found = assigned(PAIR, Pool("a", SHARED, 4, 4))
 
     with pytest.raises(CheckFailed, match="misplaced"):
-        found.cast(members(found.placements, "WXYZ"))
+        found.roles_of(members(found.placements, "WXYZ"))

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed
 from gpuproof.fleet.discovery import discover
 from gpuproof.nodes.labels import assert_labels_are_sound, assert_mig_layouts_hold
@@ -66,7 +67,7 @@ def test_a_node_that_offers_too_much_is_named(node, says):
 def drafted(monkeypatch):
     monkeypatch.setattr(draft, "detect_platform", lambda client: "kubeflow")
     monkeypatch.setattr(draft, "find_endpoints", lambda client, ca_file: {})
-    return lambda node: draft.draft_site(client_with(*node), SITE, "ca.crt")
+    return lambda node: draft.draft_site(Cluster(SITE, client_with(*node)), "ca.crt")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpuproof.core.journal import Journal
+from gpuproof.core.records import WorkloadRecord
 from gpuproof.fleet.devices import DeviceKind, Fleet
 from gpuproof.payload.protocol import PayloadError
 from gpuproof.perf import run as devices
@@ -37,12 +38,12 @@ def judged(monkeypatch):
         cohort = SimpleNamespace(kind_of=lambda pod: kind, fleet=Fleet())
         done = SimpleNamespace(
             readings={Pod(number): Reading({}, result) for number, result in enumerate(results)},
-            holding=SimpleNamespace(card=lambda pod: "card", device=lambda pod: pod.device, cohort=cohort),
+            held=SimpleNamespace(card=lambda pod: "card", device=lambda pod: pod.device, cohort=cohort),
             workload=catalog.workload(name, SITE),
             journal=Journal(),
             problems=[],
         )
-        monkeypatch.setattr(devices, "Survey", lambda *_: done)
+        monkeypatch.setattr(devices, "Survey", SimpleNamespace(run=lambda *_: done))
         return devices.survey(SimpleNamespace(site=SITE), name)
 
     return judge
@@ -123,7 +124,7 @@ def test_a_small_share_that_is_no_ones_fault_is_not_verified(judged, kind, resul
 )
 def test_the_share_filled_stands_beside_the_verdict(readings, ending):
     counts = {"covered": 2, "offered": 2, "noun": "devices", "sample": None, "busy": 0, "failed": 0}
-    record = {"kind": "workload", "name": "memory-fill", "readings": readings} | counts
+    record = WorkloadRecord(name="memory-fill", sizing="", readings=readings, **counts)
 
     assert headline(record) == "memory-fill: 2 of 2 devices" + ending
 

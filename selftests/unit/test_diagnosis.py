@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuproof.core.journal import Journal
+from gpuproof.core.records import Percentiles
 from gpuproof.fleet.devices import DeviceKind, Fleet, Placement
 from gpuproof.kube.run import Run
 from gpuproof.kube.traffic import Traffic
@@ -17,11 +18,12 @@ from gpuproof.monitoring.rules import seconds_to_fire
 from gpuproof.notebooks import hold as classwork
 from gpuproof.payload.protocol import PayloadError
 from gpuproof.pods import commands, tracker
-from gpuproof.pods.diagnosis import diagnose, explain_refusal, failure_of, wrong_devices
+from gpuproof.pods.diagnosis import diagnose, explain_refusal, failure_of
 from gpuproof.pods.evidence import read_log
-from gpuproof.pods.members import Finding, Member
+from gpuproof.pods.judgements import wrong_devices
+from gpuproof.pods.members import Finding, Member, Outlook
 from gpuproof.pods.strain import Strain
-from gpuproof.pods.timeline import Percentiles, phases_of
+from gpuproof.pods.timeline import phases_of
 from gpuproof.site import Site
 from gpuproof.workloads.bundle import Payload
 
@@ -53,7 +55,7 @@ def member(status=None, node=None, **fields):
     ],
 )
 def test_refusals(message, cause):
-    assert explain_refusal(message, 200, "final").cause == cause
+    assert explain_refusal(message, 200, Outlook.FINAL).cause == cause
 
 
 @pytest.mark.parametrize(
@@ -98,11 +100,13 @@ def test_a_node_that_ends_a_container_is_not_a_crash(
     reason, message, exit_status, cause, event_comes_first, monkeypatch
 ):
     listeners = {}
-    monkeypatch.setattr(
-        tracker, "Watch", lambda _, kind, namespace, tell, selector: listeners.update({kind.name: tell})
-    )
+
+    def watch(client, kind, namespace, tell, selector):
+        return SimpleNamespace(start=lambda: listeners.update({kind.name: tell}))
+
+    monkeypatch.setattr(tracker, "Watch", watch)
     notebook = member(is_notebook=True)
-    tracker.Tracker(None, [notebook], "")
+    tracker.Tracker(None, [notebook], "").start()
     pod = member(ended(exit_status), "gpu-1").pod | {"metadata": {"name": "a", "uid": "1"}}
     notebook.pod = pod
     event = {"involvedObject": {"kind": "Pod", "name": "a-0"}, "type": "Normal", "reason": reason, "message": message}
@@ -218,8 +222,9 @@ def test_only_what_begins_under_the_launch_is_strain():
 
     alerts = {"OldNews"}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gpuproof.pods.strain.Watch", lambda *_: None)
+        patch.setattr("gpuproof.pods.strain.Watch", lambda *_: SimpleNamespace(start=lambda: None))
         strain = Strain(Run(Quiet(), Site(context="any"), "id"), Fleet(nodes("a")), Journal(), lambda: set(alerts))
+        strain.start()
     assert list(strain.problems(list(nodes("a").values()), last=True)) == []
 
     alerts.add("EtcdSlow")

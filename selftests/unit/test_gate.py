@@ -48,7 +48,7 @@ def gates(api, tmp_path, monkeypatch):
         site = load_site(api.site_file, ["limits.requests_per_second=0", *overrides])
         run, stop = Run(Client(site), site, "ours"), StopSignal(tmp_path)
         gate = Gate(run, tmp_path, stop, Journal(clock=FakeClock()), consent, keep=keep)
-        gate.run, gate.stop = run, stop
+        gate.stop = stop
         return opened.enter_context(closing(gate))
 
     with ExitStack() as opened:
@@ -56,7 +56,7 @@ def gates(api, tmp_path, monkeypatch):
 
 
 def seats_on(gate, node, count=1):
-    return [Placement((next(pool.kind for pool in gate.look().pools if pool.node == node),), node=node)] * count
+    return [Placement((next(pool.kind for pool in gate.read_fleet().pools if pool.node == node),), node=node)] * count
 
 
 def admit(gate, placements, **changes):
@@ -78,7 +78,7 @@ def test_no_pod_with_a_claim_is_made_around_the_gate(gates, api):
 
 def test_seats_that_were_not_reserved_take_the_lease(gates, api):
     gate = gates()
-    admit(gate, gate.reserve([(gate.look().pools, 1)]))
+    admit(gate, gate.reserve([(gate.read_fleet().pools, 1)]))
     assert api.all("leases") == []
 
     admit(gate, seats_on(gate, "gpu-2"))
@@ -101,7 +101,7 @@ def test_devices_that_an_earlier_check_kept_count_against_the_cap(gates):
     first.close()
 
     with pytest.raises(NotVerified, match="beside the 3 that the run holds"):
-        second.reserve([(second.look().pools, 2)])
+        second.reserve([(second.read_fleet().pools, 2)])
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_a_gpu_that_was_freed_for_a_waiting_pod_is_not_taken(gates, api):
 
     with pytest.raises(NotVerified, match="research/deadline waits for devices"):
         admit(gate, counted_earlier)
-    offer = offer_for(gate.look(), Claim())
+    offer = offer_for(gate.read_fleet(), Claim())
     assert (offer.room(offer.usable, "free"), offer.placement.avoid) == (3, ("gpu-1",))
 
 
@@ -149,7 +149,7 @@ def test_a_nominated_node_is_left_alone(gates, api):
     pod["status"]["nominatedNodeName"] = "gpu-1"
     api.put("pods", gpu_pod("victim", 2, "gpu-1"), gpu_pod("other", 1, "gpu-2"), pod)
 
-    assert [pool.free for pool in gates().look().pools] == [0, 3]
+    assert [pool.free for pool in gates().read_fleet().pools] == [0, 3]
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_a_nominated_node_is_left_alone(gates, api):
 def test_a_pod_that_would_not_fit_anyway_holds_nothing_up(pod, gates, api):
     api.put("pods", pod)
 
-    assert [pool.free for pool in gates().look().pools] == [4, 4]
+    assert [pool.free for pool in gates().read_fleet().pools] == [4, 4]
 
 
 def test_a_pod_that_waited_before_us_gets_the_devices_once_it_would_fit(gates, api):

@@ -11,9 +11,8 @@ from unittest.mock import Mock
 
 import pytest
 import websocket
-from gpuproof.sandbox.credentials import Credentials
 
-from gpuproof.core.journal import Journal
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import NotVerified
 from gpuproof.core.web import Reply, Web
 from gpuproof.kube.client import Client
@@ -24,7 +23,9 @@ from gpuproof.kube.traffic import Traffic
 from gpuproof.kube.watch import Watch
 from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.monitoring.telemetry import Telemetry
+from gpuproof.notebooks.platforms import all_platforms
 from gpuproof.notebooks.urls import refuses_anything, try_url
+from gpuproof.sandbox.control_plane.credentials import new_credentials
 from gpuproof.site import Site
 from gpuproof.site.monitoring import Endpoint
 
@@ -151,7 +152,7 @@ def test_sentinels_and_nan_are_unknown_and_never_idle(server, client):
         {"metric": {"__name__": "DCGM_FI_DEV_GPU_UTIL"}, "values": [[1, "2147483632"]]},
     ]
     server.replies = [(200, {"data": {"result": series}})]
-    telemetry = Telemetry(Prometheus(Endpoint(url=server.url), client), client, Journal(), 1)
+    telemetry = Telemetry(Cluster(Site(context="any"), client), Prometheus(Endpoint(url=server.url), client))
 
     assert telemetry.percents("pod", "a", 10) == {
         "DCGM_FI_PROF_GR_ENGINE_ACTIVE": [(5, 50)],
@@ -165,7 +166,7 @@ def test_sentinels_and_nan_are_unknown_and_never_idle(server, client):
 )
 def test_what_a_stranger_gets_from_a_notebook(reply, cause, server):
     server.replies = [reply]
-    finding = try_url(Web(None, 5), server.url, Site(context="any"), "kubeflow")
+    finding = try_url(Web(None, 5), server.url, Site(context="any"), all_platforms()["kubeflow"])
 
     assert (finding and finding.cause) == cause
 
@@ -215,7 +216,7 @@ def test_a_server_that_refuses_or_stays_silent_gives_no_answer():
 
 
 def test_a_certificate_is_trusted_through_ca_file_or_the_system(server, tmp_path, monkeypatch):
-    credentials, url = Credentials(tmp_path), server.url.replace("http", "https")
+    credentials, url = new_credentials(tmp_path), server.url.replace("http", "https")
     tls, accept = credentials.server_tls(demand_certificate=False), server.get_request
     server.get_request = lambda: (tls.wrap_socket(accept()[0], server_side=True), ("127.0.0.1", 0))
     server.replies = [(200, "by ca_file"), (200, "by the system")]
@@ -226,7 +227,7 @@ def test_a_certificate_is_trusted_through_ca_file_or_the_system(server, tmp_path
 
     (tmp_path / "other").mkdir()
     monkeypatch.setenv("SSL_CERT_FILE", str(credentials.ca))
-    assert Web(Credentials(tmp_path / "other").ca, 5).get(url).body == "by the system"
+    assert Web(new_credentials(tmp_path / "other").ca, 5).get(url).body == "by the system"
 
 
 def test_an_unusable_ca_file_is_named_at_the_first_request(server, tmp_path):

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import pytest
 
+from gpuproof.core.records import Measurement
 from gpuproof.fleet.devices import DeviceKind
 from gpuproof.perf.baselines import Baseline
 from gpuproof.perf.coverage import wholly_held
 from gpuproof.perf.floors import floor_for
 from gpuproof.perf.health import remarks_on
 from gpuproof.perf.held_devices import count_allowed_cpus
-from gpuproof.perf.judges import Measurement, judge
+from gpuproof.perf.judges import judge
 from gpuproof.workloads.results import read_result
 
 H200 = Path(__file__).parents[1] / "data" / "h200"
@@ -34,7 +35,7 @@ def baselines(value=100):
 
 def slow_among(measurements, known=None):
     judge(measurements, known or {})
-    return {each.device for each in measurements if each.said("slow")}
+    return {each.device for each in measurements if each.judged("slow")}
 
 
 @pytest.mark.parametrize("known", [{}, baselines()], ids=["siblings alone", "with a baseline"])

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuproof.core.journal import Journal
+from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed, NotApplicable, NotVerified
 from gpuproof.nodes.operator import assert_operator_is_ready
 from gpuproof.site import Site
@@ -67,9 +67,9 @@ def cluster(state="ready", error=None, **states):
 def check(objects):
     site = Site(context="any", limits={"exclude_nodes": ["spare"]})
     at_once = site.model_copy(update={"timeouts": site.timeouts.model_copy(update={"settle": 0})})
-    client, journal = SimpleNamespace(items=lambda kind, namespace=None: objects.get(kind.name, [])), Journal()
-    assert_operator_is_ready(client, at_once, journal)
-    return journal.notes
+    held = Cluster(at_once, SimpleNamespace(items=lambda kind, namespace=None: objects.get(kind.name, [])))
+    assert_operator_is_ready(held)
+    return held.journal.notes
 
 
 def only_problem(objects):

@@ -103,7 +103,7 @@ def test_a_sites_fixtures_and_naming_rules_do_not_change_the_shipped_checks(fold
         {
             "pytest.ini": "[pytest]\npython_files = check_*.py\npython_functions = check_",
             "conftest.py": "import pytest, unittest.mock\n@pytest.fixture\n"
-            "def survey(): return unittest.mock.Mock(unsafe=True)",
+            "def survey(): return lambda name: unittest.mock.Mock(unsafe=True)",
             "checks/check_own.py": "def check_own(survey): survey('matmul').assert_healthy()",
         }
     )

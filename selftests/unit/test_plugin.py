@@ -153,9 +153,9 @@ def test_a_timeout_is_not_blamed_while_the_api_server_is_out_of_reach(checked, p
 def test_a_failure_outlasts_a_later_interruption(checked, pytester):
     pytester.makepyfile("""
         from gpuproof.core.outcome import Problem
-        def test_x(_gate):
-            _gate.journal.fail([Problem("ecc-errors", "a card is damaged")])
-            _gate.stop_the_run("a tenant waits")
+        def test_x(cluster):
+            cluster.journal.fail([Problem("ecc-errors", "a card is damaged")])
+            cluster.gate.stop_the_run("a tenant waits")
             assert False, "its pods are gone"
         def test_y(): pass
     """)
@@ -177,8 +177,8 @@ def test_a_killed_worker_stops_the_run_and_blames_no_one(api, tmp_path):
 def test_a_full_disk_is_incomplete(full, checked, pytester):
     pytester.makepyfile(f"""
         import pathlib, shutil
-        def test_x(_gate):
-            _gate.journal.evidence["log"] = "text"
+        def test_x(cluster):
+            cluster.journal.evidence["log"] = "text"
             place = pathlib.Path("out-1/{full}")
             shutil.rmtree(place) if place.is_dir() else place.unlink()
             place.mkdir() if place.suffix else place.symlink_to("/dev/full")

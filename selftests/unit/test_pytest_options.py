@@ -169,10 +169,12 @@ def test_alluredir_is_completed_like_ours_and_keeps_other_runs(folder):
 
 def test_a_junitxml_that_cannot_be_written_is_refused_or_makes_the_run_incomplete(folder):
     folder.write({"test_own.py": "import os\ndef test_x(): os.remove('junit.xml'); os.mkdir('junit.xml')"})
-    lost, refused = folder.pytest("--junitxml=junit.xml"), folder.pytest("--junitxml=junit.xml")
+    lost, a_folder = folder.pytest("--junitxml=junit.xml"), folder.pytest("--junitxml=junit.xml")
+    refused = folder.pytest("--junitxml=test_own.py/junit.xml")
 
     assert "cannot write the report into" in lost.expect("incomplete").output
-    assert (refused.status, f"cannot write into {folder.path}/junit.xml" in refused.output) == (4, True)
+    assert (a_folder.status, "--junitxml must be a filename" in a_folder.output) == (4, True)
+    assert (refused.status, f"cannot write into {folder.path}/test_own.py" in refused.output) == (4, True)
 
 
 def test_a_sites_allure_labels_are_kept_and_ours_fill_the_gaps(folder):

@@ -16,7 +16,7 @@ HOSTILE = '<img src=x>\n# [a](b) @all "\\'
 
 def measured_run(speed=100, driver="580.1", slices=7, status="passed", problems=()):
     alike = {"workload": "matmul", "hardware": "A100", "figure": "fp32", "unit": "TFLOPS", "sizing": "size=1"}
-    near = {"judge": "siblings", "bound": 1, "state": "near its bound"}
+    near = {"judge": "siblings", "reference": 2, "bound": 1, "state": "near its bound"}
     measurements = [
         alike | {"node": "gpu-1", "device": name, "value": speed, "lower_is_better": False, "judgements": judgements}
         for name, judgements in {"well": [], "near": [near]}.items()

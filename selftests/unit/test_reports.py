@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from gpuproof.core.outcome import InputError, Problem
+from gpuproof.core.records import Measurement, WorkloadRecord
 from gpuproof.core.redaction import keep_secret, redact
 from gpuproof.perf.baselines import load_baselines
 from gpuproof.report.folder import write_results
@@ -92,8 +93,9 @@ def test_credentials_are_redacted():
 
 def measured_run(folder, status, values, **fields):
     alike = {"hardware": "A100", "workload": "matmul", "sizing": "size=1", "figure": "fp32", "unit": "TFLOPS"}
-    alike["tolerance"] = 0.1
-    record = {"kind": "workload", "measurements": [alike | {"value": value, "device": str(value)} for value in values]}
+    measurements = [Measurement(**alike, node="gpu-1", device=str(value), value=value) for value in values]
+    counts = {"sample": None, "noun": "devices", "offered": len(values), "covered": len(values)}
+    record = WorkloadRecord(name="matmul", sizing="size=1", measurements=measurements, **counts)
     folder.mkdir()
     (folder / "results.json").write_text(
         results(checks=[Check(id="a", status=status, records=[record])], **fields).model_dump_json()

@@ -34,7 +34,7 @@ def watches(monkeypatch):
 
     def watch(*_):
         made.append(SimpleNamespace(error=None))
-        return made[-1]
+        return SimpleNamespace(start=lambda: made[-1])
 
     monkeypatch.setattr("gpuproof.pods.strain.Watch", watch)
     monkeypatch.setattr("gpuproof.pods.strain.SECONDS_BETWEEN_ALERT_QUERIES", -1)
@@ -43,7 +43,9 @@ def watches(monkeypatch):
 
 def strain_of(api, journal, critical_alerts=None, **limits):
     site = Site.model_validate({"context": "any", "limits": limits})
-    return Strain(Run(api, site, "id"), Fleet(), journal, critical_alerts)
+    strain = Strain(Run(api, site, "id"), Fleet(), journal, critical_alerts)
+    strain.start()
+    return strain
 
 
 def launch(*answers):
@@ -59,7 +61,7 @@ def launch(*answers):
     for _ in answers[2:]:
         list(strain.problems([], last=False))
     causes = [problem.cause for problem in strain.problems([], last=True)]
-    return causes, strain.as_record()["new_critical_alerts"], journal
+    return causes, strain.as_record().new_critical_alerts, journal
 
 
 @pytest.mark.parametrize("answers", [(set(), LOST), (LOST, set())], ids=["last", "first"])
@@ -95,7 +97,7 @@ def test_only_an_answered_request_measures_the_api_server(error, causes, monkeyp
         strain.sample()
 
     assert [problem.cause for problem in strain.problems([], last=True)] == causes
-    assert bool(strain.as_record()["api_latency"]) == bool(causes)
+    assert bool(strain.as_record().api_latency) == bool(causes)
 
 
 def test_the_error_of_any_watch_shows(watches):

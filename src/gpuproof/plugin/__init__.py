@@ -45,7 +45,9 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         if not worker:
             return (yield from _control(config))
-        _set_context(config, RunContext(**worker["gpuproof"]))
+        context = RunContext(**worker["gpuproof"])
+        context.run.client.connection.authorization()  # so that the token is redacted before the first request too
+        _set_context(config, context)
         return (yield)
 
 

@@ -28,6 +28,8 @@ class ShippedModule(pytest.Module):
     def _getobj(self) -> ModuleType:
         parts = self.path.resolve().relative_to(ROOT).with_suffix("").parts
         module = importlib.import_module(".".join([PACKAGE, *parts]))
+        if self.config.option.showfixtures:  # pytest cannot sort a list that has one fixture in several files
+            return module
         # A fixture in the file itself wins over a namesake in a site's conftest.py.
         for fixtures in fixture_modules():
             for name, value in vars(fixtures).items():
