@@ -12,10 +12,12 @@ from gpuproof.fleet.offers import offer_for
 from gpuproof.kube import kinds
 from gpuproof.kube.errors import ApiError
 from gpuproof.kube.run import Run
-from gpuproof.notebooks.platforms import Platform
-from gpuproof.pods.manifests import as_plain_pod, claim_template_spec, pod_spec, volume_spec
+from gpuproof.notebooks.platforms.kubeflow import Kubeflow
+from gpuproof.notebooks.platforms.openshift_ai import OpenShiftAi2, OpenShiftAi3
+from gpuproof.pods.manifests import as_plain_pod, claim_template_spec, pod_spec, volume_spec, with_contents
 from gpuproof.pods.members import Member
 from gpuproof.site import Claim, load_site
+from gpuproof.site.launching import PodContents
 from gpuproof.workloads.bundle import Payload
 from selftests.harness import eventually
 
@@ -60,6 +62,9 @@ def test_every_manifest_passes_strict_validation(sandbox_with):
         (kinds.VOLUME_CLAIM, kinds.VOLUME_CLAIM.new(metadata, spec=volume_spec(site))),
     ]
     fleet = discover(client, site)
+    contents = PodContents(command="ls", env={"DATA": "/data"}, volumes=[{"claim": "datasets", "path": "/data"}])
+    platforms = [release(client, site, {"an/image:1": "image:1"}) for release in (OpenShiftAi2, OpenShiftAi3)]
+    platforms.append(Kubeflow(client, site, ["an/image:1"]))
     for resource, on_openshift in itertools.product({pool.kind.resource for pool in fleet.pools}, (True, False)):
         placement = offer_for(fleet, Claim(resource=resource)).placement
         member = Member("gp-trial", "gpuproof", "gp-trial", "an/image:1", placement, 1)
@@ -69,13 +74,10 @@ def test_every_manifest_passes_strict_validation(sandbox_with):
 
         for payload in (None, Payload("busy")):
             manifests.append((kinds.POD, kinds.POD.new(metadata, spec=as_plain_pod(spec(), site, "gp-trial", payload))))
-        for name in ("openshift-ai-2", "openshift-ai-3", "kubeflow"):
-            manifests.append(
-                (
-                    kinds.NOTEBOOK,
-                    Platform(name, {}, {member.image: "image:1"}).dress(member, metadata, spec(), site),
-                )
-            )
+        own = with_contents(as_plain_pod(spec(), site, "gp-trial", None), contents)
+        manifests.append((kinds.POD, kinds.POD.new(metadata, spec=own)))
+        for platform in platforms:
+            manifests.append((kinds.NOTEBOOK, platform.notebook(member, "gp-trial", metadata)))
         if placement.is_dra:
             manifests.append(
                 (kinds.CLAIM_TEMPLATE, kinds.CLAIM_TEMPLATE.new(metadata, spec=claim_template_spec(placement)))
