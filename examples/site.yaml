@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/schemas/site.json
 # A campus cluster with OpenShift AI. docs/site-file.md lists every key.
 version: 1
 name: campus-test

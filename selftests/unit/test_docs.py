@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from itertools import dropwhile
 
 import pytest
 import typer
@@ -19,6 +20,7 @@ from gpuproof.site.presets import find_preset
 from selftests.harness import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PYTEST_OPTIONS = {"-k", "-m", "-n", "-vv", "--lf", "--collect-only"}
 
 
 def test_what_is_made_from_the_code_is_current():
@@ -49,6 +51,21 @@ def test_links_lead_somewhere():
     assert [target for target in targets if not target.exists()] == []
 
 
+def test_links_to_a_section_name_one_of_its_headings():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    links = [
+        (page.parent / file if file else page, anchor)
+        for page in PAGES
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", page.read_text())
+    ]
+
+    assert links
+    assert [(page.name, anchor) for page, anchor in links if anchor not in anchors(page)] == []
+
+
 def typed_commands():
     blocks = (block for page in PAGES for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
     lines = [shlex.split(line.partition(" > ")[0], comments=True) for block in blocks for line in block.splitlines()]
@@ -60,12 +77,12 @@ def typed_commands():
 
 @pytest.mark.parametrize("words", [each for each in typed_commands() if each[0] == "gpuproof"], ids=" ".join)
 def test_a_documented_command_is_understood(words):
-    command, arguments = typer.main.get_command(app), words[1:]
+    command, arguments = typer.main.get_command(app), list(dropwhile(lambda word: word == "-v", words[1:]))
     while hasattr(command, "commands"):
         command = command.commands[arguments.pop(0)]
     parsed = command.make_context("gpuproof", arguments)
 
-    assert {each for each in under_root(parsed.args, ROOT) if each.startswith("-")} <= {"-k", "-n"}
+    assert {each for each in under_root(parsed.args, ROOT) if each.startswith("-")} <= PYTEST_OPTIONS
     assert set(parsed.params.get("faults") or []) <= FAULTS.keys()
     find_preset(parsed.params.get("preset"))
     load_site(ROOT / "site.yaml", parsed.params.get("overrides") or [], text="context: any")
