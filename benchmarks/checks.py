@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from gpuproof.core.records import OtherRecord
 from gpuproof.kube.run import random_name
 
 pytestmark = pytest.mark.whole_fleet
@@ -18,15 +19,15 @@ def test_submit(site, notebooks):
 
     marks = [member.marks for member in cohort.members]
     seconds = max(each["submitted"] for each in marks) - min(each["requested"] for each in marks)
-    pairs = [[notebooks.volume(member, "none"), notebooks.notebook(member, "none")] for member in cohort.members]
+    pairs = [notebooks.platform.manifests(member, cohort.id) for member in cohort.members]
     for item in (item for pair in pairs for item in pair):
         del item["metadata"]["ownerReferences"]
     renamed = json.dumps(pairs).replace(cohort.run.id, random_name(8))
-    cohort.journal.record("benchmark", seconds=seconds, pairs=json.loads(renamed))
+    cohort.journal.record(OtherRecord(kind="benchmark", seconds=seconds, pairs=json.loads(renamed)))
 
 
-def test_launch(site, notebooks, monkeypatch):
-    traffic, requests = notebooks.run.client.traffic, []
+def test_launch(site, cluster, notebooks, monkeypatch):
+    traffic, requests = cluster.client.traffic, []
     take_turn = traffic.wait_turn
     monkeypatch.setattr(traffic, "wait_turn", lambda: (requests.append(time.monotonic()), take_turn()))
 
@@ -35,4 +36,4 @@ def test_launch(site, notebooks, monkeypatch):
 
     began, ended = (max(member.marks[mark] for member in cohort.members) for mark in ("submitted", "ready"))
     waiting = sum(began < at <= ended for at in requests)
-    cohort.journal.record("benchmark", waited=ended - began, requests_while_waiting=waiting)
+    cohort.journal.record(OtherRecord(kind="benchmark", waited=ended - began, requests_while_waiting=waiting))

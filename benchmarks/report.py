@@ -5,6 +5,7 @@ import subprocess
 import sys
 import timeit
 
+from gpuproof.core.records import MeasuredDevice, Measurement, WorkloadRecord
 from gpuproof.fleet.devices import DeviceKind, Placement
 from gpuproof.pods import timeline
 from gpuproof.pods.members import Member
@@ -32,14 +33,17 @@ def class_of(size):
     seeded, placement, members = random.Random(size), Placement((DeviceKind("nvidia.com/gpu", "A100"),)), []
     for number in range(size):
         marks = dict(zip(MARKS, sorted(seeded.uniform(0, 300) for _ in MARKS), strict=True))
-        pod = {"spec": {"nodeName": f"gpu-{number // SLICES_A_NODE}"}}
+        spec = {"nodeName": f"gpu-{number // SLICES_A_NODE}"}
+        pod = {"metadata": {}, "spec": spec, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}
         members.append(Member(f"gp-{number}", "gpuproof", "main", "pytorch", placement, number, marks=marks, pod=pod))
-    launch = {"kind": "launch", "noun": "notebooks", "size": size, "ready": size, **timeline.as_record(members)}
-    devices = [{"node": each.node, "device": f"MIG-{each.number:036}", "card": "", "failed": False} for each in members]
-    figure = {"hardware": "A100", "figure": "fp32", "unit": "TFLOPS", "lower_is_better": False, "judgements": []}
-    workload = {"kind": "workload", "name": "matmul", "noun": "devices", "sizing": "", "exclusive_by_node": {}}
-    workload |= {"sample": None, "offered": size, "covered": size, "busy": 0, "failed": 0, "devices": devices}
-    workload["measurements"] = [each | figure | {"value": seeded.gauss(100, 2)} for each in devices]
+    launch = timeline.as_record(members, "notebooks")
+    devices = [MeasuredDevice(each.node, f"MIG-{each.number:036}", "", failed=False) for each in members]
+    measurements = [
+        Measurement("A100", "matmul", "", "fp32", each.node, each.device, seeded.gauss(100, 2), "TFLOPS")
+        for each in devices
+    ]
+    counts = {"sample": None, "noun": "devices", "offered": size, "covered": size}
+    workload = WorkloadRecord(name="matmul", sizing="", devices=devices, measurements=measurements, **counts)
     checks = [
         Check(id="tests/scale/test_notebooks.py::test", status="passed", records=[launch]),
         Check(id="tests/perf/test_workloads.py::test", status="passed", records=[workload]),
