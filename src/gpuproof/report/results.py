@@ -9,7 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from gpuproof.core.documents import first_complaint
 from gpuproof.core.outcome import InputError, Problem
-from gpuproof.core.records import AnyRecord, Record
+from gpuproof.core.records import KINDS, AnyRecord, OtherRecord, Record
 
 RESULTS_VERSION = 1
 LARGEST_FILE = 256 << 20
@@ -106,7 +106,13 @@ class Results(BaseModel):
 
 
 def results_schema() -> dict[str, Any]:
-    return {"$schema": GenerateJsonSchema.schema_dialect} | Results.model_json_schema()
+    schema: dict[str, Any] = {"$schema": GenerateJsonSchema.schema_dialect} | Results.model_json_schema()
+    # A record must match exactly one model, and pydantic leaves out that its kind decides which.
+    models = schema["$defs"]
+    for model in KINDS.values():
+        models[model.__name__].setdefault("required", []).append("kind")
+    models[OtherRecord.__name__]["properties"]["kind"]["not"] = {"enum": list(KINDS)}
+    return schema
 
 
 def load_results(folder: Path) -> Results:
