@@ -22,7 +22,7 @@ class FakeClock:
 
 
 def gpu_node(name, gpus, labels=None):
-    amounts = {GPU: str(gpus), "cpu": "16", "memory": "64Gi"}
+    amounts = {GPU: str(gpus), "cpu": "16", "memory": "64Gi", "pods": "110"}
     labels = {"nvidia.com/gpu.product": "H100"} if labels is None else labels
     status = {"capacity": amounts, "allocatable": amounts, "conditions": [{"type": "Ready", "status": "True"}]}
     return {"metadata": {"name": name, "labels": labels}, "spec": {}, "status": status}
@@ -44,7 +44,7 @@ class FakeApi(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.objects, self.forbidden, self.headers_seen = {}, set(), []
         self.admit = lambda plural, item: None
-        self.is_down = False
+        self.groups, self.is_down = list(GROUPS), False
         self._versions = itertools.count(1)
         self.site_file, self.kubeconfig = folder / "site.yaml", folder / "kubeconfig"
         self.write_kubeconfig({"token": "a-token-of-this-test"})
@@ -82,7 +82,8 @@ class FakeApi(ThreadingHTTPServer):
     def answer(self, method, path, query, body):
         parts = path.strip("/").split("/")[2 if path.startswith("/api/") else 3 :]
         if not parts:
-            return 200, {"gitVersion": "v1.34.0", "groups": [{"versions": [{"groupVersion": g}]} for g in GROUPS]}
+            groups = [{"versions": [{"groupVersion": group}]} for group in self.groups]
+            return 200, {"gitVersion": "v1.34.0", "groups": groups}
         plural, name = [*(parts[2:] if parts[0] == "namespaces" and len(parts) > 2 else parts), None][:2]
         verb = "watch" if "watch" in query else "list" if method == "GET" and not name else method.lower()
         if (verb, plural) in self.forbidden or plural == "selfsubjectreviews":

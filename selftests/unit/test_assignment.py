@@ -53,8 +53,10 @@ def test_a_fleet_becomes_priced_stock():
 
 
 def test_too_few_devices_fail():
-    with pytest.raises(CheckFailed, match=f"needs 7 of {A100} 1g.10gb, and the cluster offers 6"):
+    with pytest.raises(CheckFailed, match=f"needs 7 of {A100} 1g.10gb, and the cluster offers 6") as failure:
         assigned(CLASS, Pool("a", SLICE, 7, 6))
+
+    assert [problem.cause for problem in failure.value.problems] == ["plan-does-not-fit"]
 
 
 def test_sharers_need_a_shared_device():

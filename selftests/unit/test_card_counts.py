@@ -8,6 +8,7 @@ import yaml
 from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed
 from gpuproof.fleet.discovery import discover
+from gpuproof.nodes.inventory import assert_inventory_matches
 from gpuproof.nodes.labels import assert_labels_are_sound, assert_mig_layouts_hold
 from gpuproof.preflight import draft
 from gpuproof.site import Site, load_site
@@ -101,8 +102,19 @@ def test_a_possible_layout_raises_no_alarm(node, drafted):
 def test_a_mixed_node_must_offer_the_slices_that_its_labels_count(offered):
     fleet = discover(client_with(A100, 2, {"gpu": 1, "mig-1g.10gb": offered}, {"mig-1g.10gb.count": 7}), SITE)
 
-    with pytest.raises(CheckFailed, match=f"count 7 nvidia.com/mig-1g.10gb, but {offered} are offered"):
+    with pytest.raises(CheckFailed, match=f"count 7 nvidia.com/mig-1g.10gb, but {offered} are offered") as failure:
         assert_labels_are_sound(fleet, SITE)
+
+    assert [(problem.cause, problem.nodes) for problem in failure.value.problems] == [("gpu-labels", ["gpu-1"])]
+
+
+def test_a_node_that_the_inventory_lacks_is_named():
+    site = Site(context="any", inventory=[{"product": A100, "nodes": ["gpu-2"], "resources": {"nvidia.com/gpu": 2}}])
+
+    with pytest.raises(CheckFailed) as failure:
+        assert_inventory_matches(discover(client_with(A100, 2, {"gpu": 2}), site), site)
+    found = {problem.cause: problem.nodes for problem in failure.value.problems}
+    assert found == {"unlisted-node": ["gpu-1"], "missing-gpu": ["gpu-2"]}
 
 
 def test_init_asks_for_a_look_at_phantom_gpus(drafted):

@@ -76,10 +76,11 @@ def test_a_real_jupyter_kernel_runs_the_probe_and_demands_our_token(tmp_path, mo
             assert in_kernel(None)["demands_token"]
             output = in_kernel(Payload("probe", {"device": DEVICES[-1]}).as_cell())["output"]
             assert read_result("probe", output)["computed_on"]["type"] == DEVICES[-1]
-            with pytest.raises(PayloadError, match="ZeroDivisionError"):
+            with pytest.raises(PayloadError, match="ZeroDivisionError") as raised:
                 in_kernel("1 / 0")
-            with pytest.raises(PayloadError, match="kernel died"):
+            with pytest.raises(PayloadError, match="kernel died") as died:
                 in_kernel("import os; os._exit(1)")
+            assert (raised.value.cause, died.value.cause) == ("jupyter-error", "kernel-died")
         finally:
             server.terminate()
 

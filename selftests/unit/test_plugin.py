@@ -113,6 +113,7 @@ def test_keeping_objects_is_no_whole_semester(checked, pytester):
         ("raise ExceptionGroup('', [KeyError(), CheckFailed(Problem('leftover', ''))])", "failed", "[leftover]"),
         ("{}['key']", "incomplete", "not in the cluster: KeyError('key')"),
         ("uuid_of(types.SimpleNamespace(devices=None))", "incomplete", "not in the cluster: AssertionError"),
+        ("1 / 0", "incomplete", "see traceback.txt in the evidence [suite-error]"),
         ("sys.exit(0)", "incomplete", "SystemExit"),
         ("open('/dev/full', 'wb', 0).write(b'x')", "incomplete", "trouble on the runner: [Errno 28]"),
         ("raise Unreachable('no route to host')", "incomplete", "the runner lost its connection"),
@@ -170,6 +171,7 @@ def test_a_killed_worker_stops_the_run_and_blames_no_one(api, tmp_path):
     outcome = run(tmp_path / "out", "--site", api.site_file, file, "-n1").expect("incomplete")
 
     assert "one of pytest's workers died" in outcome.results["unfinished"]
+    assert "the process that ran it died [unfinished]" in outcome.output
     assert outcome.collected("problems") == []
 
 

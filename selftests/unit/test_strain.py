@@ -12,6 +12,7 @@ from gpuproof.kube.run import Run
 from gpuproof.kube.traffic import Traffic
 from gpuproof.pods.strain import Strain
 from gpuproof.site import Site
+from selftests.unit.fake_api import gpu_node
 
 LOST = NotVerified("Prometheus gave no usable answer: HTTP 503")
 
@@ -98,6 +99,14 @@ def test_only_an_answered_request_measures_the_api_server(error, causes, monkeyp
 
     assert [problem.cause for problem in strain.problems([], last=True)] == causes
     assert bool(strain.as_record().api_latency) == bool(causes)
+
+
+def test_a_node_that_comes_under_pressure_is_named():
+    node = gpu_node("gpu-1", 4)
+    node["status"]["conditions"].append({"type": "DiskPressure", "status": "True"})
+    (problem,) = strain_of(Api(), Journal()).problems([node, gpu_node("gpu-2", 4)], last=True)
+
+    assert (problem.cause, problem.nodes) == ("node-pressure", ["gpu-1"])
 
 
 def test_the_error_of_any_watch_shows(watches):
