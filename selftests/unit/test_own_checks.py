@@ -81,6 +81,8 @@ def test_a_bare_path_means_the_shipped_checks_if_they_have_it(folder, capsys):
         *("gpuproof:tests", "./tests", "tests/test_course.py", "-k", "tests"),
         f"--ignore={ROOT}/tests/perf",
     ]
+    assert capsys.readouterr().err == ""
+    under_root(["tests"], ROOT)
     assert "For those in this folder, write ./tests" in capsys.readouterr().err
     with pytest.raises(InputError, match="neither the suite nor this folder has tests/absent"):
         under_root(["tests/absent"], ROOT)

@@ -108,7 +108,7 @@ def test_keeping_objects_is_no_whole_semester(checked, pytester):
     ("body", "verdict", "says"),
     [
         ("assert site.namespace == 'other'", "failed", "[assertion]"),
-        ("pytest.fail('too slow')", "failed", "too slow [assertion]"),
+        ("pytest.fail('too slow\\nby far')", "failed", "too slow [assertion]"),
         ("raise ApiError(500, 'InternalError', 'etcd timed out')", "failed", "[api-error]"),
         ("raise ExceptionGroup('', [KeyError(), CheckFailed(Problem('leftover', ''))])", "failed", "[leftover]"),
         ("{}['key']", "incomplete", "not in the cluster: KeyError('key')"),

@@ -71,6 +71,9 @@ def under_root(arguments: list[str], root: Path) -> list[str]:
             shipped = _in_the_suite(argument.removeprefix(flag), root)
             argument = f"{flag}{root / shipped}" if shipped else argument
         elif _is_positional(before, argument) and (shipped := _in_the_suite(argument, root)):
+            path = path_in(argument)
+            if is_bare_selector(argument) and _is_here(path, root) and f"./{path}" not in arguments:
+                print(f"{path} means gpuproof's own checks. For those in this folder, write ./{path}", file=sys.stderr)
             argument, selects = SHIPPED_PREFIX + shipped, True
         elif _selects(before, argument):
             selects = True
@@ -84,16 +87,17 @@ def _in_the_suite(selector: str, root: Path) -> str | None:
     path, (_, separator, name) = path_in(selector), selector.partition("::")
     if not is_bare_selector(selector):
         return f"{path.resolve().relative_to(root)}{separator}{name}" if is_shipped(path, root) else None
-    is_here = os.path.exists(path) and not is_shipped(path, root)
     if not os.path.exists(root / path):
-        if is_here:
+        if _is_here(path, root):
             return None
         raise InputError(
             f"neither the suite nor this folder has {selector}; gpuproof run --sandbox --collect-only lists the checks"
         )
-    if is_here:
-        print(f"{path} means gpuproof's own checks. For those in this folder, write ./{path}", file=sys.stderr)
     return selector
+
+
+def _is_here(path: Path, root: Path) -> bool:
+    return os.path.exists(path) and not is_shipped(path, root)
 
 
 def _is_positional(before: str, argument: str) -> bool:

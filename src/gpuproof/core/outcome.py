@@ -29,7 +29,8 @@ class Problem:
             "next": self.advice,
         }
         lines = [f"  {label}: {text}".replace("\n", "\n    ") for label, text in details.items() if text]
-        return "\n".join([f"{self.summary} [{self.cause}]", *lines])
+        first, *more = self.summary.split("\n")  # an assert's explanation has several lines
+        return "\n".join([f"{first} [{self.cause}]", *(f"  {line}" for line in more), *lines])
 
 
 class CheckFailed(AssertionError):

@@ -25,7 +25,7 @@ def clean_up(run: Run, results: Results, progress: Callable[[str], None], *, kee
         remaining = cleanup.remove(LAST_LOOK_SECONDS if has_waited else run.site.timeouts.cleanup, Journal(progress))
     except (KubeError, KeyboardInterrupt) as error:
         reason = "no permission" if isinstance(error, Forbidden) else str(error) or "interrupted"
-        return f"the clean-up did not finish ({reason}); use gpuproof cleanup --run {run.id}"
+        return f"the clean-up did not finish ({reason}); use gpuproof cleanup --run {run.id} --site FILE"
     results.leftovers = [Leftover(**found.as_leftover(run.site)) for found in remaining]
     if cleanup.unreadable:
         unseen = f"permission to look for leftover {', '.join(sorted(cleanup.unreadable))}"

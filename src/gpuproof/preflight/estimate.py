@@ -20,16 +20,8 @@ LAUNCH_SECONDS, CLASS_LAUNCH_SECONDS, ADDED_WORKLOAD_SECONDS = 60, 180, 120
 PAYLOAD_SECONDS = 15  # the longest built-in one, on an H200
 SECONDS_TO_TIME_A_NEIGHBOUR = 2
 
-WORKLOAD_CHECKS = {
-    "matmul": "test_matmul_is_right_and_fast",
-    "wide-deep": "test_wide_and_deep_learns_and_is_fast",
-    "memory-bandwidth": "test_device_memory_is_fast",
-    "host-bandwidth": "test_host_link_is_fast",
-    "all-reduce": "test_gpus_of_a_node_sum_together",
-    "memory-fill": "test_device_memory_keeps_what_is_written",
-    "burn": "test_speed_lasts_under_a_burn",
-    "health": "test_cards_are_healthy_under_load",
-}
+# Every other workload is in the same presets as a site's own.
+SMOKE_WORKLOADS = {"matmul": "test_matmul_is_right_and_fast", "health": "test_cards_are_healthy_under_load"}
 
 
 class Cost(NamedTuple):
@@ -109,12 +101,7 @@ def _workloads(site: Site, fleet: Fleet) -> Iterator[Cost]:
         except (NotApplicable, NotVerified):
             continue
         seconds = PAYLOAD_SECONDS + lasts.get(name, 0) if name in catalog.BUILT_IN else ADDED_WORKLOAD_SECONDS
-        added = (
-            "test_upstream_cpu_workloads_are_fast"
-            if name in site.perf.upstream.names
-            else "test_own_workloads_are_fast"
-        )
-        check = WORKLOAD_CHECKS.get(name, added)
+        check = SMOKE_WORKLOADS.get(name, "test_own_workloads_are_fast")
         yield Cost(check, LAUNCH_SECONDS + seconds, sum(placement.count for placement in placements))
 
 

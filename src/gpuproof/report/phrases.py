@@ -53,7 +53,7 @@ def scope_lines(results: Results) -> list[str]:
         f"Overrides: {', '.join(scope.overrides)}": scope.overrides,
         f"Excluded nodes: {some(scope.excluded_nodes)}": scope.excluded_nodes,
         "Workloads ran on the CPU, as the site file asks": scope.device == "cpu",
-        f"Objects were kept; remove them with gpuproof cleanup --run {results.run_id}": scope.kept,
+        f"Objects were kept; remove them with gpuproof cleanup --run {results.run_id} --site FILE": scope.kept,
     }
     return [line for line, applies in lines.items() if applies]
 

@@ -35,7 +35,7 @@ def fleet_lease(run: Run, journal: Journal) -> Iterator[Object]:
             "the fleet", is_ours, run.site.timeouts.lease, journal, state=lambda: f"run {holder} has it", every=2
         ):
             raise NotVerified(
-                f"run {holder} is using the whole fleet; if it is dead, use gpuproof cleanup --run {holder}"
+                f"run {holder} is using the whole fleet; if it is dead, use gpuproof cleanup --run {holder} --site FILE"
             )
         assert ours
         yield ours
