@@ -166,7 +166,7 @@ def test_sentinels_and_nan_are_unknown_and_never_idle(server, client):
 )
 def test_what_a_stranger_gets_from_a_notebook(reply, cause, server):
     server.replies = [reply]
-    finding = try_url(Web(None, 5), server.url, Site(context="any"), all_platforms()["kubeflow"])
+    finding = try_url(Web(None, 5), server.url, None, all_platforms()["kubeflow"])
 
     assert (finding and finding.cause) == cause
 

@@ -20,6 +20,9 @@ def init(
     kubeconfig: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: $KUBECONFIG or ~/.kube/config.")
     ] = None,
+    in_cluster: Annotated[
+        bool, typer.Option("--in-cluster", help="Use the service account of the pod that this runs in.")
+    ] = False,
     namespace: Annotated[str, typer.Option(metavar="NAME", help="Where the checks will run.")] = "gpuproof",
     out: Annotated[Path, typer.Option(metavar="FILE", help="Must not exist yet.")] = Path("site.yaml"),
 ) -> None:
@@ -34,9 +37,12 @@ def init(
     authority = out.with_name(f"{out.stem}-ingress-ca.crt")
     if out.exists():
         raise InputError(f"{out} exists; move it away, or choose another --out")
+    if in_cluster and (context or kubeconfig):
+        raise InputError("--in-cluster cannot go with --context or --kubeconfig")
     target = {
+        "in_cluster": in_cluster,
         "kubeconfig": kubeconfig and str(kubeconfig.absolute()),
-        "context": context or current_context(kubeconfig),
+        "context": None if in_cluster else context or current_context(kubeconfig),
         "namespace": namespace,
     }
     site = load_site(Path("gpuproof init"), text=json.dumps(target))
@@ -52,11 +58,13 @@ def init(
     for warning in draft.warnings:
         print(printable(f"CHECK: {warning}"))
     load_site(out)
-    print(f"Wrote {out} for {site.context} ({server}). Read it, then: gpuproof doctor --site {out}")
+    print(
+        f"Wrote {out} for {cluster.client.connection.context} ({server}). Read it, then: gpuproof doctor --site {out}"
+    )
 
 
 def doctor(site_file: SiteFile, overrides: Overrides = None) -> None:
-    """Say what a run would do, and what is missing. Changes nothing."""
+    """Say what a run would do, and what is missing. Only reads, and makes dry runs."""
     from gpuproof.cluster import Cluster
     from gpuproof.preflight.doctor import Doctor
     from gpuproof.report.terminal import printable
@@ -120,6 +128,8 @@ def cleanup(
             print("".join(f"  {each}\n" for each in found), end="")
         else:
             remaining += cleanup.remove(site.timeouts.cleanup, Journal(print))
+            if warning := cleanup.warning(site):
+                print(warning)
     if not runs:
         print("Nothing to remove.")
     for each in remaining:

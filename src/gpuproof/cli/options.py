@@ -20,5 +20,9 @@ Fleet = Annotated[
 ]
 Platform = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="The sandbox's notebooks: openshift-ai-3 (default), openshift-ai-2 or kubeflow."),
+    typer.Option(
+        metavar="NAME",
+        help="The sandbox's notebooks: openshift-ai-3 (default), openshift-ai-3.3, openshift-ai-2, openshift-ai-2.25, "
+        "openshift-ai-2.22 or kubeflow.",
+    ),
 ]

@@ -62,10 +62,18 @@ Capacity and admission:
     next: install OpenShift AI or Kubeflow, or set notebooks.platform to none
   unknown-image:
     means: The site file names an ImageStream or tag that the cluster lacks.
-    next: correct notebooks.images
+    next: correct notebooks.images, or notebooks.applications_namespace if the streams are elsewhere
   unknown-profile:
     means: The site file names an accelerator or hardware profile that is missing or disabled.
     next: correct notebooks.profile
+  profile-not-applied:
+    means: OpenShift AI does not add a hardware profile's tolerations or node selector to a notebook that names it.
+    next: look at the webhook hardwareprofile-notebook-injector.opendatahub.io, which OpenShift AI's operator serves
+    stated: true
+  dra-claim-dropped:
+    means: The cluster's Notebook CRD has no fields for DRA claims, so a notebook would start without its device.
+    next: claim a device plugin's resource in scale.claim, or upgrade the platform; OpenShift AI has the fields from 2.25
+    stated: true
 
 Starting and running:
   no-pod:

@@ -24,6 +24,7 @@ class Reply(NamedTuple):
 
     status: int  # 0 when nothing answered
     body: str
+    location: str = ""  # of a redirect
 
     def __str__(self) -> str:
         return f"HTTP {self.status}: {' '.join(self.body.split())[:160]}" if self.status else self.body
@@ -40,7 +41,7 @@ class Web:
         return self.request("GET", url, token_file, authorization=authorization)
 
     def request(self, method: str, url: str, token_file: Path | None = None, *, authorization: str = "") -> Reply:
-        authorization = f"Bearer {_read_token(token_file)}" if token_file else authorization
+        authorization = f"Bearer {read_token(token_file)}" if token_file else authorization
         headers = {"Authorization": authorization} if authorization else {}
         address, sent = urlsplit(url), time.monotonic()
         try:
@@ -50,7 +51,8 @@ class Web:
                     method, url, headers=headers, retries=False, redirect=False, preload_content=False
                 ) as answer,
             ):
-                reply = Reply(answer.status, answer.read(LARGEST_BODY).decode(errors="replace"))
+                body = answer.read(LARGEST_BODY).decode(errors="replace")
+                reply = Reply(answer.status, body, answer.headers.get("Location", ""))
         except urllib3.exceptions.HTTPError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise NotVerified(f"the certificate of {address.netloc} is not trusted; set its ca_file") from None
@@ -93,7 +95,7 @@ def log_request(log: logging.Logger, method: str, path: str, status: int, sent: 
     log.debug("%s %s: %s in %.3fs", method, path.partition("?")[0], status or "no answer", time.monotonic() - sent)
 
 
-def _read_token(path: Path) -> str:
+def read_token(path: Path) -> str:
     try:
         (token,) = path.read_text(encoding="utf-8-sig").split()
         token.encode("ascii")

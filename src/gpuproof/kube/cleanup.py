@@ -1,5 +1,9 @@
-"""Removes a run's objects and finds what stays behind. Only what carries the run's label is ever deleted."""
+"""Removes a run's objects and finds what stays behind.
 
+Only what carries the run's label is ever deleted, and the OAuthClients that OpenShift AI left for its notebooks.
+"""
+
+import re
 import shlex
 import time
 from collections.abc import Iterable
@@ -12,6 +16,7 @@ from gpuproof.kube import kinds
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError, Forbidden
 from gpuproof.kube.kinds import Kind, Object, is_deleting, labels_of, name_of
+from gpuproof.kube.openshift_ai import may_leak_oauth_clients
 from gpuproof.kube.run import LAUNCH_LABEL, RUN_LABEL, announced_by, created_at, is_alive, name_prefix
 from gpuproof.site import Site
 
@@ -31,6 +36,14 @@ MADE_BY_US = (
 )
 MADE_FOR_US = (kinds.STATEFUL_SET, kinds.SERVICE, kinds.SERVICE_ACCOUNT, kinds.ROUTE, kinds.RESOURCE_CLAIM)
 MADE_ELSEWHERE = (kinds.HTTP_ROUTE, kinds.OAUTH_CLIENT, kinds.ROLE_BINDING_CLUSTER, kinds.VOLUME, kinds.NAMESPACE)
+ALL_KINDS = MADE_BY_US + MADE_FOR_US + MADE_ELSEWHERE
+OWNER_LABEL = "notebook-owner"  # an OAuthClient's Notebook
+OAUTH_CLIENT_NAME = re.compile(r"(?P<notebook>gp-(?P<run>[a-z0-9]{8})-[a-z0-9]{4}-\d+)-(?P<namespace>.+)-oauth-client")
+
+
+def kubectl(site: Site, *arguments: str) -> str:
+    target = {"--kubeconfig": site.kubeconfig, "--context": site.context, "--as": site.impersonate}
+    return shlex.join(["kubectl", *(f"{flag}={value}" for flag, value in target.items() if value), *arguments])
 
 
 @dataclass
@@ -45,8 +58,6 @@ class Found:
         return f"{self.kind.name} {namespace + '/' if namespace else ''}{name_of(self.item)}"
 
     def as_leftover(self, site: Site) -> Object:
-        target = {"--kubeconfig": site.kubeconfig, "--context": site.context, "--as": site.impersonate}
-        context = [f"{flag}={value}" for flag, value in target.items() if value]
         metadata = self.item["metadata"]
         resource = f"{self.kind.plural}.{self.kind.group}".rstrip(".")
         scope = ["-n", metadata["namespace"]] if "namespace" in metadata else []
@@ -55,7 +66,7 @@ class Found:
             "namespace": metadata.get("namespace"),
             "name": metadata["name"],
             "finalizers": metadata.get("finalizers", []) if is_deleting(self.item) else [],
-            "remove_with": shlex.join(["kubectl", *context, "delete", resource, metadata["name"], *scope]),
+            "remove_with": kubectl(site, "delete", resource, metadata["name"], *scope),
         }
 
 
@@ -67,9 +78,10 @@ class Cleanup:
         self._labels = {RUN_LABEL: run_id} | ({LAUNCH_LABEL: launch} if launch else {})
         self._name_part = name_prefix(run_id) + (f"-{launch}" if launch else "")
         self._remaining: list[Found] = []
+        self._leaked: list[Found] = []
         self.unreadable: set[str] = set()
 
-    def find(self, among: Iterable[Kind] = MADE_BY_US + MADE_FOR_US + MADE_ELSEWHERE) -> list[Found]:
+    def find(self, among: Iterable[Kind] = ALL_KINDS) -> list[Found]:
         """Ours by label, and what controllers made for ours by name."""
         return [Found(kind, item) for kind in among for item in self._list(kind) if self._is_related(kind, item)]
 
@@ -78,13 +90,15 @@ class Cleanup:
             self._delete(self.find([kind]))
 
     def remove(self, timeout: float, journal: Journal) -> list[Found]:
-        """Return what is still there after the timeout."""
+        """Return what is still there after the timeout. What the platform is known to leak is not waited for."""
+        leaks = may_leak_oauth_clients(self._client)
+        awaited = [kind for kind in ALL_KINDS if not (leaks and kind is kinds.OAUTH_CLIENT)]
 
         def is_clear() -> bool:
             time.sleep(min(len(self._remaining) / OBJECTS_LISTED_A_SECOND, timeout / 4))
             # Look only at the kinds last seen, then once more at all of them.
             seen = dict.fromkeys(found.kind for found in self._remaining)
-            self._remaining = self.find(seen) or self.find()
+            self._remaining = self.find(seen) or self.find(awaited)
             self._delete(self._remaining)
             return not self._remaining
 
@@ -92,15 +106,44 @@ class Cleanup:
         wait_for(
             "the clean-up", is_clear, timeout, journal, state=lambda: f"{len(self._remaining)} objects left", every=1
         )
-        return self._remaining and self.find()
+        remaining = self._remaining and self.find(awaited)
+        if leaks:
+            self._remove_leaked({name_of(found.item) for found in remaining if found.kind is kinds.NOTEBOOK})
+        return remaining
+
+    def warning(self, site: Site) -> str | None:
+        """After `remove`: one line on all that the platform leaked and we may not delete."""
+        if not self._leaked:
+            return None
+        listing = kubectl(site, "get", "oauthclients.oauth.openshift.io", "-l", OWNER_LABEL, "-o", "name")
+        return (
+            f"Warning: OpenShift AI left {len(self._leaked)} OAuthClients behind, as 2.20 to 2.24 do for every "
+            f"notebook. Remove them with: {listing} | grep -F /{self._name_part}- | xargs {kubectl(site, 'delete')}"
+        )
+
+    def _remove_leaked(self, living_notebooks: set[str]) -> None:
+        self._leaked = self.find([kinds.OAUTH_CLIENT])
+        if (
+            self._leaked
+            and kinds.NOTEBOOK.plural not in self.unreadable
+            and self._client.may("delete", kinds.OAUTH_CLIENT)
+        ):
+            orphans = [
+                found
+                for found in self._leaked
+                if (made_for := _notebook_of(found.item))
+                and made_for["notebook"].startswith(f"{self._name_part}-")
+                and made_for["notebook"] not in living_notebooks
+            ]
+            in_parallel(self._delete_one, orphans, THREADS)
+            self._leaked = self.find([kinds.OAUTH_CLIENT])
 
     def _delete(self, found: list[Found]) -> None:
-        def delete(each: Found) -> None:
-            # Whatever cannot be deleted is reported as a leftover.
-            with suppress(ApiError):
-                self._client.delete(each.kind, each.item)
+        in_parallel(self._delete_one, [each for each in found if self._is_ours_to_delete(each)], THREADS)
 
-        in_parallel(delete, [each for each in found if self._is_ours_to_delete(each)], THREADS)
+    def _delete_one(self, found: Found) -> None:
+        with suppress(ApiError):  # whatever cannot be deleted is reported
+            self._client.delete(found.kind, found.item)
 
     def _is_ours_to_delete(self, found: Found) -> bool:
         """A Notebook's pod carries the label too, but goes with its StatefulSet."""
@@ -138,6 +181,12 @@ class Cleanup:
         return items
 
 
+def _notebook_of(oauth_client: Object) -> re.Match[str] | None:
+    """If both its name and its label say that it was made for a notebook of some run."""
+    parts = OAUTH_CLIENT_NAME.fullmatch(name_of(oauth_client))
+    return parts if parts and labels_of(oauth_client).get(OWNER_LABEL) == parts["notebook"] else None
+
+
 @dataclass
 class KnownRun:
     """A run that has objects in the cluster."""
@@ -164,4 +213,9 @@ def known_runs(client: Client, site: Site) -> dict[str, KnownRun]:
             run.began = min(run.began, created_at(item))
             run.namespaces |= {item["metadata"].get("namespace", name_of(item)), *announced_by(item)}
             run.alive |= is_alive(item)
+    with suppress(Forbidden):
+        leaks = may_leak_oauth_clients(client)
+        for item in client.items(kinds.OAUTH_CLIENT, labels=OWNER_LABEL, metadata_only=True) if leaks else []:
+            if (made_for := _notebook_of(item)) and made_for["namespace"] in {*namespaces, made_for["notebook"]}:
+                runs.setdefault(made_for["run"], KnownRun(created_at(item), {made_for["namespace"]}))
     return runs

@@ -67,6 +67,12 @@ DATA_SCIENCE_CLUSTERS = tuple(
     Kind("DataScienceCluster", f"datasciencecluster.opendatahub.io/{version}", "datascienceclusters")
     for version in ("v2", "v1")
 )
+DSC_INITIALIZATIONS = tuple(
+    Kind("DSCInitialization", f"dscinitialization.opendatahub.io/{version}", "dscinitializations")
+    for version in ("v2", "v1")
+)
+VIRTUAL_SERVICE = Kind("VirtualService", "networking.istio.io/v1beta1", "virtualservices")
+AUTHORIZATION_POLICY = Kind("AuthorizationPolicy", "security.istio.io/v1beta1", "authorizationpolicies")
 CLUSTER_POLICY = Kind("ClusterPolicy", "nvidia.com/v1", "clusterpolicies")
 GPU_CLUSTER = Kind("GPUCluster", "nvidia.com/v1alpha1", "gpuclusters")
 PROMETHEUS = Kind("Prometheus", "monitoring.coreos.com/v1", "prometheuses")

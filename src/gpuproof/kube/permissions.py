@@ -28,12 +28,18 @@ IN_NAMESPACE = (
     Need(kinds.JOB, (*MANAGE, "patch")),
     *(Need(kind, MANAGE) for kind in (kinds.CONFIG_MAP, kinds.LEASE, kinds.CLAIM_TEMPLATE, kinds.NETWORK_POLICY)),
     Need(kinds.EVENT, ("list", "watch")),
+    *(Need(kind, ("list",)) for kind in (kinds.VIRTUAL_SERVICE, kinds.AUTHORIZATION_POLICY)),
     *(Need(kind, ("list",)) for kind in (kinds.STATEFUL_SET, kinds.SERVICE, kinds.SERVICE_ACCOUNT, kinds.ROUTE)),
     Need(kinds.PROMETHEUS_RULE, ("list",)),
 )
 FOR_A_QUICK_ALERT = (Need(kinds.PROMETHEUS_RULE, MANAGE), Need(kinds.JOB, (*MANAGE, "patch")))
 # `doctor` does not ask for these: without them a report only lacks two versions.
 FOR_RELEASES = tuple(Need(kind, ("list",)) for kind in (kinds.CLUSTER_VERSION, *kinds.DATA_SCIENCE_CLUSTERS))
+# Nor for these, which show where the platform is. The Routes and the ConfigMap are granted by name.
+FOR_ADDRESSES = (
+    *(Need(kind, ("list",)) for kind in kinds.DSC_INITIALIZATIONS),
+    *(Need(kind, ("get",)) for kind in (kinds.ROUTE, kinds.CONFIG_MAP)),
+)
 CLUSTER_WIDE = (
     *(Need(kind, ("list", "watch")) for kind in (kinds.NODE, kinds.POD)),
     Need(kinds.NAMESPACE, ("get", "list")),

@@ -1,6 +1,8 @@
 """What a check can assert about notebooks that were launched together."""
 
-from gpuproof.core.outcome import NotVerified, fail_on, some
+from collections.abc import Iterable
+
+from gpuproof.core.outcome import NotVerified, Problem, fail_on, some
 from gpuproof.core.steps import step
 from gpuproof.core.waiting import in_parallel, wait_for
 from gpuproof.core.web import Web
@@ -8,7 +10,7 @@ from gpuproof.kube.errors import Forbidden
 from gpuproof.kube.run import random_name
 from gpuproof.notebooks.hold import hold
 from gpuproof.notebooks.platform import NotebookPlatform
-from gpuproof.notebooks.urls import refuses_anything, try_url
+from gpuproof.notebooks.urls import NEEDS_A_TOKEN, Token, TokenNotTaken, find_token, refuses_anything, try_url
 from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.launch import LaunchId
 from gpuproof.pods.members import Finding, Member, Outlook
@@ -30,29 +32,31 @@ class NotebookCohort(Cohort):
 
     @step
     def assert_urls_guarded(self) -> None:
-        """Each published URL answers, rejects a request with no login, and accepts the site's student token."""
+        """Each published URL answers, rejects a request with no login, and accepts the site's token."""
         self.assert_all_ready()
         web = Web(self.site.notebooks.ca_file, self.site.timeouts.request)
         findings = dict.fromkeys(self.members, Finding("route-broken", "have no published URL"))
 
+        def try_one(url: str) -> Finding | None:
+            try:
+                return try_url(web, url, token, self.platform)
+            except TokenNotTaken as reason:  # the other URLs must still be tried without a login
+                self.journal.could_not_verify(f"the published URLs were tried only without a login: {reason}")
+                return None
+
         def is_settled() -> bool:
             urls = self.platform.urls(list(findings)) or {}
-            tried = in_parallel(
-                lambda url: try_url(web, url, self.site, self.platform),
-                urls.values(),
-                REQUESTS_AT_ONCE,
-                self.journal,
-                "the URLs",
-            )
+            tried = in_parallel(try_one, urls.values(), REQUESTS_AT_ONCE, self.journal, "the URLs")
             for member, finding in zip(urls, tried, strict=True):
                 del findings[member]
                 findings.update({member: finding} if finding else {})
             return not findings or any(finding.outlook is Outlook.FINAL for finding in findings.values())
 
         try:
-            if self.platform.urls([]) is None:
+            if self.platform.urls(self.members[:1]) is None:
                 name = self.platform.name.capitalize()
                 return self.journal.note(f"{name} publishes no URL by itself; set notebooks.url to check yours.")
+            token = self._token()
             wait_for("the URLs", is_settled, self.site.timeouts.settle, self.journal, every=2)
         except (NotVerified, Forbidden) as reason:
             return self.journal.could_not_verify(f"the published URLs were not checked: {reason}")
@@ -63,13 +67,11 @@ class NotebookCohort(Cohort):
         self.drop(unready)
         if is_open:  # an open shell must not stay up while other things are measured
             fail_on(self.journal.problems)
-        if not self.site.notebooks.student_token_file:
-            self.journal.note("Without notebooks.student_token_file, the URLs were tried only without a login.")
+        if not token:
+            self.journal.note("The URLs were tried only without a login.")
             urls = self.platform.urls(self.members[:1]) or {}
             if not self.platform.refuses_in_the_pod and any(refuses_anything(web, url) for url in urls.values()):
-                self.journal.could_not_verify(
-                    "the gateway asks for a login before it routes; set notebooks.student_token_file to prove the URLs"
-                )
+                self.journal.could_not_verify(NEEDS_A_TOKEN)
         return None
 
     @step
@@ -114,6 +116,16 @@ class NotebookCohort(Cohort):
             }
         )
 
+    def fail(self, problems: Iterable[Problem]) -> None:
+        super().fail([self.platform.explain(problem, self.launched) for problem in problems])
+
+    def _token(self) -> Token | None:
+        try:
+            return find_token(self.client, self.site)
+        except NotVerified as reason:
+            self.journal.could_not_verify(f"the published URLs were tried only without a login: {reason}")
+            return None
+
     def _set_stopped(self, is_stopped: bool) -> None:
         def change(member: Member) -> None:
             member.stopped_by_us = is_stopped
@@ -123,7 +135,11 @@ class NotebookCohort(Cohort):
         in_parallel(change, self.members, REQUESTS_AT_ONCE)
 
     def _ask(self, member: Member, payload: Payload) -> Result:
-        """In a new Jupyter kernel."""
+        """In a new Jupyter kernel, if the image has Jupyter."""
         base, timeout = self.platform.base_path(member), self.site.timeouts.workload
         in_kernel = Payload("jupyter", {"base_url": base, "code": payload.as_cell(), "timeout": timeout})
-        return read_result(payload.name, self.commands.run(member, in_kernel)["output"])
+        answer = self.commands.run(member, in_kernel)
+        if answer["jupyter"] is None:
+            self.journal.note(f"{member.image} has no Jupyter API, so code ran by exec and no kernel was tried.")
+            return super()._ask(member, payload)
+        return read_result(payload.name, answer["output"])

@@ -43,6 +43,9 @@ class NotebookLauncher(Launcher[NotebookCohort]):
     @step
     def launch(self, count: int = 1, claim: AnyClaim = None, *, node: str | None = None) -> NotebookCohort:
         """Create them, and wait until all are ready or it is clear that some will not be."""
+        of_the_site, filled_in = self.site.scale.claim, self.platform.site.scale.claim
+        if claim in (None, of_the_site) and filled_in != of_the_site:
+            claim = filled_in
         return self.launch_on(self.reserve(count, claim, node=node))
 
     def launch_on(self, placements: list[Placement]) -> NotebookCohort:

@@ -1,8 +1,9 @@
 """What gpuproof needs of a notebook platform. Each file in platforms/ provides it for one product."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import ClassVar, Protocol, Self
 
+from gpuproof.core.outcome import Problem
 from gpuproof.fleet.devices import Placement
 from gpuproof.kube.cleanup import Cleanup
 from gpuproof.kube.client import Client
@@ -23,6 +24,7 @@ class NotebookPlatform(Protocol):
     sidecars: ClassVar[Sequence[dict[str, str]]]  # the cpu and memory of each container that the platform adds
     scheduling: Object  # the tolerations and node selector that its pods get
     images: list[str]
+    site: Site  # with the sizes and the claim that the platform fills in
 
     @classmethod
     def is_installed(cls, client: Client) -> bool:
@@ -41,6 +43,12 @@ class NotebookPlatform(Protocol):
     def dry_run(self, member: Member) -> Object:
         """For `doctor`: the spec of the pod that the platform would make, with its sidecars."""
 
+    def foresee(self) -> Iterator[str]:
+        """For `doctor`: what is worth knowing of this installation. It raises if a class could not pass on it."""
+
+    def explain(self, problem: Problem, members: list[Member]) -> Problem:
+        """With what only this platform can tell of its cause."""
+
     def tracker(self, launch: LaunchId, members: list[Member]) -> Tracker:
         """It finds the members' pods."""
 
@@ -55,6 +63,9 @@ class NotebookPlatform(Protocol):
 
     def base_path(self, member: Member) -> str:
         """The path under which the member's Jupyter serves."""
+
+    def shared_address(self) -> str | None:
+        """What every notebook's URL starts with, if that is known before there is a notebook."""
 
     def urls(self, members: list[Member]) -> dict[Member, str] | None:
         """The published URL of each member that has one yet. None if the platform publishes none."""

@@ -2,12 +2,12 @@
 
 import datetime
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-from gpuproof.core.outcome import CheckFailed, Problem
+from gpuproof.core.outcome import CheckFailed, NotVerified, Problem
 from gpuproof.core.waiting import in_parallel
-from gpuproof.fleet.devices import Placement
+from gpuproof.fleet.devices import Placement, gpus_requested
 from gpuproof.fleet.discovery import site_scheduling
 from gpuproof.kube.cleanup import Cleanup
 from gpuproof.kube.client import Client
@@ -91,6 +91,12 @@ class NotebookResources:
         spec.pop("serviceAccountName", None)  # the controller has not made it
         return spec
 
+    def foresee(self) -> Iterator[str]:
+        return iter(())
+
+    def explain(self, problem: Problem, members: list[Member]) -> Problem:
+        return problem
+
     def tracker(self, launch: LaunchId, members: list[Member]) -> Tracker:
         return NotebookTracker(self.client, members, launch.selector)
 
@@ -108,9 +114,12 @@ class NotebookResources:
             student(member).create(VOLUME_CLAIM, volume)
             cohort.permit.create(student(member), NOTEBOOK, notebook)
 
+        def try_each_claim() -> None:
+            for member in {(m.placement.resource, m.placement.count): m for m in reversed(cohort.members)}.values():
+                self._admitted_spec(student(member), self.manifests(member, cohort.id)[1])
+
         self._prepare(cohort)
-        first = cohort.members[0]
-        if refusal := refusal_of(lambda: self._admitted_spec(student(first), self.manifests(first, cohort.id)[1])):
+        if refusal := refusal_of(try_each_claim):
             for member in cohort.members:
                 member.refusal = refusal
         else:
@@ -123,6 +132,9 @@ class NotebookResources:
 
     def base_path(self, member: Member) -> str:
         return f"/notebook/{member.namespace}/{member.name}"
+
+    def shared_address(self) -> str | None:
+        return self.site.notebooks.url and self.site.notebooks.url.rstrip("/")
 
     def urls(self, members: list[Member]) -> dict[Member, str] | None:
         if url := self.site.notebooks.url:
@@ -145,4 +157,28 @@ class NotebookResources:
     def _admitted_spec(self, client: Client, notebook: Object) -> Object:
         """The Notebook's pod spec, as a dry run leaves it."""
         spec: Object = client.create(NOTEBOOK, notebook, dry_run=True)["spec"]["template"]["spec"]
+        _require_same_devices(notebook["spec"]["template"]["spec"], spec)
         return spec
+
+
+def _require_same_devices(sent: Object, admitted: Object) -> None:
+    """The gate counted what was sent, and a notebook that lost its claim would look like a broken node."""
+
+    def dra_claims(spec: Object) -> tuple[list[str], list[str]]:
+        in_containers = (claim for each in spec["containers"] for claim in each.get("resources", {}).get("claims", []))
+        templates = [claim.get("resourceClaimTemplateName") for claim in spec.get("resourceClaims", [])]
+        return templates, [claim["name"] for claim in in_containers]
+
+    def described(spec: Object) -> str:
+        amounts = sorted(gpus_requested(spec).items())
+        devices = [f"{count} {name}" for name, count in amounts if count] + ["a DRA claim"] * len(dra_claims(spec)[0])
+        return " and ".join(devices) or "no GPU"
+
+    if sent.get("resourceClaims") and dra_claims(admitted) != dra_claims(sent):
+        summary = "no notebook was created: this cluster's Notebook CRD cannot carry DRA claims"
+        raise CheckFailed(Problem("dra-claim-dropped", summary))
+    if described(admitted) != described(sent):
+        raise NotVerified(
+            f"no notebook was created: the cluster turns a claim of {described(sent)} into {described(admitted)}; "
+            "make the claim agree with notebooks.profile, or with whatever else changes Notebooks"
+        )

@@ -30,13 +30,18 @@ with open(path) as file:
 
 
 def run(base_url: str, code: str | None, timeout: float, port: int = 8888) -> Json:
-    """Without code, only tell whether Jupyter refuses a request that has no token."""
+    """Without code, only tell whether Jupyter refuses a request that has no token.
+
+    Where another server has the port, as in images of code-server and RStudio, `jupyter` is None and nothing is run.
+    """
     server = _Server(port, base_url, timeout)
     try:
         if code is None:
             return {"demands_token": server.request("GET", "/api/kernels")[0] in (401, 403)}
         with suppress(FileNotFoundError), open(os.path.join(tempfile.gettempdir(), TOKEN_FILE)) as file:
             server.headers["Authorization"] = f"token {file.read()}"
+        if server.request("GET", "/api")[0] == 302:  # Jupyter itself tells anyone its version
+            return {"jupyter": None}
         version = server.call("GET", "/api")["version"]
         kernel = server.call("POST", "/api/kernels")["id"]
         try:

@@ -27,6 +27,8 @@ def clean_up(run: Run, results: Results, progress: Callable[[str], None], *, kee
         reason = "no permission" if isinstance(error, Forbidden) else str(error) or "interrupted"
         return f"the clean-up did not finish ({reason}); use gpuproof cleanup --run {run.id}"
     results.leftovers = [Leftover(**found.as_leftover(run.site)) for found in remaining]
+    if warning := cleanup.warning(run.site):
+        results.notes.append(warning)
     if cleanup.unreadable:
         unseen = f"permission to look for leftover {', '.join(sorted(cleanup.unreadable))}"
         results.notes.append(f"No {unseen}")

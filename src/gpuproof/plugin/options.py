@@ -23,7 +23,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("--sandbox", action="store_true", help="check a local, simulated cluster (the default)")
     option("--fault", action="append", default=[], metavar="NAME", help="give the sandbox this fault")
     option("--fleet", metavar="NAME", help="the sandbox's fleet: campus, small or varied")
-    option("--platform", metavar="NAME", help="the sandbox's notebooks: openshift-ai-3, openshift-ai-2 or kubeflow")
+    option(
+        "--platform",
+        metavar="NAME",
+        help="the sandbox's notebooks: openshift-ai-3, -3.3, -2, -2.25, -2.22, or kubeflow",
+    )
     option("--preset", metavar="NAME", help="how much to check: smoke, nightly or semester")
     option("--set", action="append", default=[], dest="overrides", metavar="KEY=VALUE", help="override a site key")
     option("--out", metavar="DIR", help="where to write; by default a new folder under reports/")

@@ -32,9 +32,10 @@ from gpuproof.pods.manifests import as_plain_pod, is_openshift, pod_spec
 from gpuproof.pods.members import Member, Outlook
 from gpuproof.preflight.estimate import estimate
 from gpuproof.preflight.lines import Line
+from gpuproof.preflight.platforms import examine_release, examine_urls
 from gpuproof.preflight.quota import needs_of_one_notebook, shortfalls
 from gpuproof.safety.node_rules import refuse_to_preempt, refuse_unknown_exclusions
-from gpuproof.site import load_site
+from gpuproof.site import Claim, load_site
 from gpuproof.site.lifetimes import planned_seconds, require_lifetime, require_time_for
 from gpuproof.site.presets import PRESETS
 from gpuproof.site.values import show_duration
@@ -60,6 +61,8 @@ class Doctor:
             "inventory": self._inventory,
             "pods": self._pods,
             "notebooks": self._notebooks,
+            "platform": lambda: examine_release(self._platform),
+            "URLs": lambda: examine_urls(self._client, self._platform),
             "images": self._images,
             "storage": self._storage,
             "quota": self._quota,
@@ -89,7 +92,10 @@ class Doctor:
 
     @cached_property
     def _placement(self) -> Placement:
-        offer = offer_for(self._fleet, self._site.scale.claim)
+        return self._placement_for(self._site.scale.claim)
+
+    def _placement_for(self, claim: Claim) -> Placement:
+        offer = offer_for(self._fleet, claim)
         kinds_offered = tuple(sorted({pool.kind for pool in offer.pools})) or (DeviceKind("nvidia.com/gpu", "unknown"),)
         return Placement(kinds_offered, offer.claim.count)
 
@@ -155,16 +161,15 @@ class Doctor:
     def _notebooks(self) -> Iterator[Line]:
         site, platform = self._site, self._platform
         yield Line("ok", f"the platform is {platform.name}")
-        yield self._room(
-            discover(self._client, site, scheduling=platform.scheduling), site.scale.notebooks, "notebooks"
-        )
+        fleet, claim = discover(self._client, site, scheduling=platform.scheduling), platform.site.scale.claim
+        yield self._room(fleet, site.scale.notebooks, "notebooks", claim)
         for image in platform.images:
-            member = Member(TRIAL, self._namespaces[0], TRIAL, image, self._placement, 1, is_notebook=True)
+            member = Member(TRIAL, self._namespaces[0], TRIAL, image, self._placement_for(claim), 1, is_notebook=True)
             pod = kinds.POD.new({"name": TRIAL, "namespace": member.namespace}, spec=platform.dry_run(member))
             yield from self._dry_run(pod, "notebooks")
 
-    def _room(self, fleet: Fleet, wanted: int, noun: str) -> Line:
-        offer = offer_for(fleet, self._site.scale.claim)
+    def _room(self, fleet: Fleet, wanted: int, noun: str, claim: Claim | None = None) -> Line:
+        offer = offer_for(fleet, claim or self._site.scale.claim)
         offer.require_room(wanted, noun, self._site.limits.max_gpus)
         refuse_to_preempt(self._client, self._site.priority_class, fleet, fleet.nodes_for(offer.placement))
         return Line(
@@ -208,8 +213,9 @@ class Doctor:
             )
 
     def _quota(self) -> Iterator[Line]:
-        site = self._site
-        each = needs_of_one_notebook(site, self._platform, self._placement, self._storage_class or "")
+        site = self._platform.site
+        placement = self._placement_for(site.scale.claim)
+        each = needs_of_one_notebook(site, self._platform, placement, self._storage_class or "")
         share = math.ceil(site.scale.notebooks / len(self._namespaces))
         loads = {} if site.notebooks.namespace_per_student else dict.fromkeys(self._namespaces, share)
         for namespace, count in (loads | dict.fromkeys(site.scale.course_namespaces, site.scale.notebooks)).items():

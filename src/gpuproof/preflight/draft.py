@@ -19,6 +19,7 @@ from gpuproof.kube.kinds import CONFIG_MAP, NAMESPACE, Object, labels_of
 from gpuproof.nodes.labels import doubtful_counts, drivers_by_node, is_allowed, usual_driver
 from gpuproof.nodes.operator import find_policy
 from gpuproof.notebooks.platforms import detect_platform
+from gpuproof.preflight.platforms import draft_platform
 from gpuproof.preflight.stacks import find_endpoints, gpu_alerts
 from gpuproof.site import Site
 
@@ -86,7 +87,7 @@ def draft_site(cluster: Cluster, ca_file: str) -> Draft:
         if published := client.get(CONFIG_MAP, "openshift-config-managed", "default-ingress-cert"):
             draft.ingress_ca, notebooks["ca_file"] = published["data"]["ca-bundle.crt"], ca_file
     draft.settings |= {
-        "context": client.connection.context,
+        **({"in_cluster": True} if site.in_cluster else {"context": client.connection.context}),
         "namespace": site.namespace,
         "tolerations": _tolerations(fleet, draft),
         "inventory": _inventory(fleet, draft),
@@ -105,6 +106,7 @@ def draft_site(cluster: Cluster, ca_file: str) -> Draft:
         _adopt_published_defaults(client, site, draft)
         if not draft.settings["monitoring"]["idle_alert"] and (alerts := gpu_alerts(client)):
             draft.warnings.append(f"monitoring.idle_alert is unset; alerts on GPU metrics are {', '.join(alerts)}")
+    draft.warnings += draft_platform(client, site, draft.settings["notebooks"])
     if notebooks["platform"] == "none":
         draft.settings["notebooks"]["platform"] = "auto"
         draft.warnings.append("the cluster serves no Notebooks; if that is intended, set notebooks.platform to none")

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
-from gpuproof.kube.kinds import PROMETHEUS, PROMETHEUS_RULE, ROUTE, Object, name_of
+from gpuproof.kube.kinds import PROMETHEUS, PROMETHEUS_RULE, ROUTE, Object
 
 OPENSHIFT = "openshift-monitoring"
 ROUTES = {"prometheus": "thanos-querier", "alertmanager": "alertmanager-main"}
@@ -16,7 +16,9 @@ def find_endpoints(client: Client, ca_file: str | None) -> Object:
     with suppress(Forbidden):
         found |= _operated(client)
     with suppress(Forbidden):
-        hosts = {name_of(route): route["spec"].get("host") for route in client.items(ROUTE, OPENSHIFT)}
+        hosts = {
+            name: (client.get(ROUTE, OPENSHIFT, name) or {}).get("spec", {}).get("host") for name in ROUTES.values()
+        }
         trust = {"cluster_token": True, **({"ca_file": ca_file} if ca_file else {})}
         found |= {key: {"url": f"https://{hosts[name]}", **trust} for key, name in ROUTES.items() if hosts.get(name)}
     return found

@@ -69,6 +69,11 @@ class Api:
     async def delete(self, path: str, options: Object | None = None) -> None:
         await self._request("DELETE", path, options, harmless=(404, 409))
 
+    async def review(self, api_version: str, kind: str, spec: Object) -> Object:
+        """The API server's answer to a question about a token or a permission."""
+        asked = {"apiVersion": api_version, "kind": kind, "spec": spec}
+        return dict((await self._request("POST", collection(api_version, kind), asked) or {})["status"])
+
     async def record_event(
         self, about: Object, reason: str, message: str, *, warning: bool = False, container: str = ""
     ) -> None:

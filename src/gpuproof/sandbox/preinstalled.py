@@ -14,12 +14,27 @@ KINDS = (
     "monitoring.coreos.com/v1 Prometheus",
     "monitoring.coreos.com/v1 PrometheusRule",
 )
-CLUSTER_SCOPED = ("OAuthClient", "RangeAllocation", "ClusterVersion", "DataScienceCluster", "ClusterPolicy")
+CLUSTER_SCOPED: tuple[str, ...] = (
+    "OAuthClient",
+    "RangeAllocation",
+    "ClusterVersion",
+    "DataScienceCluster",
+    "ClusterPolicy",
+)
+CLUSTER_SCOPED += ("DSCInitialization",)
+ANY_FIELD: Object = {"x-kubernetes-preserve-unknown-fields": True}
+POD_FIELDS_BEFORE_DRA = (
+    "activeDeadlineSeconds affinity automountServiceAccountToken enableServiceLinks imagePullSecrets initContainers "
+    "nodeName nodeSelector priorityClassName restartPolicy runtimeClassName schedulerName securityContext "
+    "serviceAccountName terminationGracePeriodSeconds tolerations topologySpreadConstraints volumes"
+)
 
 
 def definitions(platform: Platform) -> list[Object]:
-    """Short CRDs that keep any field."""
-    return [_definition(*entry.split()) for entry in (*KINDS, *platform.kinds)]
+    """Short CRDs that keep any field, unless the platform's Notebook CRD is older than DRA."""
+    schemas = {} if platform.carries_dra_claims else {"Notebook": _notebook_before_dra()}
+    entries = (entry.split() for entry in (*KINDS, *platform.kinds))
+    return [_definition(api_version, kind, schemas.get(kind, _open())) for api_version, kind in entries]
 
 
 def namespaces(platform: Platform) -> list[Object]:
@@ -49,14 +64,26 @@ def waiting_pod(name: str, namespace: str, gpus: int = 0, **spec: object) -> Obj
     return manifest("v1", "Pod", name, namespace, spec={"containers": [container], "tolerations": tolerations, **spec})
 
 
-def _definition(api_version: str, kind: str) -> Object:
+def _open(**properties: Object) -> Object:
+    return {"type": "object", **ANY_FIELD, "properties": properties}
+
+
+def _notebook_before_dra() -> Object:
+    """The API server prunes what a closed object does not list."""
+    resources = {"type": "object", "properties": dict.fromkeys(("limits", "requests"), ANY_FIELD)}
+    containers = {"type": "array", "items": _open(resources=resources)}
+    fields = dict.fromkeys(POD_FIELDS_BEFORE_DRA.split(), ANY_FIELD) | {"containers": containers}
+    return _open(spec=_open(template=_open(spec={"type": "object", "properties": fields})))
+
+
+def _definition(api_version: str, kind: str, schema: Object) -> Object:
     group, version = api_version.split("/")
     plural = collection(api_version, kind).rpartition("/")[2]
     served = {
         "name": version,
         "served": True,
         "storage": True,
-        "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
+        "schema": {"openAPIV3Schema": schema},
         "subresources": {"status": {}} if kind == "Notebook" else {},
     }
     spec = {

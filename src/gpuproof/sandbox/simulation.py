@@ -51,9 +51,7 @@ class Simulation:
         wait_until, port = supervisor.wait_until, supervisor.port
         self.kubelets = Kubelets(world, self.api, self._runtime, supervisor.folder, self._tasks)
         self.monitoring = Monitoring(world, self._programs, supervisor, credentials, self.control_plane.port)
-        self.platform = PLATFORMS[world.platform](
-            self.api, world, self.kubelets, port("router"), credentials.student_token
-        )
+        self.platform = PLATFORMS[world.platform](self.api, world, self.kubelets, port("router"))
         self._kueue = Kueue(self.api, world)
         hooks = self._kueue.webhooks() + (self.platform.webhooks() if world.controllers_run else [])
         self.monitoring.start_programs()
@@ -81,6 +79,7 @@ class Simulation:
             self._tasks.create_task(script(self))
         settings = site_file.tuning(world) | self.platform.site_keys() | self.monitoring.published_keys()
         await self._install(site_file.published(settings, credentials))
+        settings |= self.platform.own_keys()
         site_file.write(self._folder / "site.yaml", world, credentials, settings | self.monitoring.own_keys())
 
     def write_kubeconfig(self, token: str) -> None:

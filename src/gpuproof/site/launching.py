@@ -119,9 +119,9 @@ class Notebooks(Section):
     images: list[str] = Field(default_factory=list)
     """Used in turn. On OpenShift AI a name without a slash is an ImageStream, `NAME[:TAG]`. Unset: PyTorch."""
     applications_namespace: Namespace = "redhat-ods-applications"
-    """Where OpenShift AI keeps its ImageStreams, profiles and routes."""
+    """Where OpenShift AI keeps its ImageStreams, profiles and routes. Unset: its operator is asked first."""
     profile: Name | None = None
-    """An accelerator profile (2.x) or hardware profile (3.x), whose placement is added."""
+    """An accelerator profile (2.x) or hardware profile (3.x). It adds its placement, and any unset size or claim."""
     cpu: Quantity = "1"
     """Request and limit."""
     memory: Quantity = "4Gi"
@@ -146,11 +146,15 @@ class Notebooks(Section):
     """On Kubeflow without `url`: accept images whose Jupyter ignores our token, since a NetworkPolicy closes them."""
     student_token_file: ExistingFile | None = None
     """A bearer token that every notebook must admit."""
+    cluster_token: bool = False
+    """Without `student_token_file`, try the URLs with the token that gpuproof itself logs in with."""
 
     @model_validator(mode="after")
     def _one_way_to_spread(self) -> Self:
         if self.namespaces and self.namespace_per_student:
             raise ValueError("give either namespaces or namespace_per_student")
+        if self.cluster_token and self.url and not self.url.startswith("https://"):
+            raise ValueError("the cluster's token is sent only to an https:// address")
         return self
 
 

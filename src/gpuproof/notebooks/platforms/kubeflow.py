@@ -1,10 +1,19 @@
 """Upstream Kubeflow. Its images start Jupyter with no token, and leave the login to the site's gateway."""
 
+import re
 from typing import ClassVar, Self
 
-from gpuproof.core.outcome import NotVerified
+from gpuproof.core.outcome import NotVerified, some
 from gpuproof.kube.client import Client
-from gpuproof.kube.kinds import CONFIG_MAP, NETWORK_POLICY, NOTEBOOK, Object
+from gpuproof.kube.kinds import (
+    AUTHORIZATION_POLICY,
+    CONFIG_MAP,
+    NETWORK_POLICY,
+    NOTEBOOK,
+    VIRTUAL_SERVICE,
+    Object,
+    name_of,
+)
 from gpuproof.kube.run import RUN_LABEL
 from gpuproof.notebooks.platform import NotebookPlatform
 from gpuproof.notebooks.resources import NotebookResources, has_open_data_hub, require_notebooks
@@ -19,6 +28,11 @@ from gpuproof.workloads.bundle import Payload
 IMAGE = "docker.io/kubeflownotebookswg/jupyter-pytorch-cuda:v1.9.2"
 CONFIG_FOLDER = "/etc/gpuproof-jupyter"
 MOST_ASKED = 3  # for each image, in case one node's exec is broken
+WITHOUT_JUPYTER = re.compile(
+    r"(^|/)(code-?server|rstudio)(?![^/]*jupyter)[^/]*$"
+)  # they serve from /, and have no /api
+OWNER_POLICY = "ns-owner-access-istio"  # which Kubeflow puts into each Profile's namespace
+PUBLISHED_BY_ISTIO = "Istio publishes the notebooks at an address that we cannot read; set notebooks.url"
 
 
 class Kubeflow(NotebookResources):
@@ -39,7 +53,19 @@ class Kubeflow(NotebookResources):
                 "this is OpenShift AI, which would publish a Kubeflow notebook with no login; "
                 "correct notebooks.platform"
             )
-        return cls(client, site, list(dict.fromkeys(site.notebooks.images or [IMAGE])))
+        images = list(dict.fromkeys(site.notebooks.images or [IMAGE]))
+        if unfit := list(filter(WITHOUT_JUPYTER.search, images)):
+            raise NotVerified(
+                f"on Kubeflow only Jupyter images can be tested; remove {some(unfit)} from notebooks.images"
+            )
+        if site.notebooks.url and client.serves(VIRTUAL_SERVICE):
+            _require_profiles(client, site)
+        return cls(client, site, images)
+
+    def shared_address(self) -> str | None:
+        if not self.site.notebooks.url and self.client.serves(VIRTUAL_SERVICE):
+            raise NotVerified(f"unless Kubeflow runs with USE_ISTIO=false, {PUBLISHED_BY_ISTIO}")
+        return super().shared_address()
 
     def pod_spec(self, member: Member, launch: str) -> Object:
         spec = super().pod_spec(member, launch)
@@ -52,6 +78,12 @@ class Kubeflow(NotebookResources):
         super().create(cohort)
         if not (self.site.notebooks.url or self.site.notebooks.trust_network_policy):
             self._require_token(cohort)
+
+    def _published_hosts(self, members: list[Member]) -> None:
+        ours = {f"notebook-{member.namespace}-{member.name}" for member in members}
+        for namespace in {member.namespace for member in members}:
+            if ours & set(map(name_of, self.client.items(VIRTUAL_SERVICE, namespace, metadata_only=True))):
+                raise NotVerified(PUBLISHED_BY_ISTIO)
 
     def _prepare(self, cohort: Cohort) -> None:
         """A token as well, since another policy, or a network plugin that ignores them, undoes a NetworkPolicy."""
@@ -92,3 +124,16 @@ class Kubeflow(NotebookResources):
 
 
 PLATFORMS: list[type[NotebookPlatform]] = [Kubeflow]
+
+
+def _require_profiles(client: Client, site: Site) -> None:
+    """Istio's gateway lets any user who has logged in reach any notebook. Only a Profile's policy keeps them out."""
+    advice = "set notebooks.namespaces to namespaces of Kubeflow Profiles"
+    if site.notebooks.namespace_per_student:
+        raise NotVerified(f"under Istio, any user could open the notebooks of namespace_per_student; instead, {advice}")
+    for namespace in site.notebooks.namespaces or [site.namespace]:
+        if OWNER_POLICY not in map(name_of, client.items(AUTHORIZATION_POLICY, namespace, metadata_only=True)):
+            raise NotVerified(
+                f"any user could open notebooks in {namespace}, which has no AuthorizationPolicy {OWNER_POLICY}; "
+                f"{advice}"
+            )

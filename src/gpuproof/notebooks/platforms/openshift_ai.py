@@ -1,24 +1,38 @@
 """Red Hat OpenShift AI 2.x and 3.x, which put a login proxy into each notebook's pod and publish it."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import ClassVar, Self
 
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem
+from gpuproof.fleet.discovery import site_scheduling
 from gpuproof.kube import kinds
 from gpuproof.kube.client import Client
-from gpuproof.kube.kinds import GATEWAY, HTTP_ROUTE, IMAGE_STREAM, Kind, Object, labels_of, name_of
+from gpuproof.kube.errors import Forbidden, KubeError
+from gpuproof.kube.kinds import GATEWAY, HTTP_ROUTE, IMAGE_STREAM, ROUTE, Object, labels_of, name_of
+from gpuproof.kube.openshift_ai import find_applications_namespace, may_leak_oauth_clients
 from gpuproof.notebooks.platform import NotebookPlatform
+from gpuproof.notebooks.profiles import Profile, accelerator_profile, hardware_profile
 from gpuproof.notebooks.resources import DASHBOARD_LABEL, NotebookResources, has_open_data_hub, probe, require_notebooks
 from gpuproof.pods.members import Member
 from gpuproof.site import Site
+from gpuproof.site.values import show_duration
 
 PYTORCH_STREAMS = ("pytorch", "jupyter-pytorch-notebook")
+DEFAULT_GATEWAY = ("openshift-ingress", "data-science-gateway")
+LOCK_SECONDS = 6  # for which the controller's only worker waits for a pull secret, before it unlocks a notebook
+NO_REGISTRY = f"without the internal image registry, notebooks are unlocked one every {LOCK_SECONDS}s"
+TURN_THE_REGISTRY_ON = (
+    "set managementState: Managed in configs.imageregistry.operator.openshift.io/cluster, "
+    "or start classes early and raise scale.ready_p90 and timeouts.ready"
+)
 
 
 class OpenShiftAi(NotebookResources):
-    """What the two major releases share."""
+    """What the two major releases share. Open Data Hub is the same, in another namespace."""
 
     name: ClassVar[str]
     proxy: ClassVar[str]  # the sidecar's name
@@ -27,24 +41,53 @@ class OpenShiftAi(NotebookResources):
     sidecars: ClassVar[Sequence[dict[str, str]]] = ({"cpu": "100m", "memory": "64Mi"},)
     volume_labels = DASHBOARD_LABEL
 
-    def __init__(self, client: Client, site: Site, images: dict[str, str | None]) -> None:
+    def __init__(self, client: Client, site: Site, images: dict[str, str | None], profile: Profile) -> None:
         """`images` gives each reference its ImageStream tag, if it has one."""
         super().__init__(client, site, list(images))
-        self._stream_tags = images
-        self._annotations = {"opendatahub.io/workbench-image-namespace": site.notebooks.applications_namespace}
+        self._stream_tags, self._profile = images, profile
+        self._home_namespace = site.notebooks.applications_namespace
+        self.scheduling["tolerations"] += profile.tolerations
+        self.scheduling["nodeSelector"] = profile.node_selector
 
     @classmethod
     def open(cls, client: Client, site: Site) -> Self:
         require_notebooks(client)
         settings, images = site.notebooks, dict[str, str | None]()
+        if "applications_namespace" not in settings.model_fields_set:
+            found = find_applications_namespace(client, settings.applications_namespace)
+            settings = settings.model_copy(update={"applications_namespace": found})
+            site = site.model_copy(update={"notebooks": settings})
         for image in settings.images or [""]:
             images |= {image: None} if "/" in image else _from_stream(client, settings.applications_namespace, image)
-        platform = cls(client, site, images)
-        if settings.profile:
-            scheduling = platform._use_profile(settings.profile)
-            platform.scheduling["tolerations"] += scheduling.get("tolerations", [])
-            platform.scheduling["nodeSelector"] = scheduling.get("nodeSelector", {})
-        return platform
+        profile = cls._read_profile(client, site, settings.profile) if settings.profile else Profile()
+        return cls(client, profile.fill_in(site), images, profile)
+
+    def foresee(self) -> Iterator[str]:
+        yield (
+            "even for a dry run, the platform may add its shared ConfigMaps workbench-trusted-ca-bundle and "
+            "pipeline-runtime-images to the namespace; they are left there"
+        )
+        if may_leak_oauth_clients(self.client):
+            removal = (
+                "delete them" if self.client.may("delete", kinds.OAUTH_CLIENT) else "print a command to delete them"
+            )
+            yield f"OpenShift AI 2.20 to 2.24 leave an OAuthClient behind for each notebook; a run would {removal}"
+        with suppress(Forbidden):
+            streams = [each.get("status", {}) for each in self.client.items(IMAGE_STREAM, self._home_namespace)]
+            if streams and not any(status.get("dockerImageRepository") for status in streams):
+                yield _foresee_locks(self.site)
+
+    def explain(self, problem: Problem, members: list[Member]) -> Problem:
+        if problem.cause != "slow-controller":
+            return problem
+        namespace, names, accounts = members[0].namespace, {member.name for member in members}, list[Object]()
+        with suppress(KubeError):
+            accounts = [each for each in self.client.items(kinds.SERVICE_ACCOUNT, namespace) if name_of(each) in names]
+        is_moving = any("unlocked" in member.marks for member in members)  # or it stalled for another reason
+        if not (is_moving and accounts) or any(each.get("imagePullSecrets") for each in accounts):
+            return problem
+        words = "the notebooks' ServiceAccounts have no imagePullSecrets"
+        return replace(problem, summary=f"{problem.summary}; {NO_REGISTRY}", advice=TURN_THE_REGISTRY_ON, words=words)
 
     def pod_spec(self, member: Member, launch: str) -> Object:
         spec, base = super().pod_spec(member, launch), self.base_path(member)
@@ -61,7 +104,10 @@ class OpenShiftAi(NotebookResources):
     def notebook(self, member: Member, launch: str, metadata: Object) -> Object:
         notebook = super().notebook(member, launch, metadata)
         notebook["metadata"]["labels"] |= DASHBOARD_LABEL | {"opendatahub.io/odh-managed": "true"}
-        notebook["metadata"]["annotations"] |= self._annotations | {self.proxy_annotation: "true"}
+        notebook["metadata"]["annotations"] |= self._profile.annotations | {
+            "opendatahub.io/workbench-image-namespace": self._home_namespace,
+            self.proxy_annotation: "true",
+        }
         if tag := self._stream_tags[member.image]:
             notebook["metadata"]["annotations"]["notebooks.opendatahub.io/last-image-selection"] = tag
         return notebook
@@ -74,16 +120,9 @@ class OpenShiftAi(NotebookResources):
             raise CheckFailed(Problem("auth-missing", summary))
         return spec
 
-    def _use_profile(self, name: str) -> Object:
-        """Name it in each Notebook, and return its tolerations and node selector."""
+    @staticmethod
+    def _read_profile(client: Client, site: Site, name: str) -> Profile:
         raise NotImplementedError
-
-    def _profile_spec(self, kind: Kind, name: str) -> Object:
-        namespace = self.site.notebooks.applications_namespace
-        profile = self.client.get(kind, namespace, name)
-        if profile is None or profile["spec"].get("enabled") is False:
-            raise CheckFailed(Problem("unknown-profile", f"{namespace} has no enabled {kind.name} {name}"))
-        return dict(profile["spec"])
 
 
 class OpenShiftAi2(OpenShiftAi):
@@ -92,20 +131,17 @@ class OpenShiftAi2(OpenShiftAi):
     name = "openshift-ai-2"
     proxy, proxy_annotation = "oauth-proxy", "notebooks.opendatahub.io/inject-oauth"
     refuses_in_the_pod = True
+    _read_profile = staticmethod(accelerator_profile)
 
     @classmethod
     def is_installed(cls, client: Client) -> bool:
         return client.serves(kinds.NOTEBOOK) and has_open_data_hub(client) and not OpenShiftAi3.is_installed(client)
 
-    def _use_profile(self, name: str) -> Object:
-        self._annotations["opendatahub.io/accelerator-name"] = name
-        return self._profile_spec(kinds.ACCELERATOR_PROFILE, name)
-
     def _published_hosts(self, members: list[Member]) -> dict[str, str]:
         return {
             labels_of(route)["notebook-name"]: f"https://{route['spec']['host']}"
             for namespace in {member.namespace for member in members}
-            for route in self.client.items(kinds.ROUTE, namespace, labels="notebook-name")
+            for route in self.client.items(ROUTE, namespace, labels="notebook-name")
             if route["spec"].get("host")
         }
 
@@ -115,21 +151,39 @@ class OpenShiftAi3(OpenShiftAi):
 
     name = "openshift-ai-3"
     proxy, proxy_annotation = "kube-rbac-proxy", "notebooks.opendatahub.io/inject-auth"
+    _read_profile = staticmethod(hardware_profile)
 
     @classmethod
     def is_installed(cls, client: Client) -> bool:
         return client.serves(kinds.NOTEBOOK) and client.serves(kinds.DATA_SCIENCE_CLUSTERS[0])
 
-    def _use_profile(self, name: str) -> Object:
-        kind = kinds.HARDWARE_PROFILE
-        if not self.client.serves(kind):
-            kind = replace(kind, api_version=f"{kind.group}/v1alpha1")
-        self._annotations["opendatahub.io/hardware-profile-name"] = name
-        self._annotations["opendatahub.io/hardware-profile-namespace"] = self.site.notebooks.applications_namespace
-        return dict(self._profile_spec(kind, name).get("scheduling", {}).get("node", {}))
+    def notebook(self, member: Member, launch: str, metadata: Object) -> Object:
+        """The profile's placement is left to the webhook, as it is for a student."""
+        notebook = super().notebook(member, launch, metadata)
+        spec = notebook["spec"]["template"]["spec"]
+        for key in ("tolerations", "nodeSelector"):
+            spec.pop(key, None)
+        spec |= site_scheduling(self.site) if self.site.tolerations else {}
+        return notebook
+
+    def shared_address(self) -> str | None:
+        return super().shared_address() or _address(self.client, *DEFAULT_GATEWAY)
+
+    def _admitted_spec(self, client: Client, notebook: Object) -> Object:
+        spec = super()._admitted_spec(client, notebook)
+        if missing := self._profile.placement_missing_from(spec):
+            summary = f"no notebook was created: the hardware profile {self.site.notebooks.profile} is not applied"
+            raise CheckFailed(Problem("profile-not-applied", summary, words=f"a dry run lacks {', '.join(missing)}"))
+        return spec
 
     def _published_hosts(self, members: list[Member]) -> dict[str, str]:
-        return dict(_behind_gateways(self.client, self.site.notebooks.applications_namespace))
+        ours, gateways = {member.name for member in members}, {}
+        for route in self.client.items(HTTP_ROUTE, self._home_namespace, labels="notebook-name"):
+            if (name := labels_of(route)["notebook-name"]) in ours:
+                parent = route["spec"]["parentRefs"][0]
+                gateways[name] = parent.get("namespace", self._home_namespace), parent["name"]
+        addresses = {gateway: _address(self.client, *gateway) for gateway in set(gateways.values())}
+        return {name: addresses[gateway] for name, gateway in gateways.items()}
 
 
 PLATFORMS: list[type[NotebookPlatform]] = [OpenShiftAi2, OpenShiftAi3]
@@ -161,18 +215,25 @@ def _release_order(tag: str) -> tuple[int, list[int]]:
     return (1 if numbers[0] > 2000 else 2 if numbers[0] >= 3 else 0), numbers
 
 
-def _behind_gateways(client: Client, namespace: str) -> Iterator[tuple[str, str]]:
-    addresses: dict[tuple[str, str], str] = {}
-    for route in client.items(HTTP_ROUTE, namespace, labels="notebook-name"):
-        parent = route["spec"]["parentRefs"][0]
-        gateway = (parent.get("namespace", namespace), parent["name"])
-        if gateway not in addresses:
-            addresses[gateway] = _address(client.get(GATEWAY, *gateway) or {})
-        yield labels_of(route)["notebook-name"], addresses[gateway]
+def _foresee_locks(site: Site) -> str:
+    scale = site.scale
+    between_arrivals = 1 / scale.arrivals_per_second if scale.arrivals_per_second else 0
+
+    def locked_for(number: int) -> float:
+        return LOCK_SECONDS + (number - 1) * max(LOCK_SECONDS - between_arrivals, 0)
+
+    last, p90 = locked_for(scale.notebooks), locked_for(math.ceil(0.9 * scale.notebooks))
+    summary = f"{NO_REGISTRY}, so the last of {scale.notebooks} would wait {show_duration(last)}"
+    if last > site.timeouts.ready or p90 > scale.ready_p90:
+        raise CheckFailed(Problem("slow-controller", summary, TURN_THE_REGISTRY_ON))
+    return summary
 
 
-def _address(gateway: Object) -> str:
-    for listener in gateway.get("spec", {}).get("listeners", []):
+def _address(client: Client, namespace: str, name: str) -> str:
+    """From 3.2 the Gateway names no host by default, and a Route of the same name leads to it."""
+    for listener in (client.get(GATEWAY, namespace, name) or {}).get("spec", {}).get("listeners", []):
         if listener["protocol"] == "HTTPS" and not listener.get("hostname", "*").startswith("*"):
             return f"https://{listener['hostname']}:{listener['port']}".removesuffix(":443")
-    raise NotVerified("the notebooks' Gateway names no host; set notebooks.url")
+    if host := (client.get(ROUTE, namespace, name) or {}).get("spec", {}).get("host"):
+        return f"https://{host}"
+    raise NotVerified(f"neither the Gateway nor the Route {namespace}/{name} names a host; set notebooks.url")

@@ -24,9 +24,8 @@ class Credentials:
 
     def issue(self) -> None:
         """Make new keys and tokens, and write their files."""
-        self.system_token, self.admin_token, self.spare_token, self.student_token = (
-            secrets.token_urlsafe(32) for _ in range(4)
-        )
+        self.system_token, self.admin_token, self.spare_token = (secrets.token_urlsafe(32) for _ in range(3))
+        self.student_token = f"sha256~{secrets.token_urlsafe(32)}"  # as from `oc login`
         authority_key, peer_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
         self._keys = peer_key, authority_key
         self.ca.write_bytes(_certificate(authority_key, authority_key))
@@ -40,6 +39,7 @@ class Credentials:
             f"{self.system_token},sandbox,1,system:masters\n"
             f"{self.admin_token},admin,2,system:masters\n"
             f"{self.spare_token},admin,2,system:masters\n"
+            f"{self.student_token},student,3\n"
         )
         self.student_token_file.write_text(self.student_token)
 

@@ -8,6 +8,7 @@ from aiohttp import web
 from gpuproof.sandbox.api import Api, Object
 from gpuproof.sandbox.control_plane.admission import Webhook
 from gpuproof.sandbox.nodes.kubelet import Kubelets
+from gpuproof.sandbox.world.images import SYSTEM_IMAGE
 from gpuproof.sandbox.world.settings import World
 
 
@@ -15,12 +16,21 @@ class Platform(ABC):
     """One release of one product that starts notebooks."""
 
     name = ""  # for --platform; a base that several releases share has none
-    namespace: str  # where its controllers run
-    kinds: tuple[str, ...] = ()  # its custom resources, each as "group/version Kind"
+    carries_dra_claims = True  # false where its Notebook CRD has no fields for them
 
-    def __init__(self, api: Api, world: World, kubelets: Kubelets, router_port: int, student_token: str) -> None:
+    def __init__(self, api: Api, world: World, kubelets: Kubelets, router_port: int) -> None:
         self._api, self._world, self._kubelets = api, world, kubelets
-        self._router_port, self._student_token = router_port, student_token
+        self._router_port = router_port
+
+    @property
+    @abstractmethod
+    def namespace(self) -> str:
+        """Where its controllers run."""
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """Its custom resources, each as "group/version Kind"."""
+        return ()
 
     def objects(self) -> list[Object]:
         """What its installation leaves in the cluster."""
@@ -31,6 +41,10 @@ class Platform(ABC):
 
     def site_keys(self) -> Object:
         """What an administrator would have to write into the site file, as for --set."""
+        return {}
+
+    def own_keys(self) -> Object:
+        """Site keys that name a credential, and so are not published in the cluster."""
         return {}
 
     @abstractmethod
@@ -44,3 +58,13 @@ class Platform(ABC):
     @abstractmethod
     async def run(self, tasks: asyncio.TaskGroup) -> None:
         """Do the work of its controllers, until cancelled."""
+
+
+def sidecar(name: str, memory: str = "64Mi") -> Object:
+    amounts = {"cpu": "100m", "memory": memory}
+    return {
+        "name": name,
+        "image": SYSTEM_IMAGE,
+        "resources": {"requests": amounts, "limits": amounts},
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }

@@ -1,7 +1,6 @@
-"""A simulated Jupyter server for every notebook, and the router that publishes them. Kernels really run their code."""
+"""A simulated Jupyter server for every notebook. Kernels really run their code."""
 
 import uuid
-from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 from aiohttp import web
@@ -24,28 +23,6 @@ print(c.PasswordIdentityProvider.token)
 VERSION = {"version": "2.17.0"}
 
 
-class Router:
-    """Answers at the notebooks' published address, and sends a request with no login to the login page."""
-
-    def __init__(
-        self, kubelets: Kubelets, world: World, student_token: str, asks_for_login: Callable[[Pod], bool]
-    ) -> None:
-        self._kubelets, self._world = kubelets, world
-        self._student_token, self._asks_for_login = student_token, asks_for_login
-
-    def routes(self) -> list[web.RouteDef]:
-        return [web.get(BASE + "/api{rest:.*}", self._answer)]
-
-    async def _answer(self, request: web.Request) -> web.Response:
-        pod = _pod(self._kubelets, request)
-        if pod is None or not self._world.routes_answer or {c.ready for c in pod.containers.values()} != {True}:
-            raise web.HTTPServiceUnavailable(text="Application is not available")
-        guarded = self._world.routes_check_identity and self._asks_for_login(pod)
-        if guarded and request.headers.get("Authorization") != f"Bearer {self._student_token}":
-            raise web.HTTPFound("/oauth/start")
-        return web.json_response([] if request.match_info["rest"] else VERSION)
-
-
 class Jupyter:
     """The servers of all notebooks, as a command inside their pods finds them."""
 
@@ -63,12 +40,13 @@ class Jupyter:
         ]
 
     def _server(self, request: web.Request) -> Container:
-        pod = _pod(self._kubelets, request)
+        pod = pod_of(self._kubelets, request)
         for container in pod.containers.values() if pod else ():
             if container.is_running and container.jupyter_base_url == BASE.format_map(request.match_info):
                 break
         else:
             raise web.HTTPNotFound
+        imitate(container, request)
         xsrf = request.cookies.get("_xsrf")
         if request.method != "GET" and (not xsrf or xsrf != request.headers.get("X-XSRFToken")):
             raise web.HTTPForbidden(text="'_xsrf' argument missing from POST")
@@ -115,7 +93,14 @@ class Jupyter:
         return socket
 
 
-def _pod(kubelets: Kubelets, request: web.Request) -> Pod | None:
+def imitate(container: Container, request: web.Request) -> None:
+    """In an image without Jupyter, nginx answers the probe and the culler with redirects, and has no other API."""
+    if container.image.only_imitates_jupyter:
+        is_culler = "/api/kernels" in request.path
+        raise web.HTTPFound(f"{request.scheme}://{request.host}/api/kernels/" if is_culler else "/codeserver/healthz/")
+
+
+def pod_of(kubelets: Kubelets, request: web.Request) -> Pod | None:
     return kubelets.find(request.match_info["namespace"], request.match_info["name"] + "-0")
 
 

@@ -2,34 +2,33 @@
 
 import asyncio
 import copy
+from abc import abstractmethod
 
 from aiohttp import web
 
 from gpuproof.sandbox.api import Object, collection, manifest, path_of
+from gpuproof.sandbox.control_plane.admission import Webhook
 from gpuproof.sandbox.nodes.pods import Pod
+from gpuproof.sandbox.platforms import istio
 from gpuproof.sandbox.platforms.base import Platform
-from gpuproof.sandbox.platforms.jupyter import Jupyter, Router
+from gpuproof.sandbox.platforms.jupyter import Jupyter
+from gpuproof.sandbox.platforms.router import Logins, Router, logged_in
 
 STOPPED = "kubeflow-resource-stopped"
+NOTEBOOK_KIND = "kubeflow.org/v1 Notebook"
 
 
-class Kubeflow(Platform):
-    """Kubeflow Notebooks, behind a gateway that asks everyone to log in."""
+class NotebookController(Platform):
+    """The controller that Kubeflow and OpenShift AI share."""
 
-    name = "kubeflow"
-    namespace = "kubeflow"
-    kinds: tuple[str, ...] = ("kubeflow.org/v1 Notebook",)
-    adds_fs_group = True
+    adds_fs_group = False
     labels_stateful_sets = False
-
-    def site_keys(self) -> Object:
-        return {"notebooks.url": f"https://127.0.0.1:{self._router_port}"}
 
     def routes_in_pods(self) -> list[web.RouteDef]:
         return Jupyter(self._kubelets, self._world).routes()
 
     def published_routes(self) -> list[web.RouteDef]:
-        return Router(self._kubelets, self._world, self._student_token, self._asks_for_login).routes()
+        return Router(self._kubelets, self._world, self._logins()).routes()
 
     async def run(self, tasks: asyncio.TaskGroup) -> None:
         tasks.create_task(self._mirror_readiness(tasks))
@@ -59,13 +58,14 @@ class Kubeflow(Platform):
 
     async def _create(self, notebook: Object, replicas: int) -> None:
         await self._api.create(self._stateful_set(notebook, replicas))
-        await self._api.create(_service(notebook))
+        await self._api.create(service(notebook, "", {"name": "http-notebook", "port": 80, "targetPort": 8888}))
 
     async def _finalize(self, notebook: Object) -> None:
         """All that Kubeflow makes has an owner, and the garbage collector removes it."""
 
-    def _asks_for_login(self, pod: Pod) -> bool:
-        return True
+    @abstractmethod
+    def _logins(self) -> Logins:
+        """Who is asked to log in, and where."""
 
     async def _mirror_readiness(self, tasks: asyncio.TaskGroup) -> None:
         reported: dict[str, int] = {}
@@ -101,14 +101,51 @@ class Kubeflow(Platform):
         return owned(notebook, "apps/v1", "StatefulSet", copied, spec=spec)
 
 
-def _service(notebook: Object) -> Object:
-    ports = [{"name": "http-notebook", "port": 80, "targetPort": 8888}]
-    spec = {"selector": {"statefulset": notebook["metadata"]["name"]}, "ports": ports}
-    return owned(notebook, "v1", "Service", spec=spec)
+class Kubeflow(NotebookController):
+    """Kubeflow Notebooks, behind the site's own ingress or under Istio. Either asks everyone to log in."""
+
+    name = "kubeflow"
+    namespace = "kubeflow"
+    adds_fs_group = True
+    carries_dra_claims = False
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        return (NOTEBOOK_KIND, *(istio.KINDS if self._world.has_istio else ()))
+
+    def objects(self) -> list[Object]:
+        return [istio.owner_policy()] * self._world.has_istio
+
+    def webhooks(self) -> list[Webhook]:
+        return [istio.INJECTOR] * self._world.has_istio
+
+    def site_keys(self) -> Object:
+        return {"notebooks.url": f"https://127.0.0.1:{self._router_port}"}
+
+    def _logins(self) -> Logins:
+        async def log_in(request: web.Request, pod: Pod | None = None) -> None:
+            await logged_in(self._api, request)
+
+        return Logins(at_the_gateway=log_in) if self._world.has_istio else Logins(at_the_notebook=log_in)
+
+    async def _create(self, notebook: Object, replicas: int) -> None:
+        await super()._create(notebook, replicas)
+        if self._world.has_istio:
+            name, namespace = notebook["metadata"]["name"], notebook["metadata"]["namespace"]
+            route = owned(notebook, istio.NETWORKING, "VirtualService", spec=istio.route_spec(name, namespace))
+            route["metadata"]["name"] = f"notebook-{namespace}-{name}"
+            await self._api.create(route)
 
 
-def owned(notebook: Object, api_version: str, kind: str, labels: Object | None = None, **fields: Object) -> Object:
+def service(notebook: Object, suffix: str, port: Object) -> Object:
+    spec = {"selector": {"statefulset": notebook["metadata"]["name"]}, "ports": [port]}
+    return owned(notebook, "v1", "Service", suffix=suffix, spec=spec)
+
+
+def owned(
+    notebook: Object, api_version: str, kind: str, labels: Object | None = None, *, suffix: str = "", **fields: object
+) -> Object:
     metadata = notebook["metadata"]
     owner = {"apiVersion": "kubeflow.org/v1", "kind": "Notebook", "name": metadata["name"], "uid": metadata["uid"]}
     extra = {"labels": labels or {}, "ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}]}
-    return manifest(api_version, kind, metadata["name"], metadata["namespace"], metadata=extra, **fields)
+    return manifest(api_version, kind, metadata["name"] + suffix, metadata["namespace"], metadata=extra, **fields)

@@ -3,91 +3,141 @@
 import asyncio
 import time
 from abc import abstractmethod
+from functools import cached_property
 
-from gpuproof.sandbox.api import Object, collection, manifest, path_of
+from gpuproof.sandbox.api import Object, manifest, path_of
 from gpuproof.sandbox.control_plane.admission import Denied, Webhook
-from gpuproof.sandbox.nodes.pods import Pod
-from gpuproof.sandbox.platforms.kubeflow import STOPPED, Kubeflow, owned
-from gpuproof.sandbox.world.images import STREAM_REPOSITORY, STREAM_TAGS, STREAMS, SYSTEM_IMAGE
-from gpuproof.sandbox.world.node import GPU, PRODUCT
+from gpuproof.sandbox.platforms.base import sidecar
+from gpuproof.sandbox.platforms.kubeflow import NOTEBOOK_KIND, STOPPED, NotebookController, owned, service
+from gpuproof.sandbox.world.images import OPEN_DATA_HUB_STREAMS, STREAM_REPOSITORY, STREAMS
+from gpuproof.sandbox.world.node import PRODUCT
 
 LOCK = "odh-notebook-controller-lock"
-GATEWAY = {"name": "data-science-gateway", "namespace": "openshift-ingress"}
 PROFILE = "nvidia-a100-gpu"
+SECONDS_WITHOUT_A_PULL_SECRET = 1 + 5  # the pauses between the controller's three looks for one
+RETRY_SECONDS = 1
 
 
-class OpenShiftAI(Kubeflow):
-    """What the releases of OpenShift AI have in common."""
+class OpenShiftAI(NotebookController):
+    """What the releases of OpenShift AI, and Open Data Hub, have in common."""
 
-    name = ""
-    namespace = "redhat-ods-applications"
-    kinds: tuple[str, ...] = (
-        *Kubeflow.kinds,
-        "route.openshift.io/v1 Route",
-        "image.openshift.io/v1 ImageStream",
-        "oauth.openshift.io/v1 OAuthClient",
-        "config.openshift.io/v1 ClusterVersion",
-        "security.openshift.io/v1 RangeAllocation",
-    )
-    adds_fs_group = False
     version: str
-    operator_api: str
+    operator_version: str  # of the operator's own API
+    stream_tags: tuple[str, ...]
+    own_kinds: tuple[str, ...]
     auth_annotation: str
     sidecar: str
-    finalizer: str
+    # What follows the notebook's name in the names of the proxy's objects.
+    proxy_service: str
+    proxy_policy: str
+    proxy_secrets: tuple[str, ...]
+    finalizers: tuple[str, ...]
+    shared_config_maps: tuple[str, ...] = ("workbench-trusted-ca-bundle",)
 
     _last_unlock = 0.0
     _held_finalizer: str | None = None
 
+    @cached_property
+    def namespace(self) -> str:
+        return "opendatahub" if self._world.is_open_data_hub else "redhat-ods-applications"
+
+    @cached_property
+    def kinds(self) -> tuple[str, ...]:
+        return (
+            NOTEBOOK_KIND,
+            "route.openshift.io/v1 Route",
+            "image.openshift.io/v1 ImageStream",
+            "oauth.openshift.io/v1 OAuthClient",
+            "config.openshift.io/v1 ClusterVersion",
+            "security.openshift.io/v1 RangeAllocation",
+            *(f"{self._operator_api(kind)} {kind}" for kind in ("DataScienceCluster", "DSCInitialization")),
+            *self.own_kinds,
+        )
+
     def objects(self) -> list[Object]:
         history = [{"state": "Completed", "version": each} for each in ("4.21.3", "4.20.14")]
-        release = {"name": "OpenShift AI Self-Managed", "version": self.version}
+        product = "Open Data Hub" if self._world.is_open_data_hub else "OpenShift AI Self-Managed"
+        status, spec = (
+            {"release": {"name": product, "version": self.version}},
+            {"applicationsNamespace": self.namespace},
+        )
         return [
-            manifest("v1", "Namespace", GATEWAY["namespace"]),
             manifest("config.openshift.io/v1", "ClusterVersion", "version", status={"history": history}),
-            manifest(self.operator_api, "DataScienceCluster", "default-dsc", status={"release": release}),
-            *(self._image_stream(name) for name in STREAMS),
+            manifest(self._operator_api("DataScienceCluster"), "DataScienceCluster", "default-dsc", status=status),
+            manifest(self._operator_api("DSCInitialization"), "DSCInitialization", "default-dsci", spec=spec),
+            *(self._image_stream(name) for name in self._streams),
         ]
 
     def webhooks(self) -> list[Webhook]:
         return [Webhook("notebooks.opendatahub.io", "kubeflow.org", "notebooks", self._admit)]
 
-    def site_keys(self) -> Object:
-        return {}
+    def _in_the_namespace(self, notebook: Object) -> list[Object]:
+        """What a notebook owns, beside its StatefulSet and Service."""
+        name = notebook["metadata"]["name"]
+        if notebook["metadata"]["annotations"].get(self.auth_annotation) != "true":
+            return []
+        pull_secrets = ["-dockercfg-x7k2p"] * self._world.has_internal_registry
+        selector = {"podSelector": {"matchLabels": {"notebook-name": name}}, "policyTypes": ["Ingress"]}
+        return [
+            *(owned(notebook, "v1", "Secret", suffix=suffix) for suffix in (*self.proxy_secrets, *pull_secrets)),
+            owned(notebook, "v1", "ServiceAccount", imagePullSecrets=[{"name": name + each} for each in pull_secrets]),
+            service(notebook, self.proxy_service, {"name": self.sidecar, "port": 443, "targetPort": 8443}),
+            *(
+                owned(notebook, "networking.k8s.io/v1", "NetworkPolicy", suffix=suffix, spec=selector | rules)
+                for suffix, rules in (
+                    ("-ctrl-np", self._ingress(8888, self.namespace)),
+                    (self.proxy_policy, self._ingress(8443)),
+                )
+            ),
+        ]
+
+    @staticmethod
+    def _ingress(port: int, namespace: str | None = None) -> Object:
+        source = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}}
+        return {"ingress": [{"ports": [{"port": port}], "from": [source] if namespace else []}]}
 
     @abstractmethod
-    def _outside_the_namespace(self, name: str, namespace: str) -> Object:
-        """What no owner reference can reach, so that a finalizer has to remove it."""
-
-    async def _publish(self, notebook: Object) -> None:
-        metadata = notebook["metadata"]
-        await self._api.create(self._outside_the_namespace(metadata["name"], metadata["namespace"]))
+    def _outside_the_namespace(self, name: str, namespace: str) -> list[Object]:
+        """What no owner reference can reach, so that only a finalizer removes it."""
 
     async def _create(self, notebook: Object, replicas: int) -> None:
-        # The delay includes the controller's own work, and the next notebook's begins where it ends.
-        unlock_at = self._last_unlock = max(time.monotonic(), self._last_unlock) + self._world.delays.unlock
-        await super()._create(notebook, replicas)
         annotations = notebook["metadata"]["annotations"]
-        if annotations.get(self.auth_annotation) == "true":
-            await self._api.create(owned(notebook, "v1", "ServiceAccount"))
-        if not await self._api.patch(path_of(notebook), {"metadata": {"finalizers": [self.finalizer]}}):
+        gets_pull_secret = self._world.has_internal_registry and annotations.get(self.auth_annotation) == "true"
+        delay = self._world.delays.unlock + (0 if gets_pull_secret else SECONDS_WITHOUT_A_PULL_SECRET)
+        # The delay includes the controller's own work, and the next notebook's begins where it ends.
+        unlock_at = self._last_unlock = max(time.monotonic(), self._last_unlock) + delay
+        await super()._create(notebook, replicas)
+        if self.finalizers and not await self._api.patch(
+            path_of(notebook), {"metadata": {"finalizers": self.finalizers}}
+        ):
             return
-        await self._publish(notebook)
-        if annotations.get(STOPPED) == LOCK:
+        if await self._publish(notebook) and annotations.get(STOPPED) == LOCK:
             await asyncio.sleep(unlock_at - time.monotonic())
             await self._api.patch(path_of(notebook), {"metadata": {"annotations": {STOPPED: None}}})
+
+    async def _publish(self, notebook: Object) -> bool:
+        """The lock stays for as long as an object is refused, as by a quota. False if the notebook went meanwhile."""
+        metadata, inside = notebook["metadata"], self._in_the_namespace(notebook)
+        for item in inside + self._outside_the_namespace(metadata["name"], metadata["namespace"]):
+            while not (await self._api.create(item) or await self._api.get(path_of(item))):
+                await asyncio.sleep(RETRY_SECONDS)
+                current = await self._api.get(path_of(notebook))
+                if not current or "deletionTimestamp" in current["metadata"]:
+                    return False
+        return True
+
+    async def _withdraw(self, name: str, namespace: str) -> None:
+        for item in self._outside_the_namespace(name, namespace):
+            await self._api.delete(path_of(item))
 
     async def _finalize(self, notebook: Object) -> None:
         metadata = notebook["metadata"]
         if self._world.holds_one_finalizer:
             self._held_finalizer = self._held_finalizer or metadata["uid"]
-        if self.finalizer in metadata.get("finalizers", []) and metadata["uid"] != self._held_finalizer:
-            await self._api.delete(path_of(self._outside_the_namespace(metadata["name"], metadata["namespace"])))
-            remaining = [name for name in metadata["finalizers"] if name != self.finalizer]
+        if set(self.finalizers) & set(metadata.get("finalizers", [])) and metadata["uid"] != self._held_finalizer:
+            await self._withdraw(metadata["name"], metadata["namespace"])
+            remaining = [name for name in metadata["finalizers"] if name not in self.finalizers]
             await self._api.patch(path_of(notebook), {"metadata": {"finalizers": remaining}})
-
-    def _asks_for_login(self, pod: Pod) -> bool:
-        return self.sidecar in pod.containers
 
     async def _admit(self, notebook: Object) -> None:
         name, pod = notebook["metadata"]["name"], notebook["spec"]["template"]["spec"]
@@ -100,104 +150,43 @@ class OpenShiftAI(Kubeflow):
             if selection.count(":") != 1:
                 raise Denied("invalid image selection format")
             stream, tag = selection.split(":")
-            if stream in STREAMS and tag in STREAM_TAGS:
+            if stream in self._streams and tag in self.stream_tags:
                 container["image"] = f"{STREAM_REPOSITORY}/{selection}"
-        if profile := annotations.get("opendatahub.io/hardware-profile-name"):
-            namespace = annotations.get("opendatahub.io/hardware-profile-namespace", notebook["metadata"]["namespace"])
-            profiles = collection("infrastructure.opendatahub.io/v1", "HardwareProfile", namespace)
-            if not await self._api.get(f"{profiles}/{profile}"):
-                raise Denied(f"hardware profile '{profile}' not found in namespace '{namespace}'")
         if annotations.get(self.auth_annotation) == "true":
             pod["serviceAccountName"] = name
-            pod["containers"].append(_sidecar(self.sidecar))
+            pod["containers"].append(sidecar(self.sidecar))
+        await self._share_config_maps(notebook["metadata"]["namespace"])
+
+    @cached_property
+    def _has_config_maps(self) -> set[str]:
+        return set()
+
+    async def _share_config_maps(self, namespace: str) -> None:
+        """The real webhook makes these even for a dry run."""
+        if namespace not in self._has_config_maps:
+            self._has_config_maps.add(namespace)
+            metadata = {"labels": {"opendatahub.io/managed-by": "workbenches"}}
+            for name in self.shared_config_maps:
+                await self._api.create(manifest("v1", "ConfigMap", name, namespace, metadata=metadata))
+
+    @property
+    def _streams(self) -> tuple[str, ...]:
+        return OPEN_DATA_HUB_STREAMS if self._world.is_open_data_hub else STREAMS
 
     def _image_stream(self, name: str) -> Object:
         repository = f"{STREAM_REPOSITORY}/{name}"
-        tags = [{"tag": tag, "items": [{"dockerImageReference": f"{repository}:{tag}"}]} for tag in STREAM_TAGS]
+        tags = [{"tag": tag, "items": [{"dockerImageReference": f"{repository}:{tag}"}]} for tag in self.stream_tags]
         return manifest(
             "image.openshift.io/v1",
             "ImageStream",
             name,
             self.namespace,
             metadata={"labels": {"opendatahub.io/notebook-image": "true"}},
-            status={"dockerImageRepository": repository, "tags": tags},
+            status={"dockerImageRepository": repository if self._world.has_internal_registry else "", "tags": tags},
         )
+
+    def _operator_api(self, kind: str) -> str:
+        return f"{kind.lower()}.opendatahub.io/{self.operator_version}"
 
     def _tolerations(self) -> list[Object]:
         return [{"key": PRODUCT, "value": self._world.class_nodes[0].devices[0].model.product, "effect": "NoSchedule"}]
-
-
-class OpenShiftAI2(OpenShiftAI):
-    """The 2.x releases: a Route and an OAuth proxy for each notebook."""
-
-    name, version = "openshift-ai-2", "2.25.0"
-    operator_api = "datasciencecluster.opendatahub.io/v1"
-    kinds = (*OpenShiftAI.kinds, f"{operator_api} DataScienceCluster", "dashboard.opendatahub.io/v1 AcceleratorProfile")
-    auth_annotation = "notebooks.opendatahub.io/inject-oauth"
-    sidecar = "oauth-proxy"
-    finalizer = "notebook-oauth-client-finalizer.opendatahub.io"
-
-    def objects(self) -> list[Object]:
-        spec = {"identifier": GPU, "enabled": True, "tolerations": self._tolerations()}
-        profile = manifest("dashboard.opendatahub.io/v1", "AcceleratorProfile", PROFILE, self.namespace, spec=spec)
-        return [*super().objects(), profile]
-
-    def _outside_the_namespace(self, name: str, namespace: str) -> Object:
-        return manifest("oauth.openshift.io/v1", "OAuthClient", f"{name}-{namespace}-oauth-client")
-
-    async def _publish(self, notebook: Object) -> None:
-        await super()._publish(notebook)
-        spec = {"host": f"127.0.0.1:{self._router_port}", "tls": {"termination": "reencrypt"}}
-        labels = {"notebook-name": notebook["metadata"]["name"]}
-        await self._api.create(owned(notebook, "route.openshift.io/v1", "Route", labels, spec=spec))
-
-
-class OpenShiftAI3(OpenShiftAI):
-    """The 3.x releases: one Gateway, and an HTTPRoute for each notebook."""
-
-    name, version = "openshift-ai-3", "3.4.0"
-    operator_api = "datasciencecluster.opendatahub.io/v2"
-    kinds = (
-        *OpenShiftAI.kinds,
-        f"{operator_api} DataScienceCluster",
-        "infrastructure.opendatahub.io/v1 HardwareProfile",
-        "gateway.networking.k8s.io/v1 Gateway",
-        "gateway.networking.k8s.io/v1 HTTPRoute",
-    )
-    auth_annotation = "notebooks.opendatahub.io/inject-auth"
-    sidecar = "kube-rbac-proxy"
-    finalizer = "notebook.opendatahub.io/httproute-cleanup"
-    labels_stateful_sets = True
-
-    def objects(self) -> list[Object]:
-        spec = {
-            "identifiers": [{"identifier": GPU, "defaultCount": 1, "resourceType": "Accelerator"}],
-            "scheduling": {"type": "Node", "node": {"tolerations": self._tolerations()}},
-        }
-        listeners = [{"name": "https", "hostname": "127.0.0.1", "port": self._router_port, "protocol": "HTTPS"}]
-        return [
-            *super().objects(),
-            manifest("infrastructure.opendatahub.io/v1", "HardwareProfile", PROFILE, self.namespace, spec=spec),
-            manifest("gateway.networking.k8s.io/v1", "Gateway", *GATEWAY.values(), spec={"listeners": listeners}),
-        ]
-
-    def _outside_the_namespace(self, name: str, namespace: str) -> Object:
-        match = {"path": {"type": "PathPrefix", "value": f"/notebook/{namespace}/{name}"}}
-        return manifest(
-            "gateway.networking.k8s.io/v1",
-            "HTTPRoute",
-            f"nb-{namespace}-{name}",
-            self.namespace,
-            metadata={"labels": {"notebook-name": name, "notebook-namespace": namespace}},
-            spec={"parentRefs": [GATEWAY], "rules": [{"matches": [match]}]},
-        )
-
-
-def _sidecar(name: str) -> Object:
-    amounts = {"cpu": "100m", "memory": "64Mi"}
-    return {
-        "name": name,
-        "image": SYSTEM_IMAGE,
-        "resources": {"requests": amounts, "limits": amounts},
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
-    }

@@ -83,6 +83,10 @@ class World:
     operand_requests: dict[str, dict[str, str]] = field(default_factory=dict)  # of operands too large for a node
     suspends_jobs: bool = False
     jupyter_ignores_its_config: bool = False
+    has_internal_registry: bool = True
+    is_open_data_hub: bool = False
+    has_istio: bool = False
+    applies_hardware_profiles: bool = True
     queue_admits: int = 1000
 
     @property
