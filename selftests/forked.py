@@ -28,11 +28,13 @@ class Replaced(BaseException):
     """The command has asked to become another Python program."""
 
 
-def run(arguments, cwd=".", timeout=600):
-    """As `subprocess.run` with captured text."""
+def run(arguments, cwd=".", timeout=600, service_account=None):
+    """As `subprocess.run` with captured text. With a `service_account`, the command finds itself in a pod."""
     with tempfile.TemporaryDirectory() as folder:
         outputs = [Path(folder, "stdout"), Path(folder, "stderr")]
-        process = CONTEXT.Process(target=_child, args=(arguments, Path(cwd).absolute(), dict(os.environ), outputs))
+        process = CONTEXT.Process(
+            target=_child, args=(arguments, Path(cwd).absolute(), dict(os.environ), outputs, service_account)
+        )
         process.start()
         try:
             process.join(timeout)
@@ -43,11 +45,13 @@ def run(arguments, cwd=".", timeout=600):
         return subprocess.CompletedProcess(arguments, process.exitcode, *(file.read_text() for file in outputs))
 
 
-def _child(arguments, cwd, environment, outputs):
+def _child(arguments, cwd, environment, outputs, service_account):
     gc.freeze()  # or each collection would copy every page
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)
+    if service_account:
+        _enter_a_pod(*service_account)
     sys.path.remove(str(Path(__file__).parents[1]))  # pytest put it there, and a user's Python would not have it
     for number, file in enumerate(outputs, start=1):
         os.dup2(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
@@ -61,6 +65,15 @@ def _child(arguments, cwd, environment, outputs):
         _run_module(*command[command.index("-m") + 1 :])
     finally:
         atexit._run_exitfuncs()
+
+
+def _enter_a_pod(folder, port):
+    """Only root could put the files where a kubelet does."""
+    from kubernetes.config import incluster_config
+
+    incluster_config.SERVICE_TOKEN_FILENAME = str(folder / "token")
+    incluster_config.SERVICE_CERT_FILENAME = str(folder / "ca.crt")
+    os.environ.update(KUBERNETES_SERVICE_HOST="127.0.0.1", KUBERNETES_SERVICE_PORT=port, KUBECONFIG=os.devnull)
 
 
 def _run_module(name, *arguments):

@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "gpuproof"]
 CLASS = "tests/scale/test_notebooks.py"
 ONE_NOTEBOOK = "tests/functional/test_notebook.py::test_notebook_runs_code_on_its_gpu"
+SHIPPED_RBAC = list(yaml.safe_load_all((ROOT / "examples/rbac.yaml").read_text()))  # the last two are cluster-wide
 CREATED_KINDS = {
     "/api/v1": (
         "pods",
@@ -39,8 +40,8 @@ CREATED_KINDS = {
 
 
 def gpuproof(*arguments, **options):
-    """Any option but `cwd` gets a Python of its own, since variables may be read while modules are imported."""
-    if options.keys() <= {"cwd"}:
+    """Any other option gets a Python of its own, since variables may be read while modules are imported."""
+    if options.keys() <= {"cwd", "service_account"}:
         return forked.run(list(map(str, arguments)), **options)
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
 
@@ -140,6 +141,18 @@ class Sandbox:
             for path, item in found
             if part in item["metadata"]["name"] + json.dumps(item.get("spec", {}).get("claimRef", ""))
         )
+
+    def service_account_token(self):
+        request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest"}
+        path = "/api/v1/namespaces/gpuproof/serviceaccounts/gpuproof/token"
+        return self.client.call("POST", path, request)["status"]["token"]
+
+    def mount_service_account(self, folder):
+        """What a pod of the shipped service account gets, for a command's `service_account`."""
+        folder.mkdir()
+        (folder / "token").write_text(self.service_account_token())
+        (folder / "ca.crt").write_text(load_site(self.site).notebooks.ca_file.read_text())
+        return folder, self.client.connection.server.rpartition(":")[2]
 
     def site_with_token(self, folder, token):
         config = yaml.safe_load((self.folder / "kubeconfig").read_text())

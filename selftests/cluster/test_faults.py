@@ -65,6 +65,7 @@ NUISANCES = {
 }
 TESTED_APART = {"too-few-slices", "stuck-finalizer", "gpus-busy", "tenant-arrives", "queue-full", "wasteful-users"}
 TESTED_APART |= {"tenant-waited", "job-suspended", "token-ignored"}  # in test_safety.py
+TESTED_APART |= {"no-internal-registry", "open-data-hub", "istio", "no-jupyter", "profile-ignored"}  # test_platforms.py
 
 
 def test_no_fault_goes_untested():

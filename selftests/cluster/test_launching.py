@@ -14,26 +14,20 @@ def members(outcome):
     return [member for launch in outcome.records("launch") for member in launch["members"]]
 
 
-@pytest.mark.parametrize("platform", ["openshift-ai-2", "kubeflow"])
-def test_the_other_platforms_are_detected(platform, sandbox_with, tmp_path):
-    # Only the profile supplies a toleration on OpenShift AI.
-    profile = settings(notebooks__profile="nvidia-a100-gpu", tolerations=[]) if platform != "kubeflow" else []
-    sandbox = sandbox_with(platform=platform)
-    outcome = sandbox.run(tmp_path / "out", CLASS, "tests/functional/test_notebook.py", *QUICK, *profile)
-    if platform == "kubeflow":
-        sandbox.run(tmp_path / "unpublished", ONE_NOTEBOOK, "--keep", *settings(notebooks__url=None)).expect("passed")
-        (policy,), (pod,) = (
-            sandbox.items(f"{root}/namespaces/gpuproof/{plural}")
-            for root, plural in (("/apis/networking.k8s.io/v1", "networkpolicies"), ("/api/v1", "pods"))
-        )
+def test_without_a_gateway_kubeflows_notebooks_are_closed_to_other_pods(sandbox_with, tmp_path):
+    sandbox = sandbox_with(platform="kubeflow")
+    checks = ["tests/functional/test_notebook.py", "--keep", *settings(notebooks__url=None)]
+    sandbox.run(tmp_path, *checks).expect("passed")
+    policies, pods = (
+        sandbox.items(f"{root}/namespaces/gpuproof/{plural}")
+        for root, plural in (("/apis/networking.k8s.io/v1", "networkpolicies"), ("/api/v1", "pods"))
+    )
+
+    assert len(pods) == 2
+    for policy, pod in zip(policies, pods, strict=True):
         assert policy["spec"]["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
         assert "ingress" not in policy["spec"]
         assert "JUPYTER_CONFIG_PATH" in {each["name"] for each in pod["spec"]["containers"][0]["env"]}
-
-    outcome.expect("passed")
-    assert len(outcome.results["checks"]) == 3
-    openshift = {} if platform == "kubeflow" else {"OpenShift": "4.21.3", "OpenShift AI Self-Managed": "2.25.0"}
-    assert outcome.results["releases"] == {**openshift, "GPU Operator": "25.10.1"}
 
 
 @pytest.mark.parametrize(

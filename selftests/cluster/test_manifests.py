@@ -14,6 +14,7 @@ from gpuproof.kube.errors import ApiError
 from gpuproof.kube.run import Run
 from gpuproof.notebooks.platforms.kubeflow import Kubeflow
 from gpuproof.notebooks.platforms.openshift_ai import OpenShiftAi2, OpenShiftAi3
+from gpuproof.notebooks.profiles import Profile
 from gpuproof.pods.manifests import as_plain_pod, claim_template_spec, pod_spec, volume_spec, with_contents
 from gpuproof.pods.members import Member
 from gpuproof.site import Claim, load_site
@@ -63,7 +64,9 @@ def test_every_manifest_passes_strict_validation(sandbox_with):
     ]
     fleet = discover(client, site)
     contents = PodContents(command="ls", env={"DATA": "/data"}, volumes=[{"claim": "datasets", "path": "/data"}])
-    platforms = [release(client, site, {"an/image:1": "image:1"}) for release in (OpenShiftAi2, OpenShiftAi3)]
+    platforms = [
+        release(client, site, {"an/image:1": "image:1"}, Profile()) for release in (OpenShiftAi2, OpenShiftAi3)
+    ]
     platforms.append(Kubeflow(client, site, ["an/image:1"]))
     for resource, on_openshift in itertools.product({pool.kind.resource for pool in fleet.pools}, (True, False)):
         placement = offer_for(fleet, Claim(resource=resource)).placement

@@ -17,9 +17,7 @@ import yaml
 from gpuproof.plugin.scope import checks_in
 from gpuproof.sandbox.api import manifest, path_of
 from selftests.browser import PHONE, opened
-from selftests.harness import ONE_NOTEBOOK, ROOT, allure_cases, gpuproof, run, settings
-
-SHIPPED_RBAC = list(yaml.safe_load_all((ROOT / "examples/rbac.yaml").read_text()))  # the last two are cluster-wide
+from selftests.harness import ONE_NOTEBOOK, ROOT, SHIPPED_RBAC, allure_cases, gpuproof, run, settings
 
 
 @contextmanager
@@ -28,9 +26,7 @@ def granted(sandbox, rbac, folder):
     for item in rbac:
         sandbox.create(item)
     try:
-        request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest"}
-        token = sandbox.client.call("POST", "/api/v1/namespaces/gpuproof/serviceaccounts/gpuproof/token", request)
-        yield sandbox.site_with_token(folder, token["status"]["token"])
+        yield sandbox.site_with_token(folder, sandbox.service_account_token())
     finally:
         for item in rbac:
             sandbox.client.call("DELETE", path_of(item))

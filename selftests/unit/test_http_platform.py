@@ -96,6 +96,15 @@ class HubPlatform:
     def dry_run(self, member):
         return self.pod_spec(member, member.name)
 
+    def foresee(self):
+        return iter(())
+
+    def explain(self, problem, members):
+        return problem
+
+    def shared_address(self):
+        return self.url
+
     def tracker(self, launch, members):
         return HubTracker(self.client, members, SERVERS)
 
@@ -131,7 +140,7 @@ def hub(api, tmp_path, monkeypatch):
 def test_the_stand_in_has_all_that_the_protocol_asks():
     asked = {name for name in (*vars(NotebookPlatform), *NotebookPlatform.__annotations__) if name[0] != "_"}
 
-    assert asked <= {*vars(HubPlatform), "scheduling", "images"}
+    assert asked <= {*vars(HubPlatform), "scheduling", "images", "site"}
 
 
 def test_a_class_is_launched_followed_and_removed_beside_a_real_student(hub, cluster_with, api):
