@@ -38,6 +38,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
+  # These two are only for Kubeflow under Istio.
   - apiGroups: ["networking.istio.io"]
     resources: [virtualservices]
     verbs: [list]

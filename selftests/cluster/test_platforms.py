@@ -5,6 +5,8 @@ import shlex
 import pytest
 
 from gpuproof.sandbox.platforms import PLATFORMS
+from gpuproof.sandbox.platforms.openshift_ai import PROFILE
+from gpuproof.sandbox.world.images import KUBEFLOW_CODE_SERVER
 from gpuproof.site import load_site
 from selftests.harness import CLASS, SHIPPED_RBAC, gpuproof, run, settings
 
@@ -17,6 +19,15 @@ RELEASES = {
     "openshift-ai-3.3": "3.3.1",
     "openshift-ai-3": "3.4.0",
     "kubeflow": None,
+}
+# On each platform, a setting that keeps a run from passing, and what both doctor and the run must then say.
+MISTAKES = {
+    "openshift-ai-2.22": ({"notebooks__images": ["absent"]}, "failed", "[unknown-image]"),
+    "openshift-ai-2.25": ({"notebooks__cluster_token": True}, "incomplete", "remove notebooks.cluster_token"),
+    "openshift-ai-2": ({"notebooks__profile": "absent"}, "failed", "[unknown-profile]"),
+    "openshift-ai-3.3": ({"notebooks__student_token_file": "expired"}, "failed", "[student-refused]"),
+    "openshift-ai-3": ({"notebooks__cluster_token": False}, "incomplete", "only a token proves the URLs"),
+    "kubeflow": ({"notebooks__images": [KUBEFLOW_CODE_SERVER]}, "incomplete", "only Jupyter images can be tested"),
 }
 OAUTH_CLIENTS = "/apis/oauth.openshift.io/v1/oauthclients"
 
@@ -34,7 +45,7 @@ def causes(outcome):
 
 
 def test_every_platform_is_listed_here():
-    assert RELEASES.keys() == PLATFORMS.keys()
+    assert RELEASES.keys() == MISTAKES.keys() == PLATFORMS.keys()
 
 
 @pytest.mark.parametrize("platform", RELEASES)
@@ -58,14 +69,25 @@ def test_init_doctor_and_run_under_the_shipped_rbac(platform, sandbox_with, tmp_
         needs_a_user = (platform, folder) == ("openshift-ai-3.3", pod)
         drafted = gpuproof("init", *target, **options)
         assert (drafted.returncode, "CHECK" in drafted.stdout) == (0, needs_a_user), drafted.stdout + drafted.stderr
-        said, outcome = foreseen("incomplete" if needs_a_user else "passed", "site.yaml", folder / "out", **options)
+        verdict = "incomplete" if needs_a_user else "passed"
+        profile = settings(notebooks__profile=PROFILE if folder == pod and RELEASES[platform] else None)
+        said, outcome = foreseen(verdict, "site.yaml", folder / "out", *profile, **options)
 
         assert ["set notebooks.student_token_file" in text for text in (said, outcome.output)] == [needs_a_user] * 2
         assert outcome.results["releases"].get("OpenShift AI Self-Managed") == RELEASES[platform]
         assert outcome.results["cluster"]["identity"].endswith("student" if folder == workstation else ":gpuproof")
         warned = ["OAuthClient" in text for text in (said, *outcome.results["notes"])]
         assert warned == ([True, True] if platform == "openshift-ai-2.22" else [False])
+
+    (workstation / "expired").write_text("sha256~expired")
+    keys, verdict, words = MISTAKES[platform]
+    mistake = settings(**keys, timeouts__settle="3s") if "student" in words else settings(**keys)
+    said, spoiled = foreseen(verdict, "site.yaml", tmp_path / "spoiled", *mistake, cwd=workstation)
+
+    assert (said.count(words), words in spoiled.output) == (1, True), said + spoiled.output
     assert sandbox.names() == []
+    shared = {each["metadata"]["name"] for each in sandbox.items("/api/v1/namespaces/gpuproof/configmaps")}
+    assert ("workbench-trusted-ca-bundle" in shared) == (platform != "kubeflow")
 
     if platform == "openshift-ai-2.22":
         *_, pattern, _, _, _, _ = shlex.split(outcome.results["notes"][0])

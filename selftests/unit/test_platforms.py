@@ -111,6 +111,17 @@ def test_from_2_25_an_oauth_client_that_stays_is_a_leftover(api):
     assert ([found.kind.name for found in remaining], warning) == (["OAuthClient"], None)
 
 
+def test_the_clean_up_does_not_depend_on_the_operator(api):
+    install(api, "2.22.3")
+    api.put("notebooks", named(f"gp-{RUN}-abcd-1", {"gpuproof.io/run": RUN}))
+    usual, down = api.answer, (500, {"reason": "InternalError", "message": "conversion webhook failed"})
+    api.answer = lambda method, path, *more: down if "datascienceclusters" in path else usual(method, path, *more)
+    client, _ = connect(api, "timeouts.api_outage=1ms")
+
+    assert Cleanup(client, RUN, ["gpuproof"]).remove(2, Journal(clock=FakeClock())) == []
+    assert api.all("notebooks") == []
+
+
 def test_cleanup_finds_a_run_of_which_only_oauth_clients_are_left(api):
     install(api, "2.22.3")
     elsewhere = named("gp-z9z9z9z9-abcd-1-other-oauth-client", {"notebook-owner": "gp-z9z9z9z9-abcd-1"})
@@ -176,9 +187,19 @@ def test_the_clusters_token_must_exist_and_goes_only_to_https(api):
     with pytest.raises(InputError, match="only to an https"):
         connect(api, "notebooks={cluster_token: true, url: 'http://a.example'}")
 
+    install(api, "3.3.1")
     api.write_kubeconfig({})
+    platform = platform_of(api, "notebooks.cluster_token=true")
     with pytest.raises(NotVerified, match="the kubeconfig has no token"):
-        find_token(*connect(api, "notebooks.cluster_token=true"))
+        find_token(platform.client, platform)
+
+
+def test_the_clusters_token_is_not_sent_to_a_notebooks_own_route(api):
+    install(api, "2.25.1")
+    platform = platform_of(api, "notebooks.cluster_token=true")
+
+    with pytest.raises(NotVerified, match=r"remove notebooks\.cluster_token"):
+        find_token(platform.client, platform)
 
 
 @pytest.mark.parametrize(
@@ -308,6 +329,14 @@ def test_what_contradicts_a_hardware_profile_is_refused(overrides, scheduling, c
     assert api.all("notebooks") == []
 
 
+def test_a_hardware_profile_with_a_size_that_is_no_quantity(with_profile, api):
+    cluster = with_profile()
+    api.put("hardwareprofiles", named("h100", spec={"identifiers": [{"identifier": "memory", "defaultCount": "8 GB"}]}))
+
+    with pytest.raises(NotVerified, match="correct memory in the hardware profile h100"):
+        cluster.notebooks.launch(1)
+
+
 def test_a_disabled_hardware_profile(with_profile):
     cluster = with_profile(annotations={"opendatahub.io/disabled": "true"})
 
@@ -354,6 +383,7 @@ def test_a_url_that_istio_publishes_must_be_named(api):
     api.groups += ["kubeflow.org/v1", *ISTIO]
     platform, members = platform_of(api), [Member("a", "gpuproof", "a", "image", None, 1)]
     assert platform.urls(members) is None
+    assert "set notebooks.url" in next(preflight.draft_platform(*connect(api), {"platform": "kubeflow"}))
 
     api.put("virtualservices", named("notebook-gpuproof-a"))
     for look in (platform.shared_address, lambda: platform.urls(members)):

@@ -72,8 +72,11 @@ def doctor(site_file: SiteFile, overrides: Overrides = None) -> None:
 
     cluster = Cluster.connect(load_site(site_file, overrides or []))
     print("{server}, Kubernetes {kubernetes}, as {identity}".format_map(cluster.client.check_connection()))
-    states = set()
+    states, said = set(), set()
     for topic, line in Doctor(cluster, site_file, overrides or []).examine():
+        if line.state != "ok" and line in said:  # a platform that cannot be used stops several topics
+            continue
+        said.add(line)
         states.add(line.state)
         print(
             printable(f"{line.state.upper():<12}{topic:<13}{textwrap.indent(line.text, ' ' * 25).lstrip()}"),

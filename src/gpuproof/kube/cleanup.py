@@ -91,6 +91,7 @@ class Cleanup:
 
     def remove(self, timeout: float, journal: Journal) -> list[Found]:
         """Return what is still there after the timeout. What the platform is known to leak is not waited for."""
+        self.delete()
         leaks = may_leak_oauth_clients(self._client)
         awaited = [kind for kind in ALL_KINDS if not (leaks and kind is kinds.OAUTH_CLIENT)]
 
@@ -102,7 +103,6 @@ class Cleanup:
             self._delete(self._remaining)
             return not self._remaining
 
-        self.delete()
         wait_for(
             "the clean-up", is_clear, timeout, journal, state=lambda: f"{len(self._remaining)} objects left", every=1
         )

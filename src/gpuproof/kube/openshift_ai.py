@@ -5,10 +5,11 @@ from contextlib import suppress
 
 from gpuproof.kube import kinds
 from gpuproof.kube.client import Client
-from gpuproof.kube.errors import Forbidden
+from gpuproof.kube.errors import ApiError, Forbidden
 from gpuproof.kube.kinds import Kind, Object
 
 OPEN_DATA_HUB_NAMESPACE = "opendatahub"
+PATIENCE = 5
 
 
 def openshift_ai_release(client: Client) -> tuple[int, int] | None:
@@ -38,7 +39,8 @@ def find_applications_namespace(client: Client, default: str) -> str:
 
 
 def _singleton(client: Client, versions: tuple[Kind, ...]) -> Object:
-    with suppress(Forbidden):
+    """Empty on any refusal: these kinds need the operator's conversion webhook, which may be down."""
+    with suppress(ApiError):
         for kind in filter(client.serves, versions):
-            return next(iter(client.items(kind)), {})
+            return next(iter(client.variant(patience=min(client.patience, PATIENCE)).items(kind)), {})
     return {}

@@ -28,7 +28,6 @@ IN_NAMESPACE = (
     Need(kinds.JOB, (*MANAGE, "patch")),
     *(Need(kind, MANAGE) for kind in (kinds.CONFIG_MAP, kinds.LEASE, kinds.CLAIM_TEMPLATE, kinds.NETWORK_POLICY)),
     Need(kinds.EVENT, ("list", "watch")),
-    *(Need(kind, ("list",)) for kind in (kinds.VIRTUAL_SERVICE, kinds.AUTHORIZATION_POLICY)),
     *(Need(kind, ("list",)) for kind in (kinds.STATEFUL_SET, kinds.SERVICE, kinds.SERVICE_ACCOUNT, kinds.ROUTE)),
     Need(kinds.PROMETHEUS_RULE, ("list",)),
 )
@@ -40,6 +39,8 @@ FOR_ADDRESSES = (
     *(Need(kind, ("list",)) for kind in kinds.DSC_INITIALIZATIONS),
     *(Need(kind, ("get",)) for kind in (kinds.ROUTE, kinds.CONFIG_MAP)),
 )
+# Nor for these, in the namespace. Only Kubeflow needs them, and OpenShift AI often has Istio's kinds too.
+FOR_ISTIO = tuple(Need(kind, ("list",)) for kind in (kinds.VIRTUAL_SERVICE, kinds.AUTHORIZATION_POLICY))
 CLUSTER_WIDE = (
     *(Need(kind, ("list", "watch")) for kind in (kinds.NODE, kinds.POD)),
     Need(kinds.NAMESPACE, ("get", "list")),

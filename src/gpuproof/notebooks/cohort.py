@@ -121,7 +121,7 @@ class NotebookCohort(Cohort):
 
     def _token(self) -> Token | None:
         try:
-            return find_token(self.client, self.site)
+            return find_token(self.client, self.platform)
         except NotVerified as reason:
             self.journal.could_not_verify(f"the published URLs were tried only without a login: {reason}")
             return None

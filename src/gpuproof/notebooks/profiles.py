@@ -48,6 +48,11 @@ def hardware_profile(client: Client, site: Site, name: str) -> Profile:
         kind = replace(kind, api_version=f"{kind.group}/v1alpha1")
     spec = _enabled_spec(client, kind, site, name)
     scheduling, identifiers = spec.get("scheduling") or {}, spec.get("identifiers") or []
+    for each in identifiers:
+        try:
+            parse_quantity(each["defaultCount"]), parse_quantity(each.get("maxCount") or "0")
+        except ValueError as error:
+            raise NotVerified(f"correct {each['identifier']} in the hardware profile {name}: {error}") from None
     queue = (scheduling.get("kueue") or {}).get("localQueueName")
     if queue and queue != site.queue:
         raise NotVerified(f"the hardware profile {name} puts notebooks into the LocalQueue {queue}; set queue: {queue}")

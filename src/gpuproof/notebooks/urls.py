@@ -10,7 +10,6 @@ from gpuproof.core.web import Reply, Web, read_token
 from gpuproof.kube.client import Client
 from gpuproof.notebooks.platform import NotebookPlatform
 from gpuproof.pods.members import Finding, Outlook
-from gpuproof.site import Site
 
 TO_THE_LOGIN = (302, 303, 307, 401)
 REFUSALS = (*TO_THE_LOGIN, 403)
@@ -42,11 +41,14 @@ class Token:
             return False
 
 
-def find_token(client: Client, site: Site) -> Token | None:
+def find_token(client: Client, platform: NotebookPlatform) -> Token | None:
+    site = platform.site
     if file := site.notebooks.student_token_file:
         return Token("notebooks.student_token_file", f"Bearer {read_token(file)}")
     if not site.notebooks.cluster_token:
         return None
+    if platform.refuses_in_the_pod:  # and anyone who may edit a notebook's Route chooses its host
+        raise NotVerified(WANTS_A_BROWSER.format(key="notebooks.cluster_token"))
     if not (token := own_token(client)):
         raise NotVerified("notebooks.cluster_token is set, but the kubeconfig has no token; use student_token_file")
     return token

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem
 from gpuproof.core.web import Web
 from gpuproof.kube.client import Client
-from gpuproof.kube.kinds import Object
+from gpuproof.kube.kinds import VIRTUAL_SERVICE, Object
 from gpuproof.kube.openshift_ai import find_applications_namespace, openshift_ai_release
 from gpuproof.notebooks import urls
 from gpuproof.notebooks.platform import NotebookPlatform
+from gpuproof.notebooks.platforms.kubeflow import Kubeflow
 from gpuproof.notebooks.platforms.openshift_ai import OpenShiftAi2, OpenShiftAi3
 from gpuproof.preflight.lines import Line
 from gpuproof.site import Site
@@ -26,11 +27,12 @@ def examine_urls(client: Client, platform: NotebookPlatform) -> Iterator[Line]:
     if not (address or platform.refuses_in_the_pod):
         yield Line("ok", "no URL would be tried; set notebooks.url if notebooks are published")
         return
-    token = urls.find_token(client, site)
+    token = urls.find_token(client, platform)
     if token and platform.refuses_in_the_pod:
         raise NotVerified(urls.WANTS_A_BROWSER.format(key=token.key))
     if not address:
-        yield Line("ok", "each notebook's own URL would be tried without a login")
+        trust = "" if site.notebooks.ca_file else "; if its certificate is from a private CA, set notebooks.ca_file"
+        yield Line("ok", f"each notebook's own URL would be tried without a login{trust}")
         return
     web, url = Web(site.notebooks.ca_file, site.timeouts.request), f"{address}/notebook/{site.namespace}/gp-absent"
     anonymous = web.get(url + urls.PRIVATE_PATH)
@@ -48,6 +50,11 @@ def examine_urls(client: Client, platform: NotebookPlatform) -> Iterator[Line]:
 
 def draft_platform(client: Client, site: Site, notebooks: Object) -> Iterator[str]:
     """Add to the drafted `notebooks` section, and yield what its reader should check."""
+    if notebooks["platform"] == Kubeflow.name and client.serves(VIRTUAL_SERVICE):
+        yield (
+            "if Istio publishes the notebooks, runs are incomplete until you set notebooks.url and "
+            "notebooks.student_token_file, and use the namespace of a Kubeflow Profile"
+        )
     if notebooks["platform"] not in (OpenShiftAi2.name, OpenShiftAi3.name):
         return
     default = site.notebooks.applications_namespace

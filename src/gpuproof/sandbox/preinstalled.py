@@ -14,14 +14,14 @@ KINDS = (
     "monitoring.coreos.com/v1 Prometheus",
     "monitoring.coreos.com/v1 PrometheusRule",
 )
-CLUSTER_SCOPED: tuple[str, ...] = (
+CLUSTER_SCOPED = (
     "OAuthClient",
     "RangeAllocation",
     "ClusterVersion",
     "DataScienceCluster",
+    "DSCInitialization",
     "ClusterPolicy",
 )
-CLUSTER_SCOPED += ("DSCInitialization",)
 ANY_FIELD: Object = {"x-kubernetes-preserve-unknown-fields": True}
 POD_FIELDS_BEFORE_DRA = (
     "activeDeadlineSeconds affinity automountServiceAccountToken enableServiceLinks imagePullSecrets initContainers "

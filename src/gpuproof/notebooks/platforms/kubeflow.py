@@ -28,9 +28,8 @@ from gpuproof.workloads.bundle import Payload
 IMAGE = "docker.io/kubeflownotebookswg/jupyter-pytorch-cuda:v1.9.2"
 CONFIG_FOLDER = "/etc/gpuproof-jupyter"
 MOST_ASKED = 3  # for each image, in case one node's exec is broken
-WITHOUT_JUPYTER = re.compile(
-    r"(^|/)(code-?server|rstudio)(?![^/]*jupyter)[^/]*$"
-)  # they serve from /, and have no /api
+# These serve from /, and have no /api for the probe.
+WITHOUT_JUPYTER = re.compile(r"(^|/)(code-?server|rstudio)(?![^/]*jupyter)[^/]*$")
 OWNER_POLICY = "ns-owner-access-istio"  # which Kubeflow puts into each Profile's namespace
 PUBLISHED_BY_ISTIO = "Istio publishes the notebooks at an address that we cannot read; set notebooks.url"
 
