@@ -34,6 +34,13 @@ IN_NAMESPACE = (
 FOR_A_QUICK_ALERT = (Need(kinds.PROMETHEUS_RULE, MANAGE), Need(kinds.JOB, (*MANAGE, "patch")))
 # `doctor` does not ask for these: without them a report only lacks two versions.
 FOR_RELEASES = tuple(Need(kind, ("list",)) for kind in (kinds.CLUSTER_VERSION, *kinds.DATA_SCIENCE_CLUSTERS))
+# Nor for these, which show where the platform is. The Routes and the ConfigMap are granted by name.
+FOR_ADDRESSES = (
+    *(Need(kind, ("list",)) for kind in kinds.DSC_INITIALIZATIONS),
+    *(Need(kind, ("get",)) for kind in (kinds.ROUTE, kinds.CONFIG_MAP)),
+)
+# Nor for these, in the namespace. Only Kubeflow needs them, and OpenShift AI often has Istio's kinds too.
+FOR_ISTIO = tuple(Need(kind, ("list",)) for kind in (kinds.VIRTUAL_SERVICE, kinds.AUTHORIZATION_POLICY))
 CLUSTER_WIDE = (
     *(Need(kind, ("list", "watch")) for kind in (kinds.NODE, kinds.POD)),
     Need(kinds.NAMESPACE, ("get", "list")),
