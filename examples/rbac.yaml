@@ -117,6 +117,13 @@ rules:
   - apiGroups: ["rbac.authorization.k8s.io"]
     resources: [clusterrolebindings]
     verbs: [list]
+  # Optional: these two show why Kueue or a ClusterResourceQuota holds pods back.
+  - apiGroups: ["kueue.x-k8s.io"]
+    resources: [localqueues, clusterqueues, resourceflavors, workloads]
+    verbs: [list]
+  - apiGroups: ["quota.openshift.io"]
+    resources: [appliedclusterresourcequotas]
+    verbs: [list]
   # Optional: these two put the versions of OpenShift and OpenShift AI into the report.
   - apiGroups: ["config.openshift.io"]
     resources: [clusterversions]

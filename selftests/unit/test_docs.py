@@ -12,7 +12,7 @@ import yaml
 from docs import generate
 from gpuproof.cli import app
 from gpuproof.cli.run import under_root
-from gpuproof.kube.permissions import CLUSTER_WIDE, FOR_RELEASES, IN_NAMESPACE
+from gpuproof.kube.permissions import CLUSTER_WIDE, FOR_QUEUES_AND_QUOTAS, FOR_RELEASES, IN_NAMESPACE
 from gpuproof.sandbox.faults import FAULTS
 from gpuproof.site import load_site
 from gpuproof.site.presets import find_preset
@@ -29,7 +29,7 @@ def test_what_is_made_from_the_code_is_current():
 
 def test_the_shipped_rbac_grants_exactly_what_a_run_uses():
     roles = {item["kind"]: item for item in yaml.safe_load_all((ROOT / "examples/rbac.yaml").read_text())}
-    for kind, needs in (("Role", IN_NAMESPACE), ("ClusterRole", CLUSTER_WIDE + FOR_RELEASES)):
+    for kind, needs in (("Role", IN_NAMESPACE), ("ClusterRole", CLUSTER_WIDE + FOR_QUEUES_AND_QUOTAS + FOR_RELEASES)):
         granted = {
             (*rule["apiGroups"], name, verb)
             for rule in roles[kind]["rules"]

@@ -37,6 +37,10 @@ Capacity and admission:
     means: A ResourceQuota on something other than GPUs is too small for the class.
     next: raise the quota; on OpenShift AI each notebook's login proxy counts too
     stated: true
+  queue-too-small:
+    means: Kueue's ClusterQueue allows fewer GPUs than the class needs, and cannot borrow any.
+    next: raise its nominalQuota, or use a queue that allows the whole class
+    stated: true
   quota-incomplete:
     means: A ResourceQuota demands a request or limit that the pod does not set.
     next: give the namespace a LimitRange with defaults for what the quota demands
@@ -377,6 +381,14 @@ Not the cluster's fault:
   queued:
     means: Kueue keeps the pods waiting.
     next: run when the queue has room
+    fails: false
+  queue-inadmissible:
+    means: Kueue cannot admit the pods, however long they wait.
+    next: correct queue in the site file, or the LocalQueue, ClusterQueue or flavor that Kueue's message names
+    fails: false
+  outside-queue:
+    means: No flavor of Kueue's ClusterQueue covers the node, or Kueue chose one that does not.
+    next: add a ResourceFlavor for the node, use another queue, or name the node in limits.exclude_nodes
     fails: false
   quota-in-use:
     means: A quota is large enough, but others use part of it.

@@ -15,6 +15,7 @@ from gpuproof.fleet.devices import (
     as_label,
     gpus_requested,
 )
+from gpuproof.fleet.queued import mark_pools_outside_the_queue
 from gpuproof.fleet.tenants import mark_wanted_pools
 from gpuproof.kube.client import Client
 from gpuproof.kube.kinds import NODE, POD, RESOURCE_CLAIM, RESOURCE_SLICE, Object, condition_of, labels_of, name_of
@@ -56,6 +57,7 @@ def discover(client: Client, site: Site, run_id: str = "", scheduling: Object | 
     for pool in pools:
         pool.obstacle = obstacle_on(nodes[pool.node], site, scheduling or site_scheduling(site))
     fleet.pools = sorted(pools, key=lambda pool: (pool.node, pool.kind))
+    mark_pools_outside_the_queue(client, site, fleet)
     mark_wanted_pools(fleet, pods, claims, run_id)
     return fleet
 

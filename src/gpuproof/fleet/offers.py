@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, some
 from gpuproof.fleet.devices import Fleet, Placement, Pool
+from gpuproof.fleet.queued import OUTSIDE_QUEUE
 from gpuproof.site import Claim
 
 
@@ -37,9 +38,12 @@ class Offer:
     def require_room(self, wanted: int, noun: str, cap: int | None = None) -> None:
         """Too little capacity fails. Enough capacity that is occupied or set aside is only unverified."""
         not_ours = [pool for pool in self.pools if not pool.is_intended]
+        unqueued = {pool.node: pool for pool in self.pools if pool.obstacle and pool.obstacle.cause == OUTSIDE_QUEUE}
         room, free = self.room(self.usable), self.room(self.usable, "free")
-        if room + self.room(not_ours) < wanted:
+        if room + self.room(not_ours) + self.room(unqueued.values()) < wanted:
             raise CheckFailed(*self._shortages(room, wanted, noun))
+        if room < wanted and unqueued:
+            raise NotVerified(f"the queue's flavors leave out {some(unqueued)}, so {room} of {wanted} {noun} have room")
         if room < wanted:
             raise NotVerified(f"the excluded nodes leave room for {room} of {wanted} {noun}")
         if cap and wanted * self.claim.count > cap:
@@ -62,7 +66,7 @@ class Offer:
     def _shortages(self, room: int, wanted: int, noun: str) -> list[Problem]:
         lost: dict[str, dict[str, str]] = defaultdict(dict)
         for pool in self.pools:
-            if pool.obstacle and pool.is_intended:
+            if pool.obstacle and pool.is_intended and pool.obstacle.cause != OUTSIDE_QUEUE:
                 lost[pool.obstacle.cause][pool.node] = pool.obstacle.words
             elif pool.allocatable < pool.capacity:
                 lost["unhealthy-devices"][pool.node] = "allocatable is below capacity"

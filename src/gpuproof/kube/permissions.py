@@ -32,6 +32,20 @@ IN_NAMESPACE = (
     Need(kinds.PROMETHEUS_RULE, ("list",)),
 )
 FOR_A_QUICK_ALERT = (Need(kinds.PROMETHEUS_RULE, MANAGE), Need(kinds.JOB, (*MANAGE, "patch")))
+# On OpenShift a namespace is requested and then labelled, and elsewhere it is created.
+FOR_A_NAMESPACE_EACH = (Need(kinds.NAMESPACE, ("create", "patch", "delete")), Need(kinds.PROJECT_REQUEST, ("create",)))
+# Without these, a run and `doctor` go on, and say what they could not read.
+FOR_QUEUES_AND_QUOTAS = tuple(
+    Need(kind, ("list",))
+    for kind in (
+        *(kinds.LOCAL_QUEUE, kinds.CLUSTER_QUEUE, kinds.RESOURCE_FLAVOR, kinds.WORKLOAD),
+        kinds.APPLIED_CLUSTER_QUOTA,
+    )
+)
+FOR_THE_LIMITS_OF_NEW_NAMESPACES = (
+    *(Need(kind, ("list",)) for kind in (kinds.LIMIT_RANGE, kinds.CLUSTER_QUOTA)),
+    *(Need(kind, ("get",)) for kind in (kinds.PROJECT_CONFIG, kinds.TEMPLATE)),
+)
 # `doctor` does not ask for these: without them a report only lacks two versions.
 FOR_RELEASES = tuple(Need(kind, ("list",)) for kind in (kinds.CLUSTER_VERSION, *kinds.DATA_SCIENCE_CLUSTERS))
 CLUSTER_WIDE = (

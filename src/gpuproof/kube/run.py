@@ -8,9 +8,10 @@ import time
 from contextlib import suppress
 
 from gpuproof.core.outcome import NotVerified
+from gpuproof.kube import projects
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError, NotFound
-from gpuproof.kube.kinds import JOB, NAMESPACE, Kind, Object, annotations_of, is_deleting, uid_of
+from gpuproof.kube.kinds import JOB, Kind, Object, annotations_of, is_deleting, uid_of
 from gpuproof.site import Site
 
 RUN_LABEL = "gpuproof.io/run"
@@ -57,7 +58,7 @@ class Run:
         """A Job that makes no pod. At its deadline it is deleted, and the garbage collector removes all it owns."""
         if namespace not in self._owners:
             try:
-                self._owners[namespace] = self.client.create(JOB, self._owner_manifest(namespace))
+                self._owners[namespace] = self._create(JOB, self._owner_manifest(namespace))
             except NotFound:
                 raise NotVerified(
                     f"the namespace {namespace} does not exist; create it, or correct the site file"
@@ -86,10 +87,10 @@ class Run:
         return sorted({self.site.namespace, *(announced_by(home) if home else [])})
 
     def create_namespace(self, name: str, labels: dict[str, str]) -> None:
-        self.client.create(NAMESPACE, NAMESPACE.new({"name": name, "labels": {RUN_LABEL: self.id, **labels}}))
+        projects.create_namespace(self.client, name, {RUN_LABEL: self.id, **labels})
 
     def create(self, kind: Kind, name: str, namespace: str, labels: dict[str, str], **fields: object) -> Object:
-        return self.client.create(kind, kind.new(self.metadata(name, namespace, labels), **fields))
+        return self._create(kind, kind.new(self.metadata(name, namespace, labels), **fields))
 
     def extend(self, seconds: float, annotations: dict[str, str]) -> set[str]:
         """Return the namespaces whose owner is suspended, and so has no deadline."""
@@ -109,6 +110,16 @@ class Run:
 
     def sign_of_life(self) -> dict[str, str]:
         return {ALIVE_UNTIL: str(math.ceil(time.time() + 3 * self.heartbeat_seconds))}
+
+    def _create(self, kind: Kind, item: Object) -> Object:
+        """Students need none of these, so a quota that refuses one is no fault of the cluster."""
+        try:
+            return self.client.create(kind, item)
+        except ApiError as error:
+            if "exceeded quota" not in str(error):
+                raise
+            namespace = item["metadata"]["namespace"]
+            raise NotVerified(f"a quota in {namespace} has no room for the run's own {kind.name}: {error}") from None
 
     def _owner_manifest(self, namespace: str) -> Object:
         amounts = {"cpu": "10m", "memory": "16Mi"}

@@ -8,6 +8,7 @@ from gpuproof.core.steps import step
 from gpuproof.fleet.devices import Placement
 from gpuproof.kube.kinds import Object
 from gpuproof.notebooks.cohort import NotebookCohort
+from gpuproof.notebooks.footprint import made_for_each_notebook
 from gpuproof.notebooks.platform import NotebookPlatform
 from gpuproof.notebooks.platforms import find_platform
 from gpuproof.pods.launch import LaunchId
@@ -19,6 +20,7 @@ LIMITS_OF_SIZE = {
     "too-few-slices",
     "gpu-quota",
     "quota",
+    "queue-too-small",
     "attach-limit",
     "node-full",
     "slow-controller",
@@ -51,6 +53,7 @@ class NotebookLauncher(Launcher[NotebookCohort]):
         permit = self._admit(members, lambda member: platform.pod_spec(member, launch.name))
         cohort = NotebookCohort(launch, members, permit, platform)
         self._watch(cohort)
+        cohort.quotas.made_for_each = made_for_each_notebook(self.run.client, self.site, platform.name)
         platform.create(cohort)
         return cohort
 

@@ -6,18 +6,19 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from gpuproof.core.outcome import CheckFailed, Problem
-from gpuproof.core.waiting import in_parallel
 from gpuproof.fleet.devices import Placement
 from gpuproof.fleet.discovery import site_scheduling
 from gpuproof.kube.cleanup import Cleanup
 from gpuproof.kube.client import Client
 from gpuproof.kube.kinds import NOTEBOOK, VOLUME_CLAIM, Object
+from gpuproof.kube.kueue import queue_labels
 from gpuproof.notebooks.tracker import STOPPED, NotebookTracker
 from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.launch import LaunchId
 from gpuproof.pods.manifests import is_openshift, mount, pod_spec, volume_spec
 from gpuproof.pods.members import Member
-from gpuproof.pods.submit import CREATES_AT_ONCE, prepare, refusal_of, submit
+from gpuproof.pods.namespaces import create_namespaces
+from gpuproof.pods.submit import prepare, refusal_of, submit
 from gpuproof.pods.tracker import Tracker
 from gpuproof.site import Site
 
@@ -86,7 +87,7 @@ class NotebookResources:
         return VOLUME_CLAIM.new(of_volume, spec=volume_spec(self.site)), self.notebook(member, launch.name, of_notebook)
 
     def dry_run(self, member: Member) -> Object:
-        metadata = {"name": member.name, "namespace": member.namespace, "labels": {}}
+        metadata = {"name": member.name, "namespace": member.namespace, "labels": queue_labels(self.site)}
         spec = self._admitted_spec(self.client, self.notebook(member, member.name, metadata))
         spec.pop("serviceAccountName", None)  # the controller has not made it
         return spec
@@ -137,9 +138,7 @@ class NotebookResources:
 
     def _prepare(self, cohort: Cohort) -> None:
         if self.site.notebooks.namespace_per_student:
-            labels = cohort.id.labels | DASHBOARD_LABEL
-            labels |= {"kueue.openshift.io/managed": "true"} if self.site.queue else {}
-            in_parallel(lambda m: cohort.run.create_namespace(m.namespace, labels), cohort.members, CREATES_AT_ONCE)
+            create_namespaces(cohort, DASHBOARD_LABEL)
         prepare(cohort)
 
     def _admitted_spec(self, client: Client, notebook: Object) -> Object:

@@ -190,6 +190,7 @@ class Cohort(Launch):
         self._blamed += [member for member in findings if member not in self._blamed]
         size = len(self.launched)
         grouped = group(with_cluster_facts(findings, self.run, self.fleet, size), size, self.noun)
+        grouped = self.quotas.with_full_quotas(grouped)
         gaps = [f"{each.summary} ({each.words})" for each in grouped if not find_cause(each.cause).fails]
         self.journal.raise_if_interrupted()
         for gap in gaps:

@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -12,6 +11,7 @@ from gpuproof.core.outcome import CheckFailed, Problem
 from gpuproof.core.waiting import wait_for
 from gpuproof.fleet.devices import DeviceKind, Fleet
 from gpuproof.kube.cleanup import Cleanup
+from gpuproof.kube.kueue import queue_labels
 from gpuproof.kube.run import LAUNCH_LABEL, Run, random_name
 from gpuproof.pods import timeline
 from gpuproof.pods.commands import Commands
@@ -19,6 +19,8 @@ from gpuproof.pods.diagnosis import PULLS_THROTTLED, diagnose
 from gpuproof.pods.evidence import gather_evidence
 from gpuproof.pods.members import Finding, Member, Outlook
 from gpuproof.pods.node_watch import NodeWatch
+from gpuproof.pods.queueing import Queueing
+from gpuproof.pods.quota_watch import QuotaWatch
 from gpuproof.pods.tracker import Tracker
 from gpuproof.safety.gate import Permit
 from gpuproof.safety.waiting_tenants import Holdings
@@ -44,8 +46,7 @@ class LaunchId:
 
     @property
     def pod_labels(self) -> dict[str, str]:
-        queue = self.run.site.queue
-        return self.labels | ({"kueue.x-k8s.io/queue-name": queue} if queue else {})
+        return self.labels | queue_labels(self.run.site)
 
     @property
     def selector(self) -> str:
@@ -74,7 +75,8 @@ class Launch:
         self.tracker, self._cleanup = tracker, cleanup
         self.node_watch: NodeWatch | None = None
         self._blamed: list[Member] = []
-        self._sharing_a_quota = Counter(member.namespace for member in members)
+        self.queueing = Queueing(self.client, self.site, members, self.fleet, self.journal)
+        self.quotas = QuotaWatch(self.client, members, self.journal)
         self._closed = self._given_back = False
 
     def kind_of(self, member: Member) -> DeviceKind:
@@ -111,6 +113,7 @@ class Launch:
             f"the {self.noun}", is_settled, self.site.timeouts.ready, self.journal, state=state, every=0.25
         ):
             self.journal.note(f"Gave up after timeouts.ready ({show_duration(self.site.timeouts.ready)}).")
+        self.queueing.note_unqueued()
         for member in self.members:
             member.pull_was_cached |= self.fleet.has_image(member.node, member.image)
         if throttled := sum(PULLS_THROTTLED in " ".join(member.pull_failures.values()) for member in self.members):
@@ -160,4 +163,5 @@ class Launch:
     def _diagnoses(self, members: Iterable[Member]) -> Iterator[tuple[Member, Finding]]:
         nodes = self.node_watch.nodes if self.node_watch else {}
         for member in (member for member in members if not member.is_ready):
-            yield member, diagnose(member, self._sharing_a_quota[member.namespace], nodes.get(member.node or ""))
+            held_back = self.queueing.explain(member) or self.quotas.explain(member)
+            yield member, held_back or diagnose(member, self.quotas.sharing(member), nodes.get(member.node or ""))

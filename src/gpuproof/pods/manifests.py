@@ -46,7 +46,7 @@ def pod_spec(site: Site, member: Member, launch: str, scheduling: Object, *, is_
         "enableServiceLinks": False,
         "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
         **{key: value for key, value in scheduling.items() if value},
-        **_affinity(site, placement),
+        **_affinity(site, placement, member.node_affinity),
     }
     if site.runtime_class:
         spec["runtimeClassName"] = site.runtime_class
@@ -127,7 +127,7 @@ def claim_template_spec(placement: Placement) -> Object:
     return {"spec": {"devices": {"requests": [{"name": "gpu", "exactly": request}]}}}
 
 
-def _affinity(site: Site, placement: Placement) -> Object:
+def _affinity(site: Site, placement: Placement, further: list[Object]) -> Object:
     """By affinity, never by nodeName, so that the scheduler and its rules stay in the path."""
     names = (
         [("In", placement.node)]
@@ -142,5 +142,7 @@ def _affinity(site: Site, placement: Placement) -> Object:
     products = sorted({kind.product for kind in placement.kinds})
     if all(products) and not placement.is_dra and not placement.node:
         term["matchExpressions"] = [{"key": PRODUCT_LABEL, "operator": "In", "values": products}]
+    if further:
+        term["matchExpressions"] = [*term.get("matchExpressions", []), *further]
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
     return {"affinity": {"nodeAffinity": required}} if term else {}

@@ -36,6 +36,7 @@ class Member:
     placement: Placement
     number: int
     is_notebook: bool = False
+    node_affinity: list[Object] = field(default_factory=list)  # further matchExpressions
 
     marks: dict[str, float] = field(default_factory=dict)  # on our own monotonic clock
     pod: Object | None = None

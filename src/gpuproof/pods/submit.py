@@ -17,6 +17,8 @@ QUOTA_LAG_SECONDS = 10
 
 def prepare(launch: Launch) -> None:
     """Make what members need, before any clock starts."""
+    launch.queueing.prepare()
+    launch.quotas.prepare()
     launch.permit.gate.create_owners({member.namespace for member in launch.members})
     with_dra = {(member.namespace, member.placement.anywhere) for member in launch.members if member.placement.is_dra}
     for namespace, placement in with_dra:

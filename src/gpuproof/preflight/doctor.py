@@ -1,8 +1,8 @@
 """Says what a run would need and what is missing, from reads and dry runs alone."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -17,6 +17,7 @@ from gpuproof.fleet.offers import offer_for
 from gpuproof.kube import kinds
 from gpuproof.kube.errors import ApiError, Forbidden
 from gpuproof.kube.kinds import annotations_of, name_of
+from gpuproof.kube.kueue import queue_labels
 from gpuproof.kube.permissions import CLUSTER_WIDE, FOR_A_QUICK_ALERT, IN_NAMESPACE, Need
 from gpuproof.monitoring.consent import find_audience
 from gpuproof.monitoring.idle_alert import planned_firing
@@ -32,7 +33,9 @@ from gpuproof.pods.manifests import as_plain_pod, is_openshift, pod_spec
 from gpuproof.pods.members import Member, Outlook
 from gpuproof.preflight.estimate import estimate
 from gpuproof.preflight.lines import Line
-from gpuproof.preflight.quota import needs_of_one_notebook, shortfalls
+from gpuproof.preflight.projects import examine_projects
+from gpuproof.preflight.queue import examine_queue
+from gpuproof.preflight.quota import demand_of_notebooks, demand_of_pods, examine_quotas, spread
 from gpuproof.safety.node_rules import refuse_to_preempt, refuse_unknown_exclusions
 from gpuproof.site import load_site
 from gpuproof.site.lifetimes import planned_seconds, require_lifetime, require_time_for
@@ -63,6 +66,7 @@ class Doctor:
             "images": self._images,
             "storage": self._storage,
             "quota": self._quota,
+            "queue": lambda: examine_queue(self._client, self._site, self._fleet, self._placement),
             "workloads": self._workloads,
             "durations": self._durations,
             "idle alert": self._alert,
@@ -122,7 +126,7 @@ class Doctor:
             places[home] = places.get(home, ()) + FOR_A_QUICK_ALERT
         places[None] = CLUSTER_WIDE
         if self._site.notebooks.namespace_per_student:
-            places[None] += (Need(kinds.NAMESPACE, ("create", "delete")), *IN_NAMESPACE)
+            places[None] += IN_NAMESPACE
         for namespace, needs in places.items():
             lacking = [
                 f"{verb} {need.resource}"
@@ -172,6 +176,7 @@ class Doctor:
         )
 
     def _dry_run(self, pod: kinds.Object, noun: str) -> Iterator[Line]:
+        pod["metadata"]["labels"] = queue_labels(self._site)
         try:
             self._client.variant(patience=5).create(kinds.POD, pod, dry_run=True)
         except Forbidden:
@@ -209,19 +214,17 @@ class Doctor:
 
     def _quota(self) -> Iterator[Line]:
         site = self._site
-        each = needs_of_one_notebook(site, self._platform, self._placement, self._storage_class or "")
-        share = math.ceil(site.scale.notebooks / len(self._namespaces))
-        loads = {} if site.notebooks.namespace_per_student else dict.fromkeys(self._namespaces, share)
-        for namespace, count in (loads | dict.fromkeys(site.scale.course_namespaces, site.scale.notebooks)).items():
-            if self._client.get(kinds.NAMESPACE, None, namespace) is None:
-                yield Line("missing", f"the namespace {namespace} does not exist")
-                continue
-            short = list(shortfalls(self._client.items(kinds.QUOTA, namespace), each, count))
-            yield from (
-                Line("missing" if gap.only_in_use else "would fail", f"in {namespace}, {gap.text}") for gap in short
+        client, placement = self._client, self._placement
+        yield from examine_quotas(client, demand_of_pods(site, placement), spread(site.scale.pods, [site.namespace]))
+        demand = demand_of_notebooks(client, site, self._platform, placement, self._storage_class or "")
+        for course in site.scale.course_namespaces:
+            yield from examine_quotas(
+                client, replace(demand, in_each_namespace={}), spread(site.scale.notebooks, [course])
             )
-            if not short:
-                yield Line("ok", f"{namespace} allows {count} notebooks")
+        if site.notebooks.namespace_per_student:
+            yield from examine_projects(client, site, demand)
+        else:
+            yield from examine_quotas(client, demand, spread(site.scale.notebooks, self._namespaces))
 
     def _workloads(self) -> Iterator[Line]:
         site = self._site

@@ -19,6 +19,7 @@ from gpuproof.kube.kinds import CONFIG_MAP, NAMESPACE, Object, labels_of
 from gpuproof.nodes.labels import doubtful_counts, drivers_by_node, is_allowed, usual_driver
 from gpuproof.nodes.operator import find_policy
 from gpuproof.notebooks.platforms import detect_platform
+from gpuproof.preflight.queue import suggest_queue
 from gpuproof.preflight.stacks import find_endpoints, gpu_alerts
 from gpuproof.site import Site
 
@@ -50,6 +51,7 @@ NEED_A_LOOK = (
 NAMES_PROGRAMS = ("perf.workloads", "perf.upstream")
 COMMENTS = {
     "namespace": "Where the checks run. It must exist.",
+    "queue": "The namespace is labelled for Kueue, so pods and notebooks name this LocalQueue.",
     "tolerations": "NVIDIA's taints on the GPU nodes. Remove any that students may not tolerate.",
     "inventory": "What each GPU node should offer: the majority among nodes of the same model and layout.",
     "gpus": "Whether the GPU Operator must be there, and the driver that most nodes run.",
@@ -105,6 +107,9 @@ def draft_site(cluster: Cluster, ca_file: str) -> Draft:
         _adopt_published_defaults(client, site, draft)
         if not draft.settings["monitoring"]["idle_alert"] and (alerts := gpu_alerts(client)):
             draft.warnings.append(f"monitoring.idle_alert is unset; alerts on GPU metrics are {', '.join(alerts)}")
+    queue, doubt = suggest_queue(client, site)
+    draft.settings |= {"queue": queue} if queue else {}
+    draft.warnings += [doubt] if doubt else []
     if notebooks["platform"] == "none":
         draft.settings["notebooks"]["platform"] = "auto"
         draft.warnings.append("the cluster serves no Notebooks; if that is intended, set notebooks.platform to none")

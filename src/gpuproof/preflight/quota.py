@@ -1,44 +1,103 @@
-"""Whether a namespace's quotas hold a class."""
+"""Whether the quotas of a run's namespaces, and of the courses', hold what would be launched there."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import NamedTuple
 
+from gpuproof.core.outcome import some
 from gpuproof.fleet.devices import Placement
-from gpuproof.kube.kinds import Object, name_of
+from gpuproof.kube.client import Client
+from gpuproof.kube.kinds import NAMESPACE
+from gpuproof.kube.quotas import Amounts, Quota, object_counts, read_quotas
+from gpuproof.notebooks.footprint import POLICIES, made_for_each_notebook
 from gpuproof.notebooks.platform import NotebookPlatform
+from gpuproof.preflight.lines import Line
 from gpuproof.site import Site
 from gpuproof.site.values import parse_quantity
 
-
-class Shortfall(NamedTuple):
-    """A quota that does not hold the class."""
-
-    text: str
-    only_in_use: bool
+JOB, LEASE = "jobs.batch", "leases.coordination.k8s.io"
 
 
-def needs_of_one_notebook(
-    site: Site, platform: NotebookPlatform, placement: Placement, storage_class: str
-) -> dict[str, Decimal]:
-    """By every name that a quota can use. OpenShift AI's proxy and its Service count too."""
-    settings, proxies = site.notebooks, len(platform.sidecars)
-    counted = (
-        "pods",
-        "count/pods",
-        "count/notebooks.kubeflow.org",
-        "count/statefulsets.apps",
-        "count/persistentvolumeclaims",
-    )
-    needs = dict.fromkeys(counted, Decimal(1)) | dict.fromkeys(("services", "count/services"), Decimal(1 + proxies))
-    for resource, amount in (("cpu", settings.cpu), ("memory", settings.memory)):
-        total = parse_quantity(amount) + sum(parse_quantity(sidecar[resource]) for sidecar in platform.sidecars)
-        needs |= {prefix + resource: total for prefix in ("", "requests.", "limits.")}
+@dataclass(frozen=True)
+class Demand:
+    """What a launch asks of quotas."""
+
+    noun: str
+    each: Amounts
+    has_deadline: bool
+    priority_class: str | None
+    in_each_namespace: Amounts = field(default_factory=dict)  # the run's own objects
+
+
+def demand_of_pods(site: Site, placement: Placement) -> Demand:
+    """Any check may take the Lease, and a payload comes in a ConfigMap."""
+    each = _of_one_pod(placement, [{"cpu": site.pods.cpu, "memory": site.pods.memory}])
+    ours = object_counts({JOB: 1, LEASE: 1, "configmaps": 1, **_claim_templates(placement)})
+    return Demand("pods", each, True, site.priority_class, ours)
+
+
+def demand_of_notebooks(
+    client: Client, site: Site, platform: NotebookPlatform, placement: Placement, storage_class: str
+) -> Demand:
+    settings = site.notebooks
+    each = _of_one_pod(placement, [{"cpu": settings.cpu, "memory": settings.memory}, *platform.sidecars])
+    each |= object_counts({"notebooks.kubeflow.org": 1, "persistentvolumeclaims": 1})
+    each |= made_for_each_notebook(client, site, platform.name)
     for prefix in ("", f"{storage_class}.storageclass.storage.k8s.io/"):
-        needs |= {
-            f"{prefix}requests.storage": parse_quantity(settings.storage),
-            f"{prefix}persistentvolumeclaims": Decimal(1),
-        }
+        each[f"{prefix}requests.storage"] = parse_quantity(settings.storage)
+        each[f"{prefix}persistentvolumeclaims"] = Decimal(1)
+    closed_by_us = int(platform.name == "kubeflow" and not settings.url)
+    ours = object_counts({JOB: 1, "configmaps": closed_by_us, POLICIES: closed_by_us, **_claim_templates(placement)})
+    return Demand("notebooks", each, False, site.priority_class, ours)
+
+
+def spread(count: int, namespaces: Sequence[str]) -> Counter[str]:
+    return Counter(namespaces[number % len(namespaces)] for number in range(count))
+
+
+def examine_quotas(client: Client, demand: Demand, counts: Counter[str]) -> Iterator[Line]:
+    """For one launch, with so many members in each namespace."""
+    if absent := [namespace for namespace in counts if client.get(NAMESPACE, None, namespace) is None]:
+        yield from (Line("missing", f"the namespace {namespace} does not exist") for namespace in absent)
+        return
+    quotas, is_short = read_quotas(client, counts), False
+    for quota, count in quotas.loads(counts).items():
+        places = [namespace for namespace, applied in quotas.by_namespace.items() if quota in applied]
+        for line in shortfalls(quota, demand, count, len(places)):
+            is_short = True
+            yield Line(line.state, f"in {some(places, 3)}, {line.text}")
+    if "resourcequotas" in quotas.unreadable:
+        yield Line("missing", quotas.caveat)
+    elif not is_short:
+        unread = f", by ResourceQuotas alone: {quotas.caveat}" if quotas.caveat else ""
+        verb = "allows" if len(counts) == 1 else "allow"
+        yield Line("ok", f"{some(counts, 3)} {verb} {counts.total()} {demand.noun}{unread}")
+
+
+def shortfalls(quota: Quota, demand: Demand, count: int, namespaces: int = 1) -> Iterator[Line]:
+    if not quota.counts(has_deadline=demand.has_deadline, priority_class=demand.priority_class):
+        return
+    for resource, hard in quota.hard.items():
+        each, ours = demand.each.get(resource, 0), demand.in_each_namespace.get(resource, 0) * namespaces
+        if not (asked := each * count + ours) or asked <= quota.room(resource):
+            continue
+        allows = f"{quota} allows {hard} {resource} ({quota.used.get(resource, 0)} in use)"
+        least = asked + quota.limit(resource) - quota.room(resource)
+        advice = f"raise it to {_quantity(least)}"
+        if not each:
+            yield Line("missing", f"{allows}, and the run needs {ours} for itself; {advice}")
+        else:
+            fit = max(int((quota.room(resource) - ours) // each), 0)
+            text = f"{allows}: room for {fit} of {count} {demand.noun}; {advice}"
+            yield Line("would fail" if each * count > quota.limit(resource) else "missing", text)
+
+
+def _of_one_pod(placement: Placement, containers: list[dict[str, str]]) -> Amounts:
+    needs = object_counts({"pods": 1, "resourceclaims.resource.k8s.io": placement.is_dra})
+    for resource in ("cpu", "memory"):
+        total = sum((parse_quantity(container[resource]) for container in containers), Decimal())
+        needs |= {prefix + resource: total for prefix in ("", "requests.", "limits.")}
     devices = (
         f"{placement.resource}.deviceclass.resource.k8s.io/devices"
         if placement.is_dra
@@ -47,22 +106,12 @@ def needs_of_one_notebook(
     return needs | {devices: Decimal(placement.count)}
 
 
-def shortfalls(quotas: list[Object], each: dict[str, Decimal], count: int) -> Iterator[Shortfall]:
-    for quota in quotas:
-        # A Notebook's pod has requests, no deadline and no priority class.
-        if quota["spec"].get("scopeSelector") or set(quota["spec"].get("scopes", [])) - {
-            "NotTerminating",
-            "NotBestEffort",
-        }:
-            continue
-        for resource, hard in quota["spec"].get("hard", {}).items():
-            if not each.get(resource):
-                continue
-            used = quota.get("status", {}).get("used", {}).get(resource, "0")
-            fit = max(int((parse_quantity(hard) - parse_quantity(used)) // each[resource]), 0)
-            if fit < count:
-                text = (
-                    f"the quota {name_of(quota)} allows {hard} {resource} ({used} in use): "
-                    f"room for {fit} of {count} notebooks"
-                )
-                yield Shortfall(text, only_in_use=parse_quantity(hard) >= each[resource] * count)
+def _claim_templates(placement: Placement) -> dict[str, int]:
+    return {"resourceclaimtemplates.resource.k8s.io": placement.is_dra}
+
+
+def _quantity(amount: Decimal) -> str:
+    for suffix, size in (("Gi", 1 << 30), ("Mi", 1 << 20)):
+        if amount and amount % size == 0:
+            return f"{amount // size}{suffix}"
+    return f"{amount.normalize():f}"

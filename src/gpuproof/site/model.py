@@ -79,6 +79,8 @@ class Limits(Section):
     """Launch without the ClusterRole even if our pod could preempt others, which we then cannot see."""
     allow_no_expiry: bool = False
     """Launch even if Kueue keeps the run's Job suspended, so that a killed run's pods would stay."""
+    allow_unqueued: bool = False
+    """Launch even if Kueue ignores our pods, so that `queue` is only a label and its quota does not apply."""
     requests_per_second: Annotated[float, Field(ge=0)] = 50
     """To the API server, from each process; 0 lifts the cap."""
     api_latency: Timeout = 10

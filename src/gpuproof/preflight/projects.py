@@ -1,0 +1,61 @@
+"""What the namespaces of `notebooks.namespace_per_student` would be like."""
+
+from collections.abc import Iterator
+
+from gpuproof.kube import kinds, projects
+from gpuproof.kube.client import Client
+from gpuproof.kube.errors import Forbidden
+from gpuproof.kube.kinds import Object
+from gpuproof.kube.kueue import MANAGED_NAMESPACE
+from gpuproof.kube.quotas import Quota
+from gpuproof.kube.selectors import selects
+from gpuproof.notebooks.resources import DASHBOARD_LABEL
+from gpuproof.preflight.lines import Line
+from gpuproof.preflight.quota import Demand, shortfalls
+from gpuproof.site import Site
+
+REQUESTER = "openshift.io/requester"
+
+
+def template_objects(client: Client) -> list[Object]:
+    """What OpenShift's project template makes. The built-in one has no quota, limit or queue."""
+    config = client.get(kinds.PROJECT_CONFIG, None, "cluster") if client.serves(kinds.PROJECT_REQUEST) else None
+    name = (config or {}).get("spec", {}).get("projectRequestTemplate", {}).get("name")
+    template = client.get(kinds.TEMPLATE, "openshift-config", name) if name else None
+    return list((template or {}).get("objects") or [])
+
+
+def new_namespace(site: Site, template: list[Object], requester: str = "") -> Object:
+    """Its metadata, once we have labelled it."""
+    given = next((each["metadata"] for each in template if each.get("kind") == "Project"), {})
+    labels = (given.get("labels") or {}) | DASHBOARD_LABEL | (MANAGED_NAMESPACE if site.queue else {})
+    return {"labels": labels, "annotations": (given.get("annotations") or {}) | {REQUESTER: requester}}
+
+
+def examine_projects(client: Client, site: Site, demand: Demand) -> Iterator[Line]:
+    projects.require_rights(client)
+    try:
+        template, shared = template_objects(client), client.items(kinds.CLUSTER_QUOTA)
+    except Forbidden as refusal:
+        yield Line("ok", f"the quotas of the students' namespaces are unknown until the run; no permission: {refusal}")
+        return
+    ours = new_namespace(site, template, client.check_connection()["identity"] or "")
+    loads = {Quota.of_namespace(each, "new"): 1 for each in template if each.get("kind") == kinds.QUOTA.name}
+    loads |= {Quota.of_cluster(each): site.scale.notebooks for each in shared if _selects(each, ours)}
+    short = []
+    for quota, count in loads.items():
+        if "${" not in str(quota.hard):  # a parameter of the template
+            short += shortfalls(quota, demand, count, count)
+    yield from (Line(line.state, f"in the students' new namespaces, {line.text}") for line in short)
+    if not loads:
+        yield Line(
+            "ok", "the students' new namespaces would have no quota; to test real ones, use notebooks.namespaces"
+        )
+    elif not short:
+        yield Line("ok", f"in the students' new namespaces, the class fits {' and '.join(map(str, loads))}")
+
+
+def _selects(quota: Object, namespace: Object) -> bool:
+    selector = quota["spec"].get("selector") or {}
+    is_annotated = (selector.get("annotations") or {}).items() <= namespace["annotations"].items()
+    return is_annotated and selects(selector.get("labels") or {}, namespace["labels"])
