@@ -9,6 +9,7 @@ from gpuproof.core.outcome import NotVerified
 from gpuproof.fleet.discovery import site_scheduling
 from gpuproof.kube.cleanup import Cleanup, Found
 from gpuproof.kube.kinds import POD, labels_of
+from gpuproof.kube.quotas import Footprint
 from gpuproof.notebooks import platforms
 from gpuproof.notebooks.platform import NotebookPlatform
 from gpuproof.payload import saved_file
@@ -92,6 +93,9 @@ class HubPlatform:
 
     def pod_spec(self, member, launch):
         return pod_spec(self.site, member, launch, self.scheduling, is_openshift=False)
+
+    def footprint(self):
+        return Footprint()
 
     def dry_run(self, member):
         return self.pod_spec(member, member.name)

@@ -38,7 +38,7 @@ Capacity and admission:
     next: raise the quota; on OpenShift AI each notebook's login proxy counts too
     stated: true
   queue-too-small:
-    means: Kueue's ClusterQueue allows fewer GPUs than the class needs, and cannot borrow any.
+    means: Kueue's ClusterQueue allows less than the class needs, and cannot borrow.
     next: raise its nominalQuota, or use a queue that allows the whole class
     stated: true
   quota-incomplete:

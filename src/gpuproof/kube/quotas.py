@@ -16,6 +16,14 @@ Amounts = dict[str, Decimal]  # by the names that a quota can use
 
 
 @dataclass(frozen=True)
+class Footprint:
+    """Counts of objects, by resource and group, such as `jobs.batch`."""
+
+    for_each: dict[str, int] = field(default_factory=dict)  # made by controllers, for each notebook
+    in_each_namespace: dict[str, int] = field(default_factory=dict)  # made by us
+
+
+@dataclass(frozen=True)
 class Quota:
     """Two are equal if they are the same object in the cluster."""
 
@@ -105,7 +113,7 @@ def read_quotas(client: Client, namespaces: Iterable[str]) -> Quotas:
 
 
 def object_counts(counts: Mapping[str, int]) -> Amounts:
-    """From counts by resource and group, such as `jobs.batch`. Some core kinds have a second, older name."""
+    """Some core kinds have a second, older name in a quota."""
     older = {"pods", "secrets", "configmaps", "services", "persistentvolumeclaims"}
     return {
         prefix + resource: Decimal(count)
@@ -113,3 +121,11 @@ def object_counts(counts: Mapping[str, int]) -> Amounts:
         for prefix in ("count/", *[""] * (resource in older))
         if count
     }
+
+
+def show_amount(amount: Decimal) -> str:
+    """As a quantity that a quota accepts."""
+    for suffix, size in (("Gi", 1 << 30), ("Mi", 1 << 20)):
+        if amount and amount % size == 0:
+            return f"{amount // size}{suffix}"
+    return f"{amount.normalize():f}"

@@ -7,8 +7,8 @@ from gpuproof.core.records import StepsRecord
 from gpuproof.core.steps import step
 from gpuproof.fleet.devices import Placement
 from gpuproof.kube.kinds import Object
+from gpuproof.kube.quotas import object_counts
 from gpuproof.notebooks.cohort import NotebookCohort
-from gpuproof.notebooks.footprint import made_for_each_notebook
 from gpuproof.notebooks.platform import NotebookPlatform
 from gpuproof.notebooks.platforms import find_platform
 from gpuproof.pods.launch import LaunchId
@@ -56,7 +56,7 @@ class NotebookLauncher(Launcher[NotebookCohort]):
         permit = self._admit(members, lambda member: platform.pod_spec(member, launch.name))
         cohort = NotebookCohort(launch, members, permit, platform)
         self._watch(cohort)
-        cohort.quotas.made_for_each = made_for_each_notebook(self.run.client, self.site, platform.name)
+        cohort.quotas.made_for_each = object_counts(platform.footprint().for_each)
         platform.create(cohort)
         return cohort
 

@@ -8,6 +8,7 @@ from gpuproof.fleet.devices import Placement
 from gpuproof.kube.cleanup import Cleanup
 from gpuproof.kube.client import Client
 from gpuproof.kube.kinds import Object
+from gpuproof.kube.quotas import Footprint
 from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.launch import LaunchId
 from gpuproof.pods.members import Member
@@ -39,6 +40,9 @@ class NotebookPlatform(Protocol):
 
     def pod_spec(self, member: Member, launch: str) -> Object:
         """What the member's pod will claim and where it may run, for the gate."""
+
+    def footprint(self) -> Footprint:
+        """What a launch makes beside its pods, since a quota can count any kind of object."""
 
     def dry_run(self, member: Member) -> Object:
         """For `doctor`: the spec of the pod that the platform would make, with its sidecars."""

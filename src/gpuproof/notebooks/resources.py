@@ -12,6 +12,7 @@ from gpuproof.kube.cleanup import Cleanup
 from gpuproof.kube.client import Client
 from gpuproof.kube.kinds import NOTEBOOK, VOLUME_CLAIM, Object
 from gpuproof.kube.kueue import queue_labels
+from gpuproof.kube.quotas import Footprint
 from gpuproof.notebooks.tracker import STOPPED, NotebookTracker
 from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.launch import LaunchId
@@ -23,6 +24,8 @@ from gpuproof.pods.tracker import Tracker
 from gpuproof.site import Site
 
 DASHBOARD_LABEL = {"opendatahub.io/dashboard": "true"}
+MADE_FOR_EACH = {"statefulsets.apps": 1, "controllerrevisions.apps": 1, "services": 1}
+POLICIES = "networkpolicies.networking.k8s.io"
 
 
 def require_notebooks(client: Client) -> None:
@@ -85,6 +88,9 @@ class NotebookResources:
             for labels in (launch.labels | self.volume_labels, launch.pod_labels)
         )
         return VOLUME_CLAIM.new(of_volume, spec=volume_spec(self.site)), self.notebook(member, launch.name, of_notebook)
+
+    def footprint(self) -> Footprint:
+        return Footprint(MADE_FOR_EACH)
 
     def dry_run(self, member: Member) -> Object:
         metadata = {"name": member.name, "namespace": member.namespace, "labels": queue_labels(self.site)}

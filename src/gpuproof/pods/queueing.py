@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from decimal import Decimal
 
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import NotVerified
@@ -12,6 +13,8 @@ from gpuproof.kube import kueue
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError, Forbidden, KubeError
 from gpuproof.kube.kinds import POD, WORKLOAD, Object, condition_of, labels_of, uid_of
+from gpuproof.kube.quotas import show_amount
+from gpuproof.kube.requests import amounts_requested
 from gpuproof.pods.manifests import as_plain_pod, is_openshift, pod_spec
 from gpuproof.pods.members import Finding, Member, Outlook
 from gpuproof.site import Site
@@ -44,7 +47,7 @@ class Queueing:
         self._client, self._site, self._members, self._fleet, self._journal = client, site, members, fleet, journal
         self._namespaces = sorted({member.namespace for member in members})
         self._queues: kueue.Queues | None = None
-        self._too_small: dict[Member, str] = {}
+        self._shortages: dict[tuple[str, str], str | None] = {}  # by ClusterQueue and GPU resource
         self._workloads: dict[str, Object] = {}  # by the UID of each owner
         self._next_look, self._caveat = 0.0, ""
 
@@ -57,18 +60,12 @@ class Queueing:
             if ignores_pods(self._client, self._site, namespace):
                 return self._refuse_unqueued(namespace)
         self._require_open(name, self._site.timeouts.settle if namespaces_are_new else 0)
-        if not self._queues:
-            return None
-        served: dict[tuple[str, str], list[Member]] = {}
+        steering: dict[tuple[str, Placement], list[Object]] = {}
         for member in self._members:
-            if queue := self._queues.behind(member.namespace, name):
-                member.node_affinity = queue.steering(self._nodes_for([member]))
-                served.setdefault((queue.name, member.placement.resource), []).append(member)
-        for (queue_name, resource), members in served.items():
-            most = self._queues.cluster[queue_name].most(resource, self._nodes_for(members))
-            if most is not None and most < (asked := sum(member.placement.count for member in members)):
-                summary = f"are over the ClusterQueue {queue_name}: it allows {most} {resource}, and {asked} are asked"
-                self._too_small |= dict.fromkeys(members, summary)
+            if queue := self._queue_of(member):
+                if (key := (queue.name, member.placement)) not in steering:
+                    steering[key] = queue.steering(self._nodes_for([member]))
+                member.node_affinity = steering[key]
         return None
 
     def explain(self, member: Member) -> Finding | None:
@@ -79,13 +76,16 @@ class Queueing:
             return self._wrong_flavor(member, member.pod)
         reserved = condition_of(self._workload_of(member.pod), "QuotaReserved")
         message = reserved.get("message", "") if reserved.get("status") == "False" else ""
-        if member in self._too_small and "insufficient" in message:
-            return Finding("queue-too-small", self._too_small[member], message)
+        shortage = self._shortage(member, member.pod) if "insufficient" in message else None
+        if shortage and not member.placement.node:  # a class; pods that go to named nodes may be the whole fleet's
+            return Finding("queue-too-small", shortage, message)
         if STOPPED.search(message):
             return Finding("queue-inadmissible", "wait in a queue that is stopped", message)
         # The message has a clause for each flavor, and one flavor that may get room is enough.
         if NEVER.search(message) and not LATER.search(message):
             return Finding("queue-inadmissible", "can never be admitted by their queue", message, Outlook.FINAL)
+        if shortage:
+            return Finding("queued", shortage, message)
         words = message or f"scheduling gate {kueue.ADMISSION_GATE}{self._caveat}"
         return Finding("queued", "are queued", words, Outlook.STARTING)
 
@@ -114,6 +114,26 @@ class Queueing:
         if not wait_for(f"the LocalQueue {name}", is_open, patience, self._journal, every=1):
             raise NotVerified(closed)
 
+    def _queue_of(self, member: Member) -> kueue.ClusterQueue | None:
+        return self._queues.behind(member.namespace, str(self._site.queue)) if self._queues else None
+
+    def _shortage(self, member: Member, pod: Object) -> str | None:
+        """Whether the launch would be too large even for an empty queue. Kueue only says that the queue is full."""
+        if not (queue := self._queue_of(member)):
+            return None
+        if (key := (queue.name, member.placement.resource)) not in self._shortages:
+            alike = [m for m in self._members if m.placement.resource == key[1] and self._queue_of(m) is queue]
+            thousandths, nodes = amounts_requested(pod["spec"], bool, 1000), self._nodes_for(alike)
+            asked = {name: Decimal(amount) * len(alike) / 1000 for name, amount in thousandths.items()}
+            asked |= {"pods": Decimal(len(alike)), key[1]: Decimal(sum(each.placement.count for each in alike))}
+            over = [
+                f"it allows {show_amount(most)} {name}, and {show_amount(amount)} are asked"
+                for name, amount in asked.items()
+                if (most := queue.most(name, nodes)) is not None and amount > most
+            ]
+            self._shortages[key] = f"are over the ClusterQueue {queue.name}: {'; '.join(over)}" if over else None
+        return self._shortages[key]
+
     def _nodes_for(self, members: list[Member]) -> list[Object]:
         placements = {member.placement for member in members}
         names = {name for placement in placements for name in self._fleet.nodes_for(placement)}
@@ -138,10 +158,8 @@ class Queueing:
         return next(filter(None, map(self._workloads.get, [uid_of(pod), *controllers])), {})
 
     def _read_workloads(self) -> None:
-        client, namespace = (
-            self._client.variant(patience=3),
-            self._namespaces[0] if len(self._namespaces) == 1 else None,
-        )
+        client = self._client.variant(patience=3)
+        namespace = self._namespaces[0] if len(self._namespaces) == 1 else None
         try:
             workloads = client.items(kueue.served(client, WORKLOAD), namespace)
         except Forbidden:

@@ -59,7 +59,7 @@ class QuotaWatch:
 
     def with_full_quotas(self, problems: list[Problem]) -> list[Problem]:
         """Name each quota that is at its limit where members never got ready. The cause stays as it was found."""
-        stalled = {member.name: member.namespace for member in self._members if "ready" not in member.marks}
+        stalled = {member.name: member.namespace for member in self._members if _has_stalled(member)}
         if not any(name in stalled for problem in problems for name in problem.subjects):
             return problems
         self._next_look = 0
@@ -71,12 +71,12 @@ class QuotaWatch:
                 f"{quota} ({quota.usage(quota.exhausted())})"
                 for place in places
                 for quota in quotas.by_namespace.get(place, [])
-                if quota.exhausted()
+                if any(not _is_named(quota, resource, problem) for resource in quota.exhausted())
             )
             lines = [problem.words, f"at its limit in {some(places, 3)}: {'; '.join(full)}" if full else ""]
             if places and quotas.caveat:
                 self._journal.note(f"A quota at its limit may have gone unnamed: {quotas.caveat}.")
-            return replace(problem, words="\n".join(filter(None, lines)))
+            return replace(problem, words="; ".join(filter(None, lines)))
 
         return [named(problem) for problem in problems]
 
@@ -96,6 +96,15 @@ def _shortage(quota: Quota, resource: str, asked: int) -> Finding:
             "quota", f"are over {quota}: it allows {quota.hard[resource]} {resource}, and {asked} are needed"
         )
     return Finding("quota-in-use", f"wait for {quota}, part of whose {resource} are in use")
+
+
+def _has_stalled(member: Member) -> bool:
+    return "ready" not in member.marks and not member.failure
+
+
+def _is_named(quota: Quota, resource: str, problem: Problem) -> bool:
+    text = f"{problem.summary} {problem.words}"
+    return f"quota {quota.name}".lower() in text.replace("quota: ", "quota ").lower() and resource in text
 
 
 def _waits_for_an_object(member: Member) -> bool:

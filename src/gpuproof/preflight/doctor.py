@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -31,12 +30,13 @@ from gpuproof.perf.coverage import cover
 from gpuproof.pods.diagnosis import explain_refusal
 from gpuproof.pods.manifests import as_plain_pod, is_openshift, pod_spec
 from gpuproof.pods.members import Member, Outlook
+from gpuproof.preflight.demands import Demand, demand_of_notebooks, demand_of_pods, demands_of_workloads
 from gpuproof.preflight.estimate import estimate
 from gpuproof.preflight.lines import Line
 from gpuproof.preflight.platforms import examine_release, examine_urls
 from gpuproof.preflight.projects import examine_projects
 from gpuproof.preflight.queue import examine_queue
-from gpuproof.preflight.quota import demand_of_notebooks, demand_of_pods, examine_quotas, spread
+from gpuproof.preflight.quota import examine_courses, examine_quotas
 from gpuproof.safety.node_rules import refuse_to_preempt, refuse_unknown_exclusions
 from gpuproof.site import Claim, load_site
 from gpuproof.site.lifetimes import planned_seconds, require_lifetime, require_time_for
@@ -69,7 +69,7 @@ class Doctor:
             "images": self._images,
             "storage": self._storage,
             "quota": self._quota,
-            "queue": lambda: examine_queue(self._client, self._site, self._fleet, self._placement),
+            "queue": self._queue,
             "workloads": self._workloads,
             "durations": self._durations,
             "idle alert": self._alert,
@@ -217,19 +217,29 @@ class Doctor:
                 f"there is no storage class {self._site.notebooks.storage_class or 'marked as the default'}",
             )
 
+    @cached_property
+    def _class(self) -> Demand:
+        placement = self._placement_for(self._platform.site.scale.claim)
+        return demand_of_notebooks(self._platform, placement, self._storage_class or "")
+
+    @cached_property
+    def _plain_pods(self) -> list[Demand]:
+        return [demand_of_pods(self._site, self._placement), *demands_of_workloads(self._site, self._fleet)]
+
     def _quota(self) -> Iterator[Line]:
-        site = self._site
-        client, placement = self._client, self._placement
-        yield from examine_quotas(client, demand_of_pods(site, placement), spread(site.scale.pods, [site.namespace]))
-        demand = demand_of_notebooks(client, site, self._platform, placement, self._storage_class or "")
-        for course in site.scale.course_namespaces:
-            yield from examine_quotas(
-                client, replace(demand, in_each_namespace={}), spread(site.scale.notebooks, [course])
-            )
-        if site.notebooks.namespace_per_student:
-            yield from examine_projects(client, site, demand)
+        for demand in self._plain_pods:
+            yield from examine_quotas(self._client, demand)
+        yield from examine_courses(self._client, self._site.scale.course_namespaces, self._class)
+        if self._site.notebooks.namespace_per_student:
+            yield from examine_projects(self._client, self._site, self._class)
         else:
-            yield from examine_quotas(client, demand, spread(site.scale.notebooks, self._namespaces))
+            yield from examine_quotas(self._client, self._class)
+
+    def _queue(self) -> Iterator[Line]:
+        demands = list(self._plain_pods)
+        with suppress(CheckFailed, NotApplicable, NotVerified):  # an earlier topic has said why there is no class
+            demands.append(self._class)
+        yield from examine_queue(self._client, self._site, self._fleet, demands)
 
     def _workloads(self) -> Iterator[Line]:
         site = self._site

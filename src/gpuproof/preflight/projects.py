@@ -7,12 +7,14 @@ from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
 from gpuproof.kube.kinds import Object
 from gpuproof.kube.kueue import MANAGED_NAMESPACE
-from gpuproof.kube.quotas import Quota
+from gpuproof.kube.quotas import Quota, show_amount
 from gpuproof.kube.selectors import selects
 from gpuproof.notebooks.resources import DASHBOARD_LABEL
+from gpuproof.preflight.demands import Demand
 from gpuproof.preflight.lines import Line
-from gpuproof.preflight.quota import Demand, shortfalls
+from gpuproof.preflight.quota import shortfalls
 from gpuproof.site import Site
+from gpuproof.site.values import parse_quantity
 
 REQUESTER = "openshift.io/requester"
 
@@ -42,17 +44,32 @@ def examine_projects(client: Client, site: Site, demand: Demand) -> Iterator[Lin
     ours = new_namespace(site, template, client.check_connection()["identity"] or "")
     loads = {Quota.of_namespace(each, "new"): 1 for each in template if each.get("kind") == kinds.QUOTA.name}
     loads |= {Quota.of_cluster(each): site.scale.notebooks for each in shared if _selects(each, ours)}
-    short = []
+    short = [
+        line for each in template if each.get("kind") == kinds.LIMIT_RANGE.name for line in _too_large(each, demand)
+    ]
     for quota, count in loads.items():
         if "${" not in str(quota.hard):  # a parameter of the template
             short += shortfalls(quota, demand, count, count)
     yield from (Line(line.state, f"in the students' new namespaces, {line.text}") for line in short)
-    if not loads:
+    if not (loads or short):
         yield Line(
             "ok", "the students' new namespaces would have no quota; to test real ones, use notebooks.namespaces"
         )
     elif not short:
         yield Line("ok", f"in the students' new namespaces, the class fits {' and '.join(map(str, loads))}")
+
+
+def _too_large(limit_range: Object, demand: Demand) -> Iterator[Line]:
+    """No dry run can show this, since the namespace does not exist yet."""
+    for limit in limit_range["spec"].get("limits") or []:
+        asked = {"Container": demand.of_main_container, "Pod": demand.requests}.get(limit.get("type"), {})
+        for resource, most in (limit.get("max") or {}).items():
+            if resource in asked and "${" not in str(most) and asked[resource] > parse_quantity(str(most)):
+                yield Line(
+                    "would fail",
+                    f"the LimitRange {kinds.name_of(limit_range)} allows a {limit['type']} {most} {resource}; "
+                    f"raise it to {show_amount(asked[resource])} in the project template",
+                )
 
 
 def _selects(quota: Object, namespace: Object) -> bool:

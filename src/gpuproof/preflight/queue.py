@@ -4,24 +4,25 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from gpuproof.core.outcome import some
-from gpuproof.fleet.devices import Fleet, Placement
-from gpuproof.fleet.queued import ALWAYS_REQUESTED, OUTSIDE_QUEUE
+from gpuproof.fleet.devices import Fleet
+from gpuproof.fleet.queued import OUTSIDE_QUEUE
 from gpuproof.kube import kinds, kueue
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
 from gpuproof.kube.kinds import labels_of, name_of
+from gpuproof.kube.quotas import show_amount
 from gpuproof.pods.manifests import is_openshift
 from gpuproof.pods.queueing import ignores_pods
+from gpuproof.preflight.demands import Demand
 from gpuproof.preflight.lines import Line
 from gpuproof.preflight.projects import template_objects
-from gpuproof.preflight.quota import spread
 from gpuproof.site import Site
 
 MANAGED_LABELS = (*kueue.MANAGED_NAMESPACE, "kueue-managed")
 NO_PERMISSION = "no permission to list Kueue's queues and flavors; apply examples/rbac.yaml again"
 
 
-def examine_queue(client: Client, site: Site, fleet: Fleet, placement: Placement) -> Iterator[Line]:
+def examine_queue(client: Client, site: Site, fleet: Fleet, demands: list[Demand]) -> Iterator[Line]:
     namespaces = list(dict.fromkeys([site.namespace, *site.notebooks.namespaces]))
     if not site.queue:
         yield from _without_a_queue(client, namespaces)
@@ -30,8 +31,8 @@ def examine_queue(client: Client, site: Site, fleet: Fleet, placement: Placement
         reason = kueue.not_applied(site, some(ignored, 3))
         yield Line("ok", reason) if site.limits.allow_unqueued else Line("missing", f"{reason}; {kueue.HOW_TO_APPLY}")
     elif queues := kueue.readable_queues(client):
-        lines = [*_closed(client, site, queues, namespaces), *_too_small(site, queues, fleet, placement)]
-        lines += _outside(fleet)
+        lines = [*_closed(client, site, queues, namespaces), *_outside(fleet)]
+        lines += (line for demand in demands for line in _too_small(site.queue, queues, fleet, demand))
         yield from dict.fromkeys(lines) or [Line("ok", f"the queue {site.queue} would admit the class")]
     else:
         yield Line("ok", f"Kueue manages our pods, but the queue {site.queue} was not looked at: {NO_PERMISSION}")
@@ -83,28 +84,25 @@ def _closed(client: Client, site: Site, queues: kueue.Queues, namespaces: list[s
                 )
 
 
-def _too_small(site: Site, queues: kueue.Queues, fleet: Fleet, placement: Placement) -> Iterator[Line]:
-    nodes, resource = [fleet.nodes[name] for name in fleet.nodes_for(placement)], placement.resource
-    launches = {"pods": spread(site.scale.pods, [site.namespace])}
-    if site.notebooks.platform != "none":
-        launches["notebooks"] = spread(site.scale.notebooks, site.notebooks.namespaces or [site.namespace])
-    for noun, counts in launches.items():
-        behind = {place: queues.behind(place, str(site.queue)) for place in counts}
-        for queue in {queue.name: queue for queue in behind.values() if queue}.values():
-            count = sum(counts[place] for place in counts if behind[place] is queue)
-            asked, most = count * placement.count, queue.most(resource, nodes)
-            requested = (*ALWAYS_REQUESTED, *[resource] * (not placement.is_dra))
-            if unlisted := [each for each in requested if not queue.flavors_for(each)]:
+def _too_small(name: str, queues: kueue.Queues, fleet: Fleet, demand: Demand) -> Iterator[Line]:
+    nodes = [fleet.nodes[node] for node in fleet.nodes_for(demand.placement)]
+    behind = {place: queues.behind(place, name) for place in demand.counts}
+    for queue in {queue.name: queue for queue in behind.values() if queue}.values():
+        count = sum(demand.counts[place] for place in behind if behind[place] is queue)
+        for resource, each in demand.requests.items():
+            most, reserved, asked = queue.most(resource, nodes), queue.reserved(resource, nodes), count * each
+            if resource != "pods" and not queue.flavors_for(resource):
                 yield Line(
                     "missing",
-                    f"the ClusterQueue {queue.name} has no quota for {some(unlisted)}; add it to coveredResources, "
+                    f"the ClusterQueue {queue.name} has no quota for {resource}; add it to coveredResources, "
                     "unless Kueue's configuration excludes it",
                 )
-            elif most is not None and asked > most - (reserved := queue.reserved(resource, nodes)):
+            elif most is not None and asked + reserved > most:
                 yield Line(
-                    "would fail" if asked > most else "missing",
-                    f"the ClusterQueue {queue.name} allows {most} {resource} ({reserved} in use), and {count} {noun} "
-                    f"need {asked}; raise its nominalQuota to {asked + reserved}",
+                    "would fail" if asked > most and demand.is_class else "missing",
+                    f"the ClusterQueue {queue.name} allows {show_amount(most)} {resource} "
+                    f"({show_amount(reserved)} in use): room for {int(max(most - reserved, 0) // each)} of {count} "
+                    f"{demand.noun}; raise its nominalQuota to {show_amount(asked + reserved)}",
                 )
 
 

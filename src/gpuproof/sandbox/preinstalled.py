@@ -22,6 +22,7 @@ CLUSTER_SCOPED: tuple[str, ...] = (
     "ClusterPolicy",
 )
 CLUSTER_SCOPED += ("DSCInitialization",)
+CLUSTER_SCOPED += ("ClusterQueue", "ResourceFlavor", "Project", "ProjectRequest", "ClusterResourceQuota")
 ANY_FIELD: Object = {"x-kubernetes-preserve-unknown-fields": True}
 POD_FIELDS_BEFORE_DRA = (
     "activeDeadlineSeconds affinity automountServiceAccountToken enableServiceLinks imagePullSecrets initContainers "
@@ -30,10 +31,10 @@ POD_FIELDS_BEFORE_DRA = (
 )
 
 
-def definitions(platform: Platform) -> list[Object]:
+def definitions(platform: Platform, others: tuple[str, ...]) -> list[Object]:
     """Short CRDs that keep any field, unless the platform's Notebook CRD is older than DRA."""
     schemas = {} if platform.carries_dra_claims else {"Notebook": _notebook_before_dra()}
-    entries = (entry.split() for entry in (*KINDS, *platform.kinds))
+    entries = (entry.split() for entry in (*KINDS, *platform.kinds, *others))
     return [_definition(api_version, kind, schemas.get(kind, _open())) for api_version, kind in entries]
 
 

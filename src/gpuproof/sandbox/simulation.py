@@ -10,6 +10,7 @@ from gpuproof.sandbox.api import Api, Object, collection
 from gpuproof.sandbox.control_plane import admission
 from gpuproof.sandbox.control_plane.credentials import Credentials
 from gpuproof.sandbox.control_plane.kueue import Kueue
+from gpuproof.sandbox.control_plane.projects import Projects
 from gpuproof.sandbox.control_plane.proxy import TroubleProxy
 from gpuproof.sandbox.control_plane.servers import ControlPlane
 from gpuproof.sandbox.monitoring.stack import Monitoring
@@ -52,17 +53,22 @@ class Simulation:
         self.kubelets = Kubelets(world, self.api, self._runtime, supervisor.folder, self._tasks)
         self.monitoring = Monitoring(world, self._programs, supervisor, credentials, self.control_plane.port)
         self.platform = PLATFORMS[world.platform](self.api, world, self.kubelets, port("router"))
-        self._kueue = Kueue(self.api, world)
-        hooks = self._kueue.webhooks() + (self.platform.webhooks() if world.controllers_run else [])
+        self._kueue, self._projects = Kueue(self.api, world), Projects(self.api, world)
+        self._kinds = (*self._kueue.kinds, *self._projects.kinds)
+        hooks = self._kueue.webhooks() + self._projects.webhooks()
+        hooks += self.platform.webhooks() if world.controllers_run else []
         self.monitoring.start_programs()
         await prepare_control_plane()
         await self._open_ports(hooks)
         self.write_kubeconfig(credentials.admin_token)
-        await self._install(preinstalled.definitions(self.platform) + preinstalled.namespaces(self.platform))
+        await self._install(preinstalled.definitions(self.platform, self._kinds))
+        await self._install(preinstalled.namespaces(self.platform))
         await wait_until("the CRDs", self._serves_definitions)
         await self._install([item for node in world.nodes for item in node.objects(port("node"))])
         self.control_plane.start_controllers(supervisor)
-        await self._install(preinstalled.objects(world, self.platform))
+        await self._install(
+            preinstalled.objects(world, self.platform) + self._kueue.objects() + self._projects.objects()
+        )
         await self._install([admission.configuration(hook, port("webhook"), credentials.ca_bundle) for hook in hooks])
         await self._install(world.objects)
         await self.monitoring.start(self.api, self.kubelets, self._runtime.records, self._tasks)
@@ -108,6 +114,7 @@ class Simulation:
     def _start_controllers(self) -> None:
         start = self._tasks.create_task
         start(self.kubelets.run())
+        start(self._projects.run())
         if self.world.controllers_run:
             start(self.platform.run(self._tasks))
             start(self._kueue.run())
@@ -119,7 +126,7 @@ class Simulation:
             await self.api.install(item)
 
     async def _serves_definitions(self) -> bool:
-        kinds = (*preinstalled.KINDS, *self.platform.kinds)
+        kinds = (*preinstalled.KINDS, *self.platform.kinds, *self._kinds)
         return all([await self.api.get(collection(*kind.split())) for kind in kinds])
 
     async def _nodes_are_schedulable(self) -> bool:

@@ -14,9 +14,16 @@ from gpuproof.kube.kinds import (
     Object,
     name_of,
 )
+from gpuproof.kube.quotas import Footprint
 from gpuproof.kube.run import RUN_LABEL
 from gpuproof.notebooks.platform import NotebookPlatform
-from gpuproof.notebooks.resources import NotebookResources, has_open_data_hub, require_notebooks
+from gpuproof.notebooks.resources import (
+    MADE_FOR_EACH,
+    POLICIES,
+    NotebookResources,
+    has_open_data_hub,
+    require_notebooks,
+)
 from gpuproof.payload.jupyter import TOKEN_CONFIG
 from gpuproof.payload.protocol import PayloadError
 from gpuproof.pods.cohort import Cohort
@@ -73,6 +80,9 @@ class Kubeflow(NotebookResources):
             mount(spec, CONFIG_FOLDER, {"name": "jupyter-config", "configMap": {"name": launch}})
             spec["containers"][0]["env"].append({"name": "JUPYTER_CONFIG_PATH", "value": CONFIG_FOLDER})
         return spec
+
+    def footprint(self) -> Footprint:
+        return Footprint(MADE_FOR_EACH, {} if self.site.notebooks.url else {"configmaps": 1, POLICIES: 1})
 
     def create(self, cohort: Cohort) -> None:
         super().create(cohort)

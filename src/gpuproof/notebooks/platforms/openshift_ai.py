@@ -13,10 +13,19 @@ from gpuproof.kube import kinds
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden, KubeError
 from gpuproof.kube.kinds import GATEWAY, HTTP_ROUTE, IMAGE_STREAM, ROUTE, Object, labels_of, name_of
-from gpuproof.kube.openshift_ai import find_applications_namespace, may_leak_oauth_clients
+from gpuproof.kube.openshift_ai import find_applications_namespace, may_leak_oauth_clients, openshift_ai_release
+from gpuproof.kube.quotas import Footprint
 from gpuproof.notebooks.platform import NotebookPlatform
 from gpuproof.notebooks.profiles import Profile, accelerator_profile, hardware_profile
-from gpuproof.notebooks.resources import DASHBOARD_LABEL, NotebookResources, has_open_data_hub, probe, require_notebooks
+from gpuproof.notebooks.resources import (
+    DASHBOARD_LABEL,
+    MADE_FOR_EACH,
+    POLICIES,
+    NotebookResources,
+    has_open_data_hub,
+    probe,
+    require_notebooks,
+)
 from gpuproof.pods.members import Member
 from gpuproof.site import Site
 from gpuproof.site.values import show_duration
@@ -72,10 +81,13 @@ class OpenShiftAi(NotebookResources):
                 "delete them" if self.client.may("delete", kinds.OAUTH_CLIENT) else "print a command to delete them"
             )
             yield f"OpenShift AI 2.20 to 2.24 leave an OAuthClient behind for each notebook; a run would {removal}"
-        with suppress(Forbidden):
-            streams = [each.get("status", {}) for each in self.client.items(IMAGE_STREAM, self._home_namespace)]
-            if streams and not any(status.get("dockerImageRepository") for status in streams):
-                yield _foresee_locks(self.site)
+        if self._lacks_registry():
+            yield _foresee_locks(self.site)
+
+    def footprint(self) -> Footprint:
+        counts = MADE_FOR_EACH | {"services": 2, "serviceaccounts": 1, POLICIES: 2} | self._made_for_the_proxy()
+        counts["secrets"] += not self._lacks_registry()  # the ServiceAccount's pull secret
+        return Footprint(counts)
 
     def explain(self, problem: Problem, members: list[Member]) -> Problem:
         if problem.cause != "slow-controller":
@@ -124,6 +136,15 @@ class OpenShiftAi(NotebookResources):
     def _read_profile(client: Client, site: Site, name: str) -> Profile:
         raise NotImplementedError
 
+    def _made_for_the_proxy(self) -> dict[str, int]:
+        raise NotImplementedError
+
+    def _lacks_registry(self) -> bool:
+        with suppress(Forbidden):
+            streams = [each.get("status", {}) for each in self.client.items(IMAGE_STREAM, self._home_namespace)]
+            return bool(streams) and not any(status.get("dockerImageRepository") for status in streams)
+        return False
+
 
 class OpenShiftAi2(OpenShiftAi):
     """It has accelerator profiles, and a Route for each notebook."""
@@ -136,6 +157,11 @@ class OpenShiftAi2(OpenShiftAi):
     @classmethod
     def is_installed(cls, client: Client) -> bool:
         return client.serves(kinds.NOTEBOOK) and has_open_data_hub(client) and not OpenShiftAi3.is_installed(client)
+
+    def _made_for_the_proxy(self) -> dict[str, int]:
+        """The OAuthClient's Secret came with 2.20."""
+        release = openshift_ai_release(self.client)
+        return {"secrets": 2 if release and release < (2, 20) else 3, "routes.route.openshift.io": 1}
 
     def _published_hosts(self, members: list[Member]) -> dict[str, str]:
         return {
@@ -175,6 +201,9 @@ class OpenShiftAi3(OpenShiftAi):
             summary = f"no notebook was created: the hardware profile {self.site.notebooks.profile} is not applied"
             raise CheckFailed(Problem("profile-not-applied", summary, words=f"a dry run lacks {', '.join(missing)}"))
         return spec
+
+    def _made_for_the_proxy(self) -> dict[str, int]:
+        return {"secrets": 1, "configmaps": 1}
 
     def _published_hosts(self, members: list[Member]) -> dict[str, str]:
         ours, gateways = {member.name for member in members}, {}

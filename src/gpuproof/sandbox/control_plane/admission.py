@@ -13,6 +13,10 @@ from gpuproof.sandbox.api import Object, manifest
 class Denied(Exception):
     """A webhook refuses the object."""
 
+    def __init__(self, message: str, code: int = 400, reason: str = "") -> None:
+        super().__init__(message)
+        self.status = {"code": code, "reason": reason, "message": message}
+
 
 @dataclass(frozen=True)
 class Webhook:
@@ -23,6 +27,7 @@ class Webhook:
     resource: str
     mutate: Callable[[Object], Awaitable[None]]
     selector: Object = field(default_factory=dict)
+    reads_request: bool = False  # then it is given the whole request, with its user and `dryRun`
 
 
 def webhook(name: str, client: Object, group: str, resource: str, **more: object) -> Object:
@@ -45,20 +50,24 @@ def configuration(hook: Webhook, port: int, ca_bundle: str) -> Object:
 
 
 def routes(hooks: list[Webhook]) -> list[web.RouteDef]:
-    return [web.post(f"/{hook.name}", _reviewer(hook.mutate)) for hook in hooks]
+    return [web.post(f"/{hook.name}", _reviewer(hook)) for hook in hooks]
 
 
-def _reviewer(mutate: Callable[[Object], Awaitable[None]]) -> Callable[[web.Request], Awaitable[web.Response]]:
+def _reviewer(hook: Webhook) -> Callable[[web.Request], Awaitable[web.Response]]:
     async def review(request: web.Request) -> web.Response:
         asked = (await request.json())["request"]
         item = asked["object"]
         try:
-            await mutate(item)
+            await hook.mutate(asked if hook.reads_request else item)
         except Denied as denial:
-            verdict = {"allowed": False, "status": {"code": 400, "message": str(denial)}}
+            verdict = {"allowed": False, "status": denial.status}
         else:
             patch = json.dumps(
-                [{"op": "replace", "path": f"/{key}", "value": item[key]} for key in ("metadata", "spec")]
+                [
+                    {"op": "replace", "path": f"/{key}", "value": item[key]}
+                    for key in ("metadata", "spec")
+                    if key in item
+                ]
             )
             verdict = {"allowed": True, "patchType": "JSONPatch", "patch": base64.b64encode(patch.encode()).decode()}
         response = {"uid": asked["uid"], **verdict}

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 
-from gpuproof.sandbox.api import Api, Object, collection, manifest, path_of, timestamp
+from gpuproof.sandbox.api import Api, Object, collection, manifest, path_of
 from gpuproof.sandbox.control_plane.admission import Denied, Webhook
 from gpuproof.sandbox.control_plane.flavors import assign_flavor, gpus_of
 from gpuproof.sandbox.world.queues import CLUSTER_QUEUE, LOCAL_QUEUE
@@ -22,6 +22,7 @@ class Kueue:
         self._api, self._world, self._setup = api, world, world.kueue
         self._waiting: dict[str, tuple[Object, Object]] = {}  # each pod and its Workload, by the pod's UID
         self._admitted: dict[str, tuple[str, Counter[str]]] = {}  # each pod's flavor and GPUs
+        self._queues_seen: set[str] = set()
 
     @property
     def _is_old(self) -> bool:
@@ -91,8 +92,10 @@ class Kueue:
     async def _try_to_admit(self, uid: str) -> None:
         pod, workload = self._waiting[uid]
         queue = pod["metadata"]["labels"][QUEUE_LABEL]
-        if not await self._api.get(path_of(self._local_queue(queue, pod["metadata"]["namespace"]))):
+        path = path_of(self._local_queue(queue, pod["metadata"]["namespace"]))
+        if path not in self._queues_seen and not await self._api.get(path):
             return await self._report(workload, "Inadmissible", f"LocalQueue {queue} doesn't exist")
+        self._queues_seen.add(path)
         if self._setup.is_stopped:
             return await self._report(workload, "Inadmissible", f"ClusterQueue {CLUSTER_QUEUE} is inactive")
         flavor, reasons = assign_flavor(pod["spec"], self._setup, self._admitted.values())
@@ -109,8 +112,10 @@ class Kueue:
 
     async def _report(self, workload: Object, reason: str, message: str) -> None:
         condition = {"type": "QuotaReserved", "status": str(reason == "QuotaReserved"), "reason": reason}
-        condition |= {"message": message, "lastTransitionTime": timestamp()}
-        await self._api.patch(path_of(workload), {"status": {"conditions": [condition]}})
+        status = {"conditions": [condition | {"message": message}]}
+        if workload.get("status") != status:
+            workload["status"] = status
+            await self._api.patch(path_of(workload), {"status": status})
 
     def _workload(self, pod: Object) -> Object:
         """Newer releases give a notebook's Workload to its StatefulSet."""

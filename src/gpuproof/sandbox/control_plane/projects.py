@@ -38,8 +38,10 @@ class Projects:
         return [*self._setup.cluster_quotas, *(of_template if self._setup.template else [])] if self.kinds else []
 
     def webhooks(self) -> list[Webhook]:
-        projects = Webhook("project.openshift.io", "project.openshift.io", "projectrequests", review=self._make_project)
-        quotas = Webhook("clusterresourcequota.quota.openshift.io", "", "pods", review=self._charge)
+        projects = Webhook(
+            "project.openshift.io", "project.openshift.io", "projectrequests", self._make_project, reads_request=True
+        )
+        quotas = Webhook("clusterresourcequota.quota.openshift.io", "", "pods", self._charge, reads_request=True)
         return [projects, *([quotas] if self._setup.cluster_quotas else [])] if self.kinds else []
 
     async def run(self) -> None:

@@ -6,6 +6,7 @@ from gpuproof.sandbox.api import collection
 from gpuproof.sandbox.preinstalled import waiting_pod
 from gpuproof.sandbox.simulation import Simulation
 from gpuproof.sandbox.world.node import PRODUCT
+from gpuproof.sandbox.world.queues import LOCAL_QUEUE
 from gpuproof.sandbox.world.settings import NAMESPACE, World
 
 
@@ -29,9 +30,9 @@ def tenant_arrives(world: World) -> None:
 
 
 def queue_full(world: World) -> None:
-    """has a Kueue queue that admits only four pods"""
-    world.queue_admits = 4
-    world.site["queue"] = "a100-localqueue"
+    """has a Kueue queue in which others have left room for only four pods"""
+    world.kueue.manages_pods, world.kueue.used_by_others = True, world.kueue.quota - 4
+    world.site["queue"] = LOCAL_QUEUE
 
 
 def tenant_waited(world: World) -> None:

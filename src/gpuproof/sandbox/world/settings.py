@@ -7,6 +7,7 @@ from typing import Any
 from gpuproof.sandbox.api import Object
 from gpuproof.sandbox.world.node import Node
 from gpuproof.sandbox.world.past import PastPod
+from gpuproof.sandbox.world.queues import KueueSetup, ProjectSetup
 
 NAMESPACE = "gpuproof"
 
@@ -67,6 +68,8 @@ class World:
     delays: Delays = field(default_factory=Delays)
     api_trouble: ApiTrouble = field(default_factory=ApiTrouble)
     monitoring: MonitoringSetup = field(default_factory=MonitoringSetup)
+    kueue: KueueSetup = field(default_factory=KueueSetup)
+    projects: ProjectSetup = field(default_factory=ProjectSetup)
     objects: list[Object] = field(default_factory=list)  # installed before the sandbox is ready
     history: list[PastPod] = field(default_factory=list)
     preparations: list[Script] = field(default_factory=list)  # run before the sandbox is ready
@@ -87,7 +90,6 @@ class World:
     is_open_data_hub: bool = False
     has_istio: bool = False
     applies_hardware_profiles: bool = True
-    queue_admits: int = 1000
 
     @property
     def is_openshift(self) -> bool:
