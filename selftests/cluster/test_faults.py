@@ -7,7 +7,7 @@ import pytest
 from gpuproof.sandbox.faults import FAULTS
 from gpuproof.sandbox.preinstalled import CONTROLLER_POD
 from gpuproof.sandbox.world.fleets import small
-from selftests.cluster import test_gpu_faults, test_monitoring_faults
+from selftests.cluster import test_gpu_faults, test_monitoring_faults, test_queues
 from selftests.harness import CLASS, eventually, run, settings
 
 SHARED_DEVICE = small()[1].devices[0].uuid
@@ -69,7 +69,7 @@ TESTED_APART |= {"no-internal-registry", "open-data-hub", "istio", "no-jupyter",
 
 
 def test_no_fault_goes_untested():
-    elsewhere = test_gpu_faults.TESTED | test_monitoring_faults.TESTED
+    elsewhere = test_gpu_faults.TESTED | test_monitoring_faults.TESTED | test_queues.TESTED
 
     assert FAULTS.keys() == FAILURES.keys() | NUISANCES.keys() | TESTED_APART | elsewhere
 
@@ -166,7 +166,7 @@ def test_a_waiting_tenant_gets_the_devices(sandbox_with, tmp_path):
 def test_a_gated_pod_is_queued_not_broken(sandbox_with, tmp_path):
     outcome = sandbox_with("queue-full").run(tmp_path, CLASS, *settings(timeouts__ready="15s")).expect("incomplete")
 
-    assert "6 of 10 notebooks are queued" in outcome.output
+    assert re.search("6 of 10 notebooks are queued .*insufficient unused quota for nvidia.com/gpu", outcome.output)
 
 
 def test_pods_that_cannot_start_hide_no_other_fault(sandbox_with, tmp_path):

@@ -57,7 +57,7 @@ def test_namespace_each_with_a_profile_a_queue_and_a_rate(healthy, tmp_path):
         notebooks__profile="nvidia-a100-gpu",
         notebooks__images=["pytorch:2025.1", "pytorch"],
         tolerations=[],
-        queue="a100-localqueue",
+        queue="default",
         scale__notebooks=4,
         scale__arrivals_per_second=2,
         limits__exclude_nodes=["a100-1"],

@@ -13,7 +13,15 @@ import yaml
 from docs import generate
 from gpuproof.cli import app
 from gpuproof.cli.run import under_root
-from gpuproof.kube.permissions import CLUSTER_WIDE, FOR_ADDRESSES, FOR_QUEUES_AND_QUOTAS, FOR_RELEASES, IN_NAMESPACE
+from gpuproof.kube.permissions import (
+    CLUSTER_WIDE,
+    FOR_A_NAMESPACE_EACH,
+    FOR_ADDRESSES,
+    FOR_QUEUES_AND_QUOTAS,
+    FOR_RELEASES,
+    FOR_THE_LIMITS_OF_NEW_NAMESPACES,
+    IN_NAMESPACE,
+)
 from gpuproof.sandbox.faults import FAULTS
 from gpuproof.site import load_site
 from gpuproof.site.presets import find_preset
@@ -41,6 +49,18 @@ def test_the_shipped_rbac_grants_exactly_what_a_run_uses():
         }
         assert granted == {(need.kind.group, need.resource, verb) for need in needs for verb in need.verbs}
     assert {verb for need in CLUSTER_WIDE for verb in need.verbs} == {"get", "list", "watch"}
+
+
+def test_the_rbac_for_a_namespace_each_grants_exactly_what_that_uses():
+    role, _ = yaml.safe_load_all((ROOT / "examples/rbac-namespace-per-student.yaml").read_text())
+    needs = IN_NAMESPACE + FOR_A_NAMESPACE_EACH + FOR_THE_LIMITS_OF_NEW_NAMESPACES
+
+    assert {
+        (*rule["apiGroups"], name, verb)
+        for rule in role["rules"]
+        for name in rule["resources"]
+        for verb in rule["verbs"]
+    } == {(need.kind.group, need.resource, verb) for need in needs for verb in need.verbs}
 
 
 def test_links_lead_somewhere():

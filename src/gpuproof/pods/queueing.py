@@ -20,6 +20,7 @@ from gpuproof.pods.members import Finding, Member, Outlook
 from gpuproof.site import Site
 
 SECONDS_BETWEEN_LOOKS = 3.0
+LACKS_LABEL = f'missing required label "{kueue.QUEUE_LABEL}"'  # from OpenShift AI's webhook
 # Kueue's finer reasons are behind a feature gate, so only its messages tell these apart.
 LATER = re.compile(r"insufficient unused quota|[Pp]ending the preemption")
 STOPPED = re.compile(r"Queue \S+ is (inactive|stopped)")
@@ -70,6 +71,8 @@ class Queueing:
 
     def explain(self, member: Member) -> Finding | None:
         """For a member that is not ready. None if Kueue is not the reason."""
+        if member.refusal and LACKS_LABEL in member.refusal:
+            return Finding("queue-inadmissible", "are refused until queue is set", member.refusal, Outlook.FINAL)
         if not member.pod or member.node or member.failure or not kueue.is_managed(member.pod):
             return None
         if not kueue.is_gated(member.pod):

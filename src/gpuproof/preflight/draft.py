@@ -20,7 +20,7 @@ from gpuproof.nodes.labels import doubtful_counts, drivers_by_node, is_allowed, 
 from gpuproof.nodes.operator import find_policy
 from gpuproof.notebooks.platforms import detect_platform
 from gpuproof.preflight.platforms import draft_platform
-from gpuproof.preflight.queue import suggest_queue
+from gpuproof.preflight.queue import draft_queue
 from gpuproof.preflight.stacks import find_endpoints, gpu_alerts
 from gpuproof.site import Site
 
@@ -108,9 +108,7 @@ def draft_site(cluster: Cluster, ca_file: str) -> Draft:
         _adopt_published_defaults(client, site, draft)
         if not draft.settings["monitoring"]["idle_alert"] and (alerts := gpu_alerts(client)):
             draft.warnings.append(f"monitoring.idle_alert is unset; alerts on GPU metrics are {', '.join(alerts)}")
-    queue, doubt = suggest_queue(client, site)
-    draft.settings |= {"queue": queue} if queue else {}
-    draft.warnings += [doubt] if doubt else []
+    draft.warnings += draft_queue(client, site, draft.settings)
     draft.warnings += draft_platform(client, site, draft.settings["notebooks"])
     if notebooks["platform"] == "none":
         draft.settings["notebooks"]["platform"] = "auto"

@@ -42,29 +42,27 @@ def examine_projects(client: Client, site: Site, demand: Demand) -> Iterator[Lin
         yield Line("ok", f"the quotas of the students' namespaces are unknown until the run; no permission: {refusal}")
         return
     ours = new_namespace(site, template, client.check_connection()["identity"] or "")
-    loads = {Quota.of_namespace(each, "new"): 1 for each in template if each.get("kind") == kinds.QUOTA.name}
-    loads |= {Quota.of_cluster(each): site.scale.notebooks for each in shared if _selects(each, ours)}
-    short = [
-        line for each in template if each.get("kind") == kinds.LIMIT_RANGE.name for line in _too_large(each, demand)
-    ]
-    for quota, count in loads.items():
-        if "${" not in str(quota.hard):  # a parameter of the template
-            short += shortfalls(quota, demand, count, count)
-    yield from (Line(line.state, f"in the students' new namespaces, {line.text}") for line in short)
-    if not (loads or short):
-        yield Line(
-            "ok", "the students' new namespaces would have no quota; to test real ones, use notebooks.namespaces"
-        )
-    elif not short:
-        yield Line("ok", f"in the students' new namespaces, the class fits {' and '.join(map(str, loads))}")
+    quotas = {Quota.of_namespace(each, "new"): 1 for each in template if each.get("kind") == kinds.QUOTA.name}
+    quotas |= {Quota.of_cluster(each): site.scale.notebooks for each in shared if _selects(each, ours)}
+    judged = {str(quota): shortfalls(quota, demand, count, count) for quota, count in quotas.items()}
+    for each in (each for each in template if each.get("kind") == kinds.LIMIT_RANGE.name):
+        judged[f"the LimitRange {kinds.name_of(each)}"] = _too_large(each, demand)
+    for name, verdicts in judged.items():
+        try:
+            lines = list(verdicts) or [Line("ok", f"the class fits {name}")]
+        except ValueError:  # such as a parameter of the template
+            lines = [Line("ok", f"{name} has an amount that is unknown until the run")]
+        yield from (Line(line.state, f"in the students' new namespaces, {line.text}") for line in lines)
+    if not judged:
+        yield Line("ok", "the students' new namespaces would have no quota; for real ones, use notebooks.namespaces")
 
 
 def _too_large(limit_range: Object, demand: Demand) -> Iterator[Line]:
     """No dry run can show this, since the namespace does not exist yet."""
-    for limit in limit_range["spec"].get("limits") or []:
+    for limit in limit_range.get("spec", {}).get("limits") or []:
         asked = {"Container": demand.of_main_container, "Pod": demand.requests}.get(limit.get("type"), {})
         for resource, most in (limit.get("max") or {}).items():
-            if resource in asked and "${" not in str(most) and asked[resource] > parse_quantity(str(most)):
+            if resource in asked and asked[resource] > parse_quantity(most):
                 yield Line(
                     "would fail",
                     f"the LimitRange {kinds.name_of(limit_range)} allows a {limit['type']} {most} {resource}; "

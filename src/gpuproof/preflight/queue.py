@@ -9,7 +9,7 @@ from gpuproof.fleet.queued import OUTSIDE_QUEUE
 from gpuproof.kube import kinds, kueue
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
-from gpuproof.kube.kinds import labels_of, name_of
+from gpuproof.kube.kinds import Object, labels_of, name_of
 from gpuproof.kube.quotas import show_amount
 from gpuproof.pods.manifests import is_openshift
 from gpuproof.pods.queueing import ignores_pods
@@ -38,15 +38,21 @@ def examine_queue(client: Client, site: Site, fleet: Fleet, demands: list[Demand
         yield Line("ok", f"Kueue manages our pods, but the queue {site.queue} was not looked at: {NO_PERMISSION}")
 
 
-def suggest_queue(client: Client, site: Site) -> tuple[str | None, str | None]:
-    """For `init`: the queue to name in a namespace that is labelled for Kueue, or else a warning."""
+def draft_queue(client: Client, site: Site, settings: Object) -> list[str]:
+    """For `init`: name the queue of a namespace that is labelled for Kueue, and return any warnings."""
     if not _is_labelled(client, site.namespace):
-        return None, None
+        return []
     queues = kueue.readable_queues(client)
     names = queues.names_in(site.namespace) if queues else []
-    if name := "default" if "default" in names else names[0] if len(names) == 1 else None:
-        return name, None
-    return None, f"{site.namespace} is labelled for Kueue, so set queue to one of its LocalQueues: {some(names) or '?'}"
+    if len(names) != 1 and "default" not in names:
+        choice = some(names) or "none was found"
+        return [f"{site.namespace} is labelled for Kueue; set queue to one of its LocalQueues ({choice})"]
+    settings["queue"] = "default" if "default" in names else names[0]
+    if not ignores_pods(client, queued := site.model_copy(update={"queue": settings["queue"]}), site.namespace):
+        return []
+    # OpenShift AI 2.x can demand the label of a Notebook, and still not queue it.
+    settings.setdefault("limits", {})["allow_unqueued"] = True
+    return [f"{kueue.not_applied(queued, site.namespace)}; limits.allow_unqueued accepts that"]
 
 
 def _is_labelled(client: Client, name: str) -> bool:

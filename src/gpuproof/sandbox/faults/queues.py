@@ -15,12 +15,6 @@ def queue_ignored(world: World) -> None:
     world.kueue.manages_pods = False
 
 
-def queue_missing(world: World) -> None:
-    """has no LocalQueue of the name that the site file gives"""
-    _use_queue(world)
-    world.site["queue"] = "h100-localqueue"
-
-
 def queue_stopped(world: World) -> None:
     """has a ClusterQueue that an administrator has put on hold"""
     _use_queue(world)
@@ -30,7 +24,7 @@ def queue_stopped(world: World) -> None:
 def queue_too_small(world: World) -> None:
     """has a ClusterQueue whose GPU quota is below the class size"""
     _use_queue(world)
-    world.kueue.quota = 8
+    world.kueue.quota = world.class_size - 2
 
 
 def queue_flavors(world: World) -> None:
@@ -72,7 +66,8 @@ def project_template(world: World) -> None:
 def cluster_quota(world: World) -> None:
     """has two course namespaces that share a ClusterResourceQuota below the class size"""
     course, namespaces = {"example.edu/course": "vision"}, ["vision-a", "vision-b"]
-    spec = {"selector": {"labels": {"matchLabels": course}}, "quota": {"hard": {f"requests.{GPU}": "8"}}}
+    gpus = str(world.class_size - 2)
+    spec = {"selector": {"labels": {"matchLabels": course}}, "quota": {"hard": {f"requests.{GPU}": gpus}}}
     world.projects.cluster_quotas.append(manifest(QUOTAS, "ClusterResourceQuota", "vision", spec=spec))
     world.objects += [manifest("v1", "Namespace", name, metadata={"labels": course}) for name in namespaces]
     world.site["notebooks.namespaces"] = namespaces
