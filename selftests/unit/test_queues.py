@@ -124,7 +124,8 @@ def test_a_closed_queue_is_refused(plural, item, says, version, queued, api):
     with pytest.raises(NotVerified, match=says):
         cluster.pods.launch(1)
     assert api.all("pods") == []
-    assert doctor(cluster)[0].startswith("missing") and says in doctor(cluster)[0]
+    assert doctor(cluster)[0].startswith("missing")
+    assert says in doctor(cluster)[0]
 
 
 def test_a_misspelt_queue_is_refused_with_the_ones_that_exist(queued, api):
@@ -186,7 +187,8 @@ def test_a_queue_that_could_never_hold_the_class_fails(quota, run_says, doctor_s
     problem = only_problem(held_with(FULL, cluster, api, 4).assert_all_ready)
 
     assert (problem.cause, run_says in problem.summary) == ("queue-too-small", True)
-    assert foreseen.startswith("would fail") and foreseen.endswith(doctor_says)
+    assert foreseen.startswith("would fail")
+    assert foreseen.endswith(doctor_says)
 
 
 @pytest.mark.parametrize("key", ["cohort", "cohortName"])
@@ -203,7 +205,8 @@ def test_a_queue_that_holds_the_class_but_not_the_fleet_fails_nothing(queued, ap
     finding = finding_of(held_with(FULL, cluster, api, 4, node="gpu-1"))
 
     assert (finding.cause, finding.outlook) == ("queued", Outlook.STUCK)
-    assert foreseen.startswith("missing") and "room for 3 of 8 devices that tests/perf holds" in foreseen
+    assert foreseen.startswith("missing")
+    assert "room for 3 of 8 devices that tests/perf holds" in foreseen
 
 
 @pytest.mark.parametrize(

@@ -70,14 +70,16 @@ def test_doctor_counts_what_each_release_makes_for_a_notebook(installed, resourc
 
     api.put("resourcequotas", quota({resource: str(needed - 1)}))
     (line,) = doctor(api, demand)
-    assert line.startswith("would fail") and line.endswith(f"room for 9 of 10 notebooks; raise it to {needed}")
+    assert line.startswith("would fail")
+    assert line.endswith(f"room for 9 of 10 notebooks; raise it to {needed}")
 
 
 def test_a_quota_that_others_use_would_leave_the_run_incomplete(api):
     api.put("resourcequotas", quota({"secrets": "20"}, {"secrets": "3"}))
     (line,) = doctor(api, class_of_ten(api))
 
-    assert line.startswith("missing") and line.endswith("raise it to 23")
+    assert line.startswith("missing")
+    assert line.endswith("raise it to 23")
 
 
 @pytest.mark.parametrize(
@@ -133,7 +135,8 @@ def test_a_quota_without_room_for_the_runs_job_is_no_fault_of_the_cluster(cluste
     refuse(api, "POST", "jobs", 403, "exceeded quota: objects, requested: count/jobs.batch=1")
 
     (line,) = doctor(api, demand_of_pods(cluster.site, ONE_GPU))
-    assert line.startswith("missing") and "the run needs 1 for itself" in line
+    assert line.startswith("missing")
+    assert "the run needs 1 for itself" in line
     with pytest.raises(NotVerified, match="has no room for the run's own Job"):
         cluster.pods.launch(1)
 
