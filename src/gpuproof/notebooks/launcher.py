@@ -7,6 +7,7 @@ from gpuproof.core.records import StepsRecord
 from gpuproof.core.steps import step
 from gpuproof.fleet.devices import Placement
 from gpuproof.kube.kinds import Object
+from gpuproof.kube.quotas import object_counts
 from gpuproof.notebooks.cohort import NotebookCohort
 from gpuproof.notebooks.platform import NotebookPlatform
 from gpuproof.notebooks.platforms import find_platform
@@ -19,6 +20,7 @@ LIMITS_OF_SIZE = {
     "too-few-slices",
     "gpu-quota",
     "quota",
+    "queue-too-small",
     "attach-limit",
     "node-full",
     "slow-controller",
@@ -54,6 +56,7 @@ class NotebookLauncher(Launcher[NotebookCohort]):
         permit = self._admit(members, lambda member: platform.pod_spec(member, launch.name))
         cohort = NotebookCohort(launch, members, permit, platform)
         self._watch(cohort)
+        cohort.quotas.made_for_each = object_counts(platform.footprint().for_each)
         platform.create(cohort)
         return cohort
 

@@ -1,6 +1,5 @@
 """Says what a run would need and what is missing, from reads and dry runs alone."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -17,6 +16,7 @@ from gpuproof.fleet.offers import offer_for
 from gpuproof.kube import kinds
 from gpuproof.kube.errors import ApiError, Forbidden
 from gpuproof.kube.kinds import annotations_of, name_of
+from gpuproof.kube.kueue import queue_labels
 from gpuproof.kube.permissions import CLUSTER_WIDE, FOR_A_QUICK_ALERT, IN_NAMESPACE, Need
 from gpuproof.monitoring.consent import find_audience
 from gpuproof.monitoring.idle_alert import planned_firing
@@ -30,10 +30,13 @@ from gpuproof.perf.coverage import cover
 from gpuproof.pods.diagnosis import explain_refusal
 from gpuproof.pods.manifests import as_plain_pod, is_openshift, pod_spec
 from gpuproof.pods.members import Member, Outlook
+from gpuproof.preflight.demands import Demand, demand_of_notebooks, demand_of_pods, demands_of_workloads
 from gpuproof.preflight.estimate import estimate
 from gpuproof.preflight.lines import Line
 from gpuproof.preflight.platforms import examine_release, examine_urls
-from gpuproof.preflight.quota import needs_of_one_notebook, shortfalls
+from gpuproof.preflight.projects import examine_projects
+from gpuproof.preflight.queue import examine_queue
+from gpuproof.preflight.quota import examine_courses, examine_quotas
 from gpuproof.safety.node_rules import refuse_to_preempt, refuse_unknown_exclusions
 from gpuproof.site import Claim, load_site
 from gpuproof.site.lifetimes import planned_seconds, require_lifetime, require_time_for
@@ -66,6 +69,7 @@ class Doctor:
             "images": self._images,
             "storage": self._storage,
             "quota": self._quota,
+            "queue": self._queue,
             "workloads": self._workloads,
             "durations": self._durations,
             "idle alert": self._alert,
@@ -128,7 +132,7 @@ class Doctor:
             places[home] = places.get(home, ()) + FOR_A_QUICK_ALERT
         places[None] = CLUSTER_WIDE
         if self._site.notebooks.namespace_per_student:
-            places[None] += (Need(kinds.NAMESPACE, ("create", "delete")), *IN_NAMESPACE)
+            places[None] += IN_NAMESPACE
         for namespace, needs in places.items():
             lacking = [
                 f"{verb} {need.resource}"
@@ -177,6 +181,7 @@ class Doctor:
         )
 
     def _dry_run(self, pod: kinds.Object, noun: str) -> Iterator[Line]:
+        pod["metadata"]["labels"] = queue_labels(self._site)
         try:
             self._client.variant(patience=5).create(kinds.POD, pod, dry_run=True)
         except Forbidden:
@@ -212,22 +217,29 @@ class Doctor:
                 f"there is no storage class {self._site.notebooks.storage_class or 'marked as the default'}",
             )
 
+    @cached_property
+    def _class(self) -> Demand:
+        placement = self._placement_for(self._platform.site.scale.claim)
+        return demand_of_notebooks(self._platform, placement, self._storage_class or "")
+
+    @cached_property
+    def _plain_pods(self) -> list[Demand]:
+        return [demand_of_pods(self._site, self._placement), *demands_of_workloads(self._site, self._fleet)]
+
     def _quota(self) -> Iterator[Line]:
-        site = self._platform.site
-        placement = self._placement_for(site.scale.claim)
-        each = needs_of_one_notebook(site, self._platform, placement, self._storage_class or "")
-        share = math.ceil(site.scale.notebooks / len(self._namespaces))
-        loads = {} if site.notebooks.namespace_per_student else dict.fromkeys(self._namespaces, share)
-        for namespace, count in (loads | dict.fromkeys(site.scale.course_namespaces, site.scale.notebooks)).items():
-            if self._client.get(kinds.NAMESPACE, None, namespace) is None:
-                yield Line("missing", f"the namespace {namespace} does not exist")
-                continue
-            short = list(shortfalls(self._client.items(kinds.QUOTA, namespace), each, count))
-            yield from (
-                Line("missing" if gap.only_in_use else "would fail", f"in {namespace}, {gap.text}") for gap in short
-            )
-            if not short:
-                yield Line("ok", f"{namespace} allows {count} notebooks")
+        for demand in self._plain_pods:
+            yield from examine_quotas(self._client, demand)
+        yield from examine_courses(self._client, self._site.scale.course_namespaces, self._class)
+        if self._site.notebooks.namespace_per_student:
+            yield from examine_projects(self._client, self._site, self._class)
+        else:
+            yield from examine_quotas(self._client, self._class)
+
+    def _queue(self) -> Iterator[Line]:
+        demands = list(self._plain_pods)
+        with suppress(CheckFailed, NotApplicable, NotVerified):  # an earlier topic has said why there is no class
+            demands.append(self._class)
+        yield from examine_queue(self._client, self._site, self._fleet, demands)
 
     def _workloads(self) -> Iterator[Line]:
         site = self._site

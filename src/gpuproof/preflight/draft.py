@@ -20,6 +20,7 @@ from gpuproof.nodes.labels import doubtful_counts, drivers_by_node, is_allowed, 
 from gpuproof.nodes.operator import find_policy
 from gpuproof.notebooks.platforms import detect_platform
 from gpuproof.preflight.platforms import draft_platform
+from gpuproof.preflight.queue import draft_queue
 from gpuproof.preflight.stacks import find_endpoints, gpu_alerts
 from gpuproof.site import Site
 
@@ -51,6 +52,7 @@ NEED_A_LOOK = (
 NAMES_PROGRAMS = ("perf.workloads", "perf.upstream")
 COMMENTS = {
     "namespace": "Where the checks run. It must exist.",
+    "queue": "The namespace is labelled for Kueue, so pods and notebooks name this LocalQueue.",
     "tolerations": "NVIDIA's taints on the GPU nodes. Remove any that students may not tolerate.",
     "inventory": "What each GPU node should offer: the majority among nodes of the same model and layout.",
     "gpus": "Whether the GPU Operator must be there, and the driver that most nodes run.",
@@ -106,6 +108,7 @@ def draft_site(cluster: Cluster, ca_file: str) -> Draft:
         _adopt_published_defaults(client, site, draft)
         if not draft.settings["monitoring"]["idle_alert"] and (alerts := gpu_alerts(client)):
             draft.warnings.append(f"monitoring.idle_alert is unset; alerts on GPU metrics are {', '.join(alerts)}")
+    draft.warnings += draft_queue(client, site, draft.settings)
     draft.warnings += draft_platform(client, site, draft.settings["notebooks"])
     if notebooks["platform"] == "none":
         draft.settings["notebooks"]["platform"] = "auto"
