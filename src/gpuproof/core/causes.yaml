@@ -26,6 +26,9 @@ Capacity and admission:
   node-full:
     means: The nodes run out of CPUs, memory or pod slots before they run out of GPUs.
     next: lower the cpu and memory that each pod asks for, or add nodes
+  no-matching-node:
+    means: No node has the labels that the pods' node selector and affinity ask for.
+    next: compare the GPU nodes' labels with the node selector of the profile, the RuntimeClass and the namespace
   unschedulable:
     means: The scheduler finds no node, for a reason that gpuproof does not know.
     next: read the scheduler's message
@@ -77,6 +80,10 @@ Starting and running:
   volume-unbound:
     means: A notebook's PersistentVolumeClaim got no volume.
     next: look at the storage class and its provisioner
+  volume-unreachable:
+    means: A pod's volume is in a zone, or on a node, where no suitable GPU node can reach it.
+    next: "use a storage class with volumeBindingMode: WaitForFirstConsumer, whose zones include the GPU nodes'"
+    stated: true
   attach-limit:
     means: The nodes cannot attach any more volumes.
     next: spread the class over more nodes, or use storage without a limit for each node
@@ -91,12 +98,24 @@ Starting and running:
     means: The kubelet cannot hand out a GPU that its node offers.
     next: read the device plugin's log on the node
     stated: true
+  numa-rejected:
+    means: The kubelet refuses a pod whose CPUs, memory and GPUs it cannot take from one NUMA node.
+    next: relax the Topology Manager's policy on the node, or claim no more GPUs, CPUs and memory than one socket has
+    stated: true
+  kubelet-rejected:
+    means: The kubelet refuses a pod that the scheduler put on its node.
+    next: read the kubelet's message, and its log on the node
+    stated: true
   devices-not-freed:
     means: After the pods were deleted, their nodes offer fewer GPUs than before.
     next: read the device plugin's log on the node
   container-error:
-    means: The kubelet or the container runtime cannot start the container.
+    means: The kubelet or the container runtime cannot start the container, as when a volume does not mount.
     next: read the kubelet's message
+  container-toolkit:
+    means: The NVIDIA container toolkit, or its runtime, fails to set up the container.
+    next: look at the NVIDIA container toolkit on the node, at its runtime configuration, and at nvidia-smi there
+    stated: true
   crash-loop:
     means: A notebook's container exited.
     next: read the log in the evidence
@@ -165,7 +184,7 @@ Starting and running:
     next: read the controller's previous log and raise its memory limit before a class does the same
     stated: true
   node-pressure:
-    means: Nodes came under memory, disk or PID pressure during a launch. The run stopped.
+    means: Nodes are under memory, disk or PID pressure. If that began during a launch, the run stopped.
     next: look at the nodes' conditions and free disk before a class does the same
   critical-alert:
     means: A critical alert began to fire during a launch. The run stopped.
@@ -202,6 +221,15 @@ Nodes and devices:
   driver-too-old:
     means: The node's driver is too old for the image's CUDA.
     next: upgrade the driver, or use an image with an older CUDA
+  driver-mismatch:
+    means: The CUDA driver library in the container does not match the node's kernel driver.
+    next: the CUDA driver library in the container does not match the node's kernel driver; reboot the node if its
+      driver was upgraded, or keep the image's own libcuda (cuda-compat) off the library path
+    stated: true
+  cuda-init:
+    means: CUDA cannot start in the pod, for a reason that gpuproof does not know.
+    next: read CUDA's message; run nvidia-smi on the node, and look for Xid errors in its kernel log
+    stated: true
   no-cuda:
     means: torch finds no CUDA device in a pod that claimed one.
     next: check the runtime class, the container toolkit, and that torch in the image is a CUDA build
@@ -216,7 +244,7 @@ Nodes and devices:
     stated: true
   no-fabric-manager:
     means: CUDA cannot start, because NVIDIA's fabric manager is not running.
-    next: start NVIDIA's fabric manager on the node
+    next: start NVIDIA's fabric manager on the node; it refuses to start unless its version is the driver's
   device-shared:
     means: Two pods got the same GPU or slice though it is not meant to be shared.
     next: look at the device plugin's configuration and the kubelet's device checkpoint
@@ -389,6 +417,10 @@ Not the cluster's fault:
   nodes-busy:
     means: Other people's pods use the nodes' CPUs or memory.
     next: run when they are free
+    fails: false
+  pull-rate-limit:
+    means: A registry refuses further pulls for now, as Docker Hub does for anonymous ones.
+    next: name a login for the registry in pull_secrets, use a mirror, or run again later
     fails: false
   connection-lost:
     means: The connection to a command in a pod broke.

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 import statistics
 import time
+import warnings
 from typing import Callable
 
 import torch
 
+from .errors import cause_at_start
 from .protocol import Json, PayloadError
 
 MEBIBYTE = 1 << 20
@@ -18,8 +20,7 @@ def open_device(kind: str) -> torch.device:
     """Exactly the kind asked for. Falling back to the CPU would let a node without a GPU pass."""
     if kind == "cpu":
         return torch.device("cpu")
-    if not torch.cuda.is_available():
-        raise PayloadError("no-cuda", f"torch {torch.__version__} finds no CUDA device and would use the CPU")
+    require_cuda()
     capability, built_for = torch.cuda.get_device_capability(0), torch.cuda.get_arch_list()
     if built_for and not any(runs_on(architecture, capability) for architecture in built_for):
         raise PayloadError(
@@ -28,6 +29,23 @@ def open_device(kind: str) -> torch.device:
             f"and {torch.cuda.get_device_name(0)} needs sm_{capability[0]}{capability[1]}",
         )
     return torch.device("cuda", 0)
+
+
+def require_cuda() -> None:
+    """When CUDA cannot start, torch says why only in a warning, or in the error from starting it outright."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        if torch.cuda.is_available():
+            return
+        reasons = [str(each.message) for each in caught]
+        try:
+            torch.cuda.init()
+        except Exception as error:
+            reasons += [] if any(str(error) in each for each in reasons) else [str(error)]
+    words = "\n".join(reasons)
+    cause = cause_at_start(words)
+    finding = "finds no CUDA device" if cause == "no-cuda" else "cannot start CUDA"
+    raise PayloadError(cause, f"torch {torch.__version__} {finding} and would use the CPU\n{words}".strip())
 
 
 def runs_on(architecture: str, capability: tuple[int, int]) -> bool:

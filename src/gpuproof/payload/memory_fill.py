@@ -8,7 +8,7 @@ import torch
 
 from .compute import MEBIBYTE, describe_device, open_device
 from .copying import WORD_BYTES, random_words
-from .main import cause_of
+from .errors import cause_of
 from .nvml import has_no_memory_of_its_own, visible_cards
 from .protocol import Json, PayloadError
 

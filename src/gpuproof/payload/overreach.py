@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from .compute import MEBIBYTE, describe, open_device
-from .main import cause_of
+from .errors import cause_of
 from .protocol import Json
 
 

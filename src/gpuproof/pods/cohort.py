@@ -24,7 +24,7 @@ from gpuproof.workloads.results import Result, require_device
 
 MOST_COMMANDS = 256
 DEVICE_CAUSES = ("wrong-results", "ecc-errors", "payload-hung")
-IMAGE_CAUSES = ("no-kernel-image", "driver-too-old")
+IMAGE_CAUSES = ("no-kernel-image", "driver-too-old", "driver-mismatch", "cuda-init")
 Outcome = TypeVar("Outcome")
 
 
@@ -190,7 +190,11 @@ class Cohort(Launch):
         self._blamed += [member for member in findings if member not in self._blamed]
         size = len(self.launched)
         grouped = group(with_cluster_facts(findings, self.run, self.fleet, size), size, self.noun)
-        gaps = [f"{each.summary} ({each.words})" for each in grouped if not find_cause(each.cause).fails]
+        gaps = [
+            f"{each.summary} ({each.words}); {each.advice} [{each.cause}]"
+            for each in grouped
+            if not find_cause(each.cause).fails
+        ]
         self.journal.raise_if_interrupted()
         for gap in gaps:
             self.journal.could_not_verify(gap)

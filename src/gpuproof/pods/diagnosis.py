@@ -3,12 +3,17 @@
 import re
 from dataclasses import replace
 
-from gpuproof.kube.kinds import Object, condition_of
+from gpuproof.core.causes import find_cause
+from gpuproof.kube.kinds import Object, condition_of, is_deleting
 from gpuproof.pods.members import Finding, Member, Outlook
+from gpuproof.pods.node_errors import pull_error, rejection, start_error
+from gpuproof.pods.scheduler_message import explain_scheduler, without_preemption
 from gpuproof.site.values import parse_quantity
 
-PULLS_THROTTLED = "pull QPS exceeded"
-PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+PULL_ERRORS = re.compile(r"\w*Image\w*|RegistryUnavailable|SignatureValidationFailed")
+NEVER_RAN = ("StartError", "ContainerCannotRun")
+SET_UP_ERRORS = ("FailedAttachVolume", "FailedMount", "FailedCreatePodSandBox", "FailedPrepareDynamicResources")
+NOT_OURS = "the cluster adds that container, so look at the webhook or controller that configures it"
 QUOTA = re.compile(r"exceeded quota: ([^,]+), requested: (\S+), used: (\S+), limited: (\S+)")
 REFUSALS = (
     ("quota-incomplete", r"failed quota: ([^:]+): must specify", "lack a request or limit that the quota {} demands"),
@@ -21,28 +26,50 @@ REFUSALS = (
 
 def failure_of(member: Member) -> Finding | None:
     """What a pod's status shows that counts against it even if it recovers."""
-    status = (member.pod or {}).get("status", {})
-    reason, message = status.get("reason"), status.get("message", "")
-    if reason == "UnexpectedAdmissionError":
-        return Finding(
-            "device-admission", "were rejected by their node with UnexpectedAdmissionError", message, Outlook.FINAL
-        )
+    pod = member.pod or {}
+    status = pod.get("status", {})
+    reason, message = status.get("reason", ""), status.get("message", "")
+    if reason and (rejected := rejection(reason, message, member.placement.resource)):
+        return rejected
     if reason == "DeadlineExceeded":
         return Finding("deadline-exceeded", "ran past their deadline", message, Outlook.FINAL)
     if status.get("phase") == "Failed" and reason:
         return Finding("pod-failed", f"were ended by their node: {reason}", message, Outlook.FINAL)
+    if (disruption := disruption_of(pod)).get("reason") == "TerminationByKubelet":
+        return Finding("pod-failed", "were ended by their node", disruption.get("message", ""), Outlook.FINAL)
+    if not pod or is_deleting(pod):
+        return None
     for container in member.container_statuses:
-        ended = container.get("lastState", {}).get("terminated") or container.get("state", {}).get("terminated")
         is_main = container["name"] == member.container
-        if ended and (ended["exitCode"] or is_main) and "deletionTimestamp" not in (member.pod or {})["metadata"]:
-            where = "" if is_main else f" in the container {container['name']}"
-            if ended.get("reason") == "OOMKilled":
-                return Finding("out-of-memory", f"ran out of memory{where}", "OOMKilled", Outlook.FINAL)
-            cause = "crash-loop" if member.is_notebook else "exited"
-            return Finding(
-                cause, f"exited with status {ended['exitCode']}{where}", ended.get("message", ""), Outlook.FINAL
-            )
+        # The kubelet stops a sidecar when the main container has ended, which is no fault of the sidecar.
+        is_judged = is_main or "terminated" not in member.main_state
+        ended = container.get("lastState", {}).get("terminated") or container.get("state", {}).get("terminated")
+        if ended and is_judged and (ended["exitCode"] or is_main):
+            return replace(_ending(member, container["name"], ended), container=container["name"])
     return None
+
+
+def disruption_of(pod: Object) -> Object:
+    """The condition that says who is evicting or preempting a pod, if anyone is."""
+    condition = condition_of(pod, "DisruptionTarget")
+    return condition if condition.get("status") == "True" else {}
+
+
+def _ending(member: Member, container: str, ended: Object) -> Finding:
+    reason, message, where = ended.get("reason"), ended.get("message", ""), _where(member, container)
+    if reason in NEVER_RAN:
+        return start_error(f"never started{where}: {reason}", message, Outlook.FINAL)
+    if reason == "ContainerStatusUnknown":
+        return Finding("pod-failed", f"were ended by their node: {reason}", message, Outlook.FINAL)
+    if reason == "OOMKilled":
+        return Finding("out-of-memory", f"ran out of memory{where}", reason, Outlook.FINAL, NOT_OURS if where else None)
+    cause = "crash-loop" if member.is_notebook else "exited"
+    return Finding(cause, f"exited with status {ended['exitCode']}{where}", message, Outlook.FINAL)
+
+
+def _where(member: Member, container: str) -> str:
+    """The main container goes unnamed: in a notebook its name is the member's own, which would split the group."""
+    return "" if container in (member.container, "") else f" in the container {container}"
 
 
 def ending_in(event: Object) -> Finding | None:
@@ -50,8 +77,11 @@ def ending_in(event: Object) -> Finding | None:
     reason, message = event.get("reason"), event.get("message", "")
     if reason == "DeadlineExceeded":
         return Finding("deadline-exceeded", "ran past their deadline", message, Outlook.FINAL)
-    if reason == "Killing" and (probe := re.search(r"failed (liveness|startup) probe", message)):
-        return Finding("probe-failing", f"were restarted by their {probe[1]} probe", message, Outlook.FINAL)
+    if reason == "Evicted" and event.get("type") == "Warning":
+        return Finding("pod-failed", f"were ended by their node: {reason}", message, Outlook.FINAL)
+    if reason == "Killing" and (probe := re.search(r"(?:Container (\S+) )?failed (liveness|startup) probe", message)):
+        summary = f"were restarted by their {probe[2]} probe"
+        return Finding("probe-failing", summary, message, Outlook.FINAL, container=probe[1] or "")
     return None
 
 
@@ -60,14 +90,14 @@ def diagnose(member: Member, class_size: int, node: Object | None) -> Finding:
     if node and ready.get("status") != "True":
         return Finding("node-lost", "are on a node that was lost", ready.get("message", ""))
     if member.failure and member.failure.cause == "probe-failing":
-        return replace(member.failure, words=member.warnings.get("Pod/Unhealthy", member.failure.words))
+        return _with_probes_words(member, member.failure)
     if member.failure:
         return member.failure
     if member.refusal:
         return explain_refusal(member.refusal, class_size, Outlook.FINAL)
     if member.pod is None:
         return _without_a_pod(member, class_size)
-    return _unstarted(member) if member.node else _unscheduled(member, member.pod)
+    return _unstarted(member, member.pod) if member.node else _unscheduled(member, member.pod)
 
 
 def explain_refusal(message: str, class_size: int, outlook: Outlook) -> Finding:
@@ -98,22 +128,13 @@ def _without_a_pod(member: Member, class_size: int) -> Finding:
 def _unscheduled(member: Member, pod: Object) -> Finding:
     if gates := pod["spec"].get("schedulingGates"):
         return Finding("queued", "are queued", f"scheduling gate {gates[0]['name']}", Outlook.STARTING)
-    message = condition_of(pod, "PodScheduled").get("message", "").partition(" preemption:")[0]
+    message = without_preemption(condition_of(pod, "PodScheduled").get("message", ""))
     if member.volume and member.volume.get("status", {}).get("phase") != "Bound" and _waits_for_volume(message):
         storage_class = member.volume["spec"].get("storageClassName") or "(none is the default)"
         failure = member.warnings.get("PersistentVolumeClaim/ProvisioningFailed")
         return Finding("volume-unbound", f"have no volume from the storage class {storage_class}", failure or message)
-    if "exceed max volume count" in message:
-        return Finding("attach-limit", "are past the nodes' limit on attached volumes", message)
-    shortages = set(re.findall(r"Insufficient [\w./-]*\w|Too many pods", message))
-    if others := shortages - {f"Insufficient {member.placement.resource}"}:
-        return Finding("node-full", f"fit on no node: {', '.join(sorted(others))}", message)
-    if shortages or "cannot allocate all claims" in message:
-        return Finding("too-few-slices", f"find no free {member.placement.resource}", message)
-    if "untolerated taint" in message:
-        return Finding("untolerated-taint", "tolerate no suitable node's taints", message)
     if message and "unbound immediate" not in message:
-        return Finding("unschedulable", "cannot be scheduled", message)
+        return explain_scheduler(message, member.placement.resource)
     return Finding("unschedulable", "wait for the scheduler", message, Outlook.STARTING)
 
 
@@ -122,22 +143,58 @@ def _waits_for_volume(message: str) -> bool:
     return not message or "unbound immediate" in message or "VolumeBinding" in message
 
 
-def _unstarted(member: Member) -> Finding:
-    for container in member.container_statuses:
-        waiting = container.get("state", {}).get("waiting", {})
-        if waiting.get("reason") in PULL_ERRORS:
-            words = member.pull_failures.get(container["image"]) or waiting.get("message", "")
-            outlook = Outlook.STARTING if PULLS_THROTTLED in words else Outlook.STUCK
-            return Finding("image-pull", f"cannot pull {container['image']}", words, outlook)
-        if waiting.get("reason", "").endswith("Error"):
-            return Finding("container-error", f"cannot start: {waiting['reason']}", waiting.get("message", ""))
-    if condition_of(member.pod or {}, "Ready").get("reason") == "PodFailed":
+def _unstarted(member: Member, pod: Object) -> Finding:
+    if waits := [found for container in member.container_statuses if (found := _waiting(member, container))]:
+        # One container's passing trouble must not hide another's lasting one.
+        return min(waits, key=lambda found: (found.outlook is Outlook.STARTING, not find_cause(found.cause).fails))
+    if condition_of(pod, "Ready").get("reason") == "PodFailed":
         return Finding("pod-failed", "are being ended by their node", outlook=Outlook.STARTING)
-    if "running" in member.marks:
-        return Finding(
-            "probe-failing", "run but are not ready", member.warnings.get("Pod/Unhealthy", ""), Outlook.STARTING
-        )
-    for reason in ("FailedAttachVolume", "FailedMount", "FailedCreatePodSandBox", "FailedPrepareDynamicResources"):
+    unready = [each for each in member.container_statuses if not each.get("ready")]
+    running = [each["name"] for each in unready if "running" in each.get("state", {})]
+    if "running" in member.marks and (running or not unready):
+        if (ready := condition_of(pod, "Ready")).get("reason") == "ReadinessGatesNotReady":
+            return _still_starting("wait for a readiness gate", ready.get("message", ""))
+        container = member.container if member.container in running or not running else running[0]
+        found = Finding("probe-failing", "run but are not ready", outlook=Outlook.STARTING, container=container)
+        return _with_probes_words(member, found)
+    for each in pod.get("status", {}).get("initContainerStatuses", []):
+        if each["name"] in running and not ("restartPolicy" in _init_spec(pod, each["name"]) and each.get("started")):
+            return _still_starting(f"wait for the init container {each['name']}", container=each["name"])
+    for reason in () if member.is_set_up else SET_UP_ERRORS:
         if words := member.warnings.get(f"Pod/{reason}"):
-            return Finding("container-error", f"cannot start: {reason}", words, Outlook.STARTING)
+            return start_error(f"cannot start: {reason}", words, Outlook.STARTING)
+    passed = {f"Pod/{reason}" for reason in ("FailedScheduling", *SET_UP_ERRORS)}
+    if warnings := [
+        f"{key}: {text}" for key, text in member.warnings.items() if key[:4] == "Pod/" and key not in passed
+    ]:
+        return _still_starting("have not started, for no reason that gpuproof knows", "\n".join(warnings))
     return Finding("slow-start", "are still pulling or starting", outlook=Outlook.STARTING)
+
+
+def _init_spec(pod: Object, name: str) -> Object:
+    """With a `restartPolicy` it is a sidecar, which holds nothing up once it has started."""
+    return next((each for each in pod["spec"].get("initContainers", []) if each["name"] == name), {})
+
+
+def _waiting(member: Member, container: Object) -> Finding | None:
+    waiting = container.get("state", {}).get("waiting", {})
+    reason, message, where = waiting.get("reason", ""), waiting.get("message", ""), _where(member, container["name"])
+    if PULL_ERRORS.fullmatch(reason):
+        image = container.get("image", "their image")
+        found = pull_error(image + where, member.pull_failures.get(image) or message)
+        no_secret = member.warnings.get("Pod/FailedToRetrieveImagePullSecret")
+        return replace(found, words="\n".join(filter(None, [found.words, no_secret])))
+    if reason.endswith("Error"):
+        return start_error(f"never started{where}: {reason}", message, Outlook.STUCK)
+    return None
+
+
+def _still_starting(summary: str, words: str = "", container: str = "") -> Finding:
+    advice = "read the cluster's words and the evidence; if it is only slow, raise timeouts.ready"
+    return Finding("slow-start", summary, words, Outlook.STARTING, advice, container)
+
+
+def _with_probes_words(member: Member, found: Finding) -> Finding:
+    where = _where(member, found.container)
+    words = member.probe_failures.get(found.container) or member.warnings.get("Pod/Unhealthy", found.words)
+    return replace(found, summary=found.summary + where, words=words, advice=NOT_OURS if where else None)

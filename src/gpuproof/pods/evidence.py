@@ -7,6 +7,7 @@ import yaml
 from gpuproof.core.journal import Journal
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import KubeError
+from gpuproof.kube.kinds import Object
 from gpuproof.pods.members import Member
 
 MOST_EXAMPLES = 12
@@ -21,18 +22,25 @@ def gather_evidence(client: Client, members: list[Member], journal: Journal) -> 
         statuses = {name: item.get("status") for name, item in objects.items() if item}
         seen = {"node": member.node, "refusal": member.refusal, "warnings": dict(member.warnings), **statuses}
         journal.evidence[f"{member.name}.yaml"] = yaml.safe_dump(seen, sort_keys=False)
-        if log := read_log(client, member):
-            journal.evidence[f"{member.name}.log"] = log
+        for container in dict.fromkeys([member.container, *(each["name"] for each in _that_ran(member))]):
+            if log := read_log(client, member, container):
+                suffix = "" if container == member.container else f".{container}"
+                journal.evidence[f"{member.name}{suffix}.log"] = log
 
 
-def read_log(client: Client, member: Member) -> str:
-    """Of the attempt that failed, if there was one."""
-    restarted = any(
-        status["restartCount"] for status in member.container_statuses if status["name"] == member.container
-    )
+def read_log(client: Client, member: Member, container: str = "") -> str:
+    """Of the attempt that failed, if there was one. Without a name, of the main container."""
+    container = container or member.container
+    restarted = any(status.get("restartCount") for status in member.container_statuses if status["name"] == container)
     for previous in [True] * restarted + [False] * bool(member.node):
         with suppress(KubeError):
-            log = client.variant(patience=2).log(member.namespace, member.pod_name, member.container, previous=previous)
+            log = client.variant(patience=2).log(member.namespace, member.pod_name, container, previous=previous)
             if not log.startswith(LOG_IS_GONE):
                 return log
     return ""
+
+
+def _that_ran(member: Member) -> list[Object]:
+    return [
+        each for each in member.container_statuses if each.get("lastState") or "waiting" not in each.get("state", {})
+    ]

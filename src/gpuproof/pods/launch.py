@@ -15,9 +15,10 @@ from gpuproof.kube.cleanup import Cleanup
 from gpuproof.kube.run import LAUNCH_LABEL, Run, random_name
 from gpuproof.pods import timeline
 from gpuproof.pods.commands import Commands
-from gpuproof.pods.diagnosis import PULLS_THROTTLED, diagnose
+from gpuproof.pods.diagnosis import diagnose
 from gpuproof.pods.evidence import gather_evidence
 from gpuproof.pods.members import Finding, Member, Outlook
+from gpuproof.pods.node_errors import PULLS_THROTTLED
 from gpuproof.pods.node_watch import NodeWatch
 from gpuproof.pods.tracker import Tracker
 from gpuproof.safety.gate import Permit

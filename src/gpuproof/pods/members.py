@@ -23,6 +23,9 @@ class Finding:
     summary: str
     words: str = ""
     outlook: Outlook = Outlook.STUCK
+    advice: str | None = None  # unset: the cause's own
+    container: str = ""  # the one at fault, whose log may say more
+    nodes: tuple[str, ...] = ()  # at fault, though the member is on none of them
 
 
 @dataclass(eq=False)
@@ -43,6 +46,8 @@ class Member:
     volume: Object | None = None
     warnings: dict[str, str] = field(default_factory=dict)  # the latest message for each kind and reason
     pull_failures: dict[str, str] = field(default_factory=dict)  # the registry's words, by image
+    probe_failures: dict[str, str] = field(default_factory=dict)  # the kubelet's words, by container
+    is_set_up: bool = False  # its volumes and network are, so earlier warnings about them no longer hold
     refusal: str | None = None  # why the API server refused to create it
     failure: Finding | None = None  # what happened to it that no later state undoes
     pod_was_deleted: bool = False  # by someone else; set only if that is its failure

@@ -1,13 +1,16 @@
 """Keeps each member's state and timeline current, from a fixed number of watches."""
 
 import time
+from dataclasses import replace
 
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
 from gpuproof.kube.kinds import EVENT, NOTEBOOK, POD, Kind, Object, is_deleting, name_of
 from gpuproof.kube.watch import Listener, Watch
-from gpuproof.pods.diagnosis import ending_in, failure_of
+from gpuproof.pods.diagnosis import disruption_of, ending_in, failure_of
 from gpuproof.pods.members import Finding, Member, Outlook
+
+COMBINED = "(combined from similar events): "
 
 
 class Tracker:
@@ -69,7 +72,10 @@ class Tracker:
         member.pod = pod
         member.failure = member.failure or failure_of(member)
         if (gone or is_deleting(pod)) and not member.failure:
-            member.failure, member.pod_was_deleted = culled(member, "deleted", at, "pod "), True
+            member.failure, member.pod_was_deleted = _deleted(member, pod, at), True
+        for container in member.container_statuses:  # a node drops events when it sends many, but never a status
+            if (waiting := container.get("state", {}).get("waiting", {})).get("reason") == "ErrImagePull":
+                member.pull_failures.setdefault(container.get("image", ""), waiting.get("message", ""))
         reached = {
             "pod_created": True,
             "scheduled": member.node is not None,
@@ -80,13 +86,14 @@ class Tracker:
             member.marks.setdefault(mark, at)
 
     def _event(self, event: Object, gone: bool, at: float) -> None:
-        about, message = event.get("involvedObject", {}), event.get("message", "")
+        about, message = event.get("involvedObject", {}), event.get("message", "").removeprefix(COMBINED)
         name = about.get("name", "")
         member = self._members.get(name) or self._by_pod.get(name) or self._members.get(name.removesuffix("-0"))
         if member is None or gone or about.get("kind") == NOTEBOOK.name:  # a Notebook only repeats its pod's events
             return
         if message in ("Error: ErrImagePull", "Error: ImagePullBackOff"):  # these would hide the registry's words
             return
+        member.is_set_up |= event.get("reason") in ("Pulling", "Pulled")
         if about.get("kind") == POD.name and (ending := ending_in(event)):
             # This explains more than the exit that it leads to, which may have been seen first.
             if member.failure is None or member.failure.cause in ("crash-loop", "exited"):
@@ -95,6 +102,8 @@ class Tracker:
             member.warnings[f"{about.get('kind')}/{event.get('reason')}"] = message
             if message.startswith('Failed to pull image "'):
                 member.pull_failures[message.split('"')[1]] = message
+            if event.get("reason") == "Unhealthy":
+                member.probe_failures[about.get("fieldPath", "").partition("{")[2].rstrip("}")] = message
         elif event.get("reason") == "Pulled" and _is_about_main_container(member, about, message):
             member.marks.setdefault("image_pulled", at)
             member.pull_was_cached |= "already present" in message
@@ -102,6 +111,18 @@ class Tracker:
 
 def _is_about_main_container(member: Member, about: Object, message: str) -> bool:
     return about.get("fieldPath") == f"spec.containers{{{member.container}}}" or f'"{member.image}"' in message
+
+
+def _deleted(member: Member, pod: Object, at: float) -> Finding:
+    found = culled(member, "deleted", at, "pod ")
+    if not (disruption := disruption_of(pod)):
+        return found
+    return replace(
+        found,
+        summary=f"{found.summary}: {disruption.get('reason')}",
+        words=f"{disruption.get('message', '')}\n{found.words}",
+        advice="look for what preempts or evicts pods on these nodes: a higher priority, a drain or a taint",
+    )
 
 
 def culled(member: Member, how: str, at: float, what: str = "") -> Finding:

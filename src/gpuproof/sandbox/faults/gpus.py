@@ -77,6 +77,16 @@ def no_cuda(world: World) -> None:
         device.reaches_the_container = False
 
 
+def driver_mismatch(world: World) -> None:
+    """has a node where CUDA cannot start, since its driver library is not the kernel module's"""
+    for device in world.node("h100-1").devices:
+        device.cuda_error = (
+            "Unexpected error from cudaGetDeviceCount(). Did you run some cuda functions before calling "
+            "NumCudaDevices() that might have already set an error? "
+            "Error 803: system has unsupported display driver / cuda driver combination"
+        )
+
+
 def ranks_missing(world: World) -> None:
     """shows CUDA fewer of a node's GPUs than the pod claimed"""
     world.node("h100-1").injected_environment["CUDA_VISIBLE_DEVICES"] = "0"

@@ -63,6 +63,15 @@ def image_pull(world: World) -> None:
     world.node("a100-2").pull_error = "unauthorized: authentication required"
 
 
+def pull_rate_limit(world: World) -> None:
+    """has used up its anonymous pulls from the registry"""
+    for node in world.nodes:
+        node.pull_error = (
+            "429 Too Many Requests - Server message: toomanyrequests: You have reached your unauthenticated pull "
+            "rate limit. https://www.docker.com/increase-rate-limit"
+        )
+
+
 def volume_unbound(world: World) -> None:
     """never binds the PVCs"""
     world.provisions_volumes = False

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -70,9 +71,20 @@ def install(devices: list[Device], records: Path) -> None:
         for output in outputs:
             output.copy_(total)
 
+    start_error = next((device.cuda_error for device in usable if device.cuda_error), None)
+
+    def is_available() -> bool:
+        if start_error:
+            warnings.warn(f"CUDA initialization: {start_error}", UserWarning, stacklevel=2)
+        return bool(usable) and not start_error
+
+    def lazy_init() -> None:
+        if start_error or not usable:
+            raise RuntimeError(start_error or "No CUDA GPUs are available")
+
     vars(nccl).update(all_reduce=all_reduce)
     vars(torch.cuda).update(
-        is_available=lambda: bool(usable),
+        is_available=is_available,
         device_count=lambda: len(usable),
         current_device=lambda: 0,
         synchronize=lambda which=None: clocks[index_of(which)].synchronize(),
@@ -82,7 +94,7 @@ def install(devices: list[Device], records: Path) -> None:
         get_device_properties=properties,
         get_arch_list=lambda: ARCHITECTURES,
         Event=Event,
-        _lazy_init=lambda: None,
+        _lazy_init=lazy_init,
     )
     # Both modes stay on for the life of the process.
     modes: list[Any] = [Placement(usable), Execution(clocks)]

@@ -68,6 +68,7 @@ class Device:
     reaches_the_container: bool = True
     shows_only_its_card: bool = False  # `all` gives a container partitioned cards without their slices
     nvml_fails: bool = False
+    cuda_error: str | None = None  # why CUDA cannot start, though NVML lists the device
     slowdown_reasons: int = 0  # NVML's mask, under load
     brakes_with: tuple[str, ...] = ()  # its card's slices; the card brakes while most of them run a process
     pcie_width: int = 16
