@@ -80,8 +80,8 @@ def replay(status=None, *, scheduler=None, events=(), logs=None, spec=None, meta
     return problem, journal.evidence
 
 
-def replay_cuda(*, warning=None, init_error=None, error=None):
-    """CUDA is unavailable, with a `warning` or an `init_error`; or it starts, and the work raises `error`."""
+def replay_cuda(*, warning=None, init_error=None, error=None, import_error=None):
+    """CUDA is unavailable, with a `warning` or an `init_error`; or the work raises `error` or `import_error`."""
     import torch
 
     from gpuproof.payload.compute import open_device
@@ -95,8 +95,8 @@ def replay_cuda(*, warning=None, init_error=None, error=None):
         if init_error:
             raise RuntimeError(init_error)
 
-    raised = RuntimeError(error)
-    if not error:
+    raised = ImportError(import_error) if import_error else RuntimeError(error)
+    if not (error or import_error):
         with patch.multiple(torch.cuda, is_available=is_available, init=init), pytest.raises(PayloadError) as caught:
             open_device("cuda")
         raised = caught.value
