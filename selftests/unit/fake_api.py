@@ -58,9 +58,10 @@ class FakeApi(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def write_kubeconfig(self, user):
+    def write_kubeconfig(self, user, cluster=None):
+        cluster = {"server": f"http://127.0.0.1:{self.server_port}"} | (cluster or {})
         config = {
-            "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{self.server_port}"}}],
+            "clusters": [{"name": "c", "cluster": cluster}],
             "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
             "users": [{"name": "u", "user": user}],
         }

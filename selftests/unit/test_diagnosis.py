@@ -5,7 +5,8 @@ import pytest
 from gpuproof.core.causes import all_causes, find_cause
 from gpuproof.payload.errors import cause_of
 from gpuproof.payload.protocol import PayloadError
-from selftests.unit.replay import IMAGE, replay, replay_cuda
+from gpuproof.pods.diagnosis import diagnose, ending_in
+from selftests.unit.replay import IMAGE, notebook, replay, replay_cuda
 
 MASTERS = "3 node(s) had untolerated taint {node-role.kubernetes.io/master: }"
 OTHERS = "2 node(s) didn't match Pod's node affinity/selector"
@@ -13,6 +14,7 @@ UNNAMED = "1 node(s) had untolerated taint(s)"
 NO_GPU = "Insufficient nvidia.com/gpu"
 HOOK = "OCI runtime create failed: error running prestart hook #0: exit status 1, stderr: nvidia-container-cli: "
 COUNT = "CUDA initialization: Unexpected error from cudaGetDeviceCount(). Error "
+NO_CONSTRAINT = "unable to validate against any security context constraint: [provider restricted-v2:"
 RUNNING = {"state": {"running": {}}}
 READY = RUNNING | {"ready": True}
 
@@ -26,10 +28,10 @@ def ended(status, reason="Error", message=""):
     return waiting("CrashLoopBackOff", restartCount=2, lastState=last)
 
 
-def containers(notebook, init=None, **sidecars):
+def containers(main, init=None, **sidecars):
     return {
         "initContainerStatuses": [{"name": name, **state} for name, state in (init or {}).items()],
-        "containerStatuses": [{"name": name, **state} for name, state in {**sidecars, "notebook": notebook}.items()],
+        "containerStatuses": [{"name": name, **state} for name, state in {**sidecars, "notebook": main}.items()],
     }
 
 
@@ -186,6 +188,86 @@ def test_a_mount_that_failed_only_at_first_is_not_blamed_for_a_slow_pull():
 
     assert replay(status, events=events)[0].cause == "container-error"
     assert replay(status, events=[*events, {"type": "Normal", "reason": "Pulling"}])[0].cause == "slow-start"
+
+
+def test_a_volume_that_does_not_come_back_after_a_restart_is_blamed():
+    events = [{"type": "Normal", "reason": "Pulled"}, {"reason": "FailedAttachVolume", "message": "Multi-Attach error"}]
+    problem, _ = replay(containers(waiting("ContainerCreating")), events=events)
+
+    assert (problem.cause, problem.words) == ("container-error", "Multi-Attach error")
+
+
+@pytest.mark.parametrize(
+    ("reason", "message", "quoted", "advice"),
+    [
+        ("FailedMount", "Unable to attach or mount volumes: timed out", "mount.nfs: access denied", "CSI driver"),
+        ("FailedCreatePodSandBox", "no IP addresses available", "no IP addresses available", "network plugin"),
+        ("FailedPrepareDynamicResources", "not registered", "not registered", "DRA driver"),
+    ],
+)
+def test_the_last_step_that_failed_is_quoted_in_its_most_exact_words(reason, message, quoted, advice):
+    events = [{"reason": "FailedMount", "message": "mount.nfs: access denied"}, {"reason": reason, "message": message}]
+    problem, _ = replay(containers(waiting("ContainerCreating")), events=events)
+
+    assert (problem.cause, problem.words) == ("container-error", quoted)
+    assert advice in problem.advice
+
+
+def test_a_rejection_is_no_eviction_though_its_event_comes_first():
+    words = "The node had condition: [DiskPressure]. "
+    member = notebook()
+    member.failure = ending_in({"type": "Warning", "reason": "Evicted", "message": words})
+    member.pod = {"status": {"phase": "Failed", "reason": "Evicted", "message": f"Pod was rejected: {words}"}}
+
+    assert diagnose(member, 1, None).cause == "kubelet-rejected"
+
+
+@pytest.mark.parametrize(
+    ("message", "advice"),
+    [
+        ('Container notebook exceeded its local ephemeral storage limit "1Gi". ', "ephemeral-storage limit"),
+        ("Pod ephemeral local storage usage exceeds the total limit of containers 1Gi. ", "ephemeral-storage limit"),
+        ("The node was low on resource: ephemeral-storage. ", "the node's conditions"),
+    ],
+)
+def test_an_eviction_is_put_down_to_the_node_only_if_the_node_ran_low(message, advice):
+    problem, _ = replay({"phase": "Failed", "reason": "Evicted", "message": message})
+
+    assert problem.cause == "pod-failed"
+    assert advice in problem.advice
+
+
+@pytest.mark.parametrize(
+    ("message", "advice"),
+    [
+        ('violates PodSecurity "restricted:latest": capabilities (container "istio-init" must not ...)', "webhook"),
+        (f"{NO_CONSTRAINT} .initContainers[0].runAsUser: Invalid value: 0]", "webhook"),
+        (f"{NO_CONSTRAINT} .containers[0].runAsUser: Invalid value: 7, .containers[1].runAsUser: ...]", "run_as_user"),
+    ],
+)
+def test_run_as_user_is_blamed_only_when_our_own_container_is_refused(message, advice):
+    problem, _ = replay(events=[{"kind": "StatefulSet", "reason": "FailedCreate", "message": message}])
+
+    assert problem.cause == "security-refused"
+    assert advice in problem.advice
+
+
+def test_every_unknown_error_is_said_to_be_unknown_and_is_quoted():
+    problems = [
+        replay(scheduler="news")[0],
+        replay(containers(waiting("CreateContainerError", "news")))[0],
+        replay(events=[{"kind": "StatefulSet", "reason": "FailedCreate", "message": "news"}])[0],
+        replay_cuda(warning="news"),
+        replay_cuda(error="news"),
+    ]
+
+    assert all(each.summary.endswith("reason that gpuproof knows") and "news" in each.words for each in problems)
+
+
+def test_a_pull_that_was_only_throttled_at_first_gives_its_later_error():
+    statuses = [containers(waiting("ErrImagePull", words)) for words in ("pull QPS exceeded", "unauthorized")]
+
+    assert replay([*statuses, containers(waiting("ImagePullBackOff"))])[0].words == "unauthorized"
 
 
 def test_an_unknown_warning_is_quoted_and_not_explained():

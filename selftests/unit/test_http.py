@@ -185,6 +185,13 @@ def test_the_environments_proxy_is_used_with_its_login(proxied):
     assert (proxied.requests, proxied.proxy_logins) == (["http://prometheus.example/a?b=c"], ["Basic YW5uOnBAc3M="])
 
 
+def test_a_socks_proxy_is_refused(server, monkeypatch):
+    monkeypatch.setenv("http_proxy", server.url.replace("http://", "socks5h://"))
+
+    with pytest.raises(NotVerified, match="the environment names a SOCKS proxy"):
+        Web(None, 5).get("http://prometheus.example/a")
+
+
 def test_loopback_is_never_proxied(proxied):
     Web(None, 5).get(proxied.url + "/a")
 

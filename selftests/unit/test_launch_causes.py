@@ -15,6 +15,7 @@ from selftests.unit.fake_cluster import answer_for_pods, only_problem, start
 
 NO_SECRET = 'secret "course-key" not found'
 NO_AFFINITY = "0/2 nodes are available: 2 node(s) didn't match Pod's node affinity/selector."
+NO_PORTS = "0/2 nodes are available: 2 node(s) didn't have free ports for the requested pod ports."
 NO_MEMORY = "0/2 nodes are available: 2 Insufficient memory."
 NO_GPU = f"0/2 nodes are available: 2 Insufficient {GPU}."
 
@@ -55,7 +56,8 @@ def launch(cluster_with, api):
 @pytest.mark.parametrize(
     ("change", "cause", "words"),
     [
-        (unscheduled(NO_AFFINITY), "unschedulable", NO_AFFINITY),
+        (unscheduled(NO_AFFINITY), "no-matching-node", NO_AFFINITY),
+        (unscheduled(NO_PORTS), "unschedulable", NO_PORTS),
         (in_state(waiting={"reason": "ContainerCreating"}), "slow-start", ""),
         (
             in_state(waiting={"reason": "CreateContainerConfigError", "message": NO_SECRET}),

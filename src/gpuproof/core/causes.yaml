@@ -89,7 +89,7 @@ Starting and running:
     next: spread the class over more nodes, or use storage without a limit for each node
   image-pull:
     means: A node cannot pull the image.
-    next: check the image's name, the pull secret and the node's way to the registry
+    next: check the image's name and the pull secret, and that the node can reach the registry
     stated: true
   slow-start:
     means: A pod was still pulling its image or starting when timeouts.ready ran out.
@@ -111,7 +111,7 @@ Starting and running:
     next: read the device plugin's log on the node
   container-error:
     means: The kubelet or the container runtime cannot start the container, as when a volume does not mount.
-    next: read the kubelet's message
+    next: read the kubelet's message, and the container runtime's log on the node
   container-toolkit:
     means: The NVIDIA container toolkit, or its runtime, fails to set up the container.
     next: look at the NVIDIA container toolkit on the node, at its runtime configuration, and at nvidia-smi there
@@ -305,6 +305,10 @@ Workloads and commands:
   no-torch:
     means: The image has no torch.
     next: set pods.image to an image with torch
+  broken-image:
+    means: torch cannot load a library that the image should hold.
+    next: use an image whose torch and CUDA libraries belong together, and look for what sets LD_LIBRARY_PATH
+    stated: true
   exec-failed:
     means: A command could not be started in a pod.
     next: try kubectl exec on the pod, and look at the node's kubelet
@@ -420,7 +424,7 @@ Not the cluster's fault:
     fails: false
   pull-rate-limit:
     means: A registry refuses further pulls for now, as Docker Hub does for anonymous ones.
-    next: name a login for the registry in pull_secrets, use a mirror, or run again later
+    next: set pull_secrets to a Secret with a login for the registry, use a mirror, or run again later
     fails: false
   connection-lost:
     means: The connection to a command in a pod broke.

@@ -16,6 +16,7 @@ from gpuproof.core.outcome import NotVerified
 from gpuproof.core.redaction import keep_secret
 
 LARGEST_BODY = 64 << 20
+SOCKS_REFUSED = "names a SOCKS proxy, which gpuproof cannot use; use an HTTP proxy, or forward a local port"
 logger = logging.getLogger(__name__)
 
 
@@ -64,6 +65,8 @@ class Web:
         proxy = getproxies().get(address.scheme)
         if not proxy or is_loopback(url) or proxy_bypass(address.netloc):
             return urllib3.PoolManager(ssl_context=self._tls, timeout=self.timeout)
+        if is_socks(proxy):
+            raise NotVerified(f"cannot ask {address.hostname}: the environment {SOCKS_REFUSED}")
         through = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
         login = urllib3.make_headers(proxy_basic_auth=through.auth and unquote(through.auth))
         return urllib3.ProxyManager(through.url, proxy_headers=login, ssl_context=self._tls, timeout=self.timeout)
@@ -81,6 +84,10 @@ class Web:
 
 def is_loopback(url: str) -> bool:
     return urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
+
+
+def is_socks(proxy: str | None) -> bool:
+    return (proxy or "").lower().partition("://")[0] in ("socks", "socks4", "socks4a", "socks5", "socks5h")
 
 
 def root_cause(error: Exception) -> str:

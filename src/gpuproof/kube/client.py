@@ -213,12 +213,12 @@ class Client:
                 if reply.status == 401:
                     error = CredentialRefused(
                         f"{self.connection.server} refused the credential of context "
-                        f"{self.connection.context}; log in again"
+                        f"{self.connection.context}; {self.connection.plugin_error or 'log in again'}"
                     )
                     refused_credentials += 1
                     if refused_credentials >= CREDENTIAL_ATTEMPTS:
                         raise error
-                    self.connection.reload()
+                    self.connection.reload(sent)
                     deadline = max(deadline, time.monotonic() + 1)  # a new credential always gets its try
                 elif not busy and not (reply.status == 409 and "resourcequotas" in str(error)):
                     raise error

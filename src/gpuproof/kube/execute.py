@@ -112,7 +112,7 @@ class Command:
                 if status == 403 and LACKS_PERMISSION.search(reason):
                     raise Forbidden(status, "Forbidden", reason) from None
                 if status == 401:
-                    client.connection.reload()
+                    client.connection.reload(sent)
                 # A gateway's error or a refused credential says nothing about the pod or its node.
                 failure = ExecCutOff(reason) if status in (401, 407, 502, 504) else ExecError(reason)
                 if status != 429 and (attempt >= SERVER_ERROR_ATTEMPTS or not (status == 401 or status >= 500)):

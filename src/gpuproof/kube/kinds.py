@@ -29,6 +29,7 @@ class Kind:
 
 
 CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
+SECRET = Kind("Secret", "v1", "secrets")
 EVENT = Kind("Event", "v1", "events")
 NAMESPACE = Kind("Namespace", "v1", "namespaces")
 NODE = Kind("Node", "v1", "nodes")

@@ -18,11 +18,14 @@ OF_THE_DRIVER = {
     "Found no NVIDIA driver": "no-cuda",
     "No CUDA GPUs are available": "no-cuda",
     "not compiled with CUDA": "no-cuda",
+    "libcuda.so.1: cannot open": "no-cuda",  # the container toolkit puts it into the container
 }
 OF_THE_WORK = {
     "no kernel image is available": "no-kernel-image",
     "out of memory": "device-memory",
     "NVML_SUCCESS == r": "device-memory",  # how torch reports it on a MIG slice
+    "cannot open shared object file": "broken-image",
+    "undefined symbol": "broken-image",
 }
 
 

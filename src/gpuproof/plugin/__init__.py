@@ -6,6 +6,7 @@ PYTEST_DONT_REWRITE: `gpuproof run` imports this before pytest can.
 import os
 import signal
 from collections.abc import Generator
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from gpuproof.core.exiting import discard_unwritable_output, report_crash
 from gpuproof.core.outcome import InputError
 from gpuproof.core.redaction import keep_secrets_of
 from gpuproof.core.verbosity import showing_log
+from gpuproof.kube.errors import CredentialRefused
 from gpuproof.plugin import last_failed, options, selection, suite
 from gpuproof.plugin.blame import RunnerTrouble
 from gpuproof.plugin.context import RUN_CONTEXT, SITE, RunContext
@@ -46,7 +48,8 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
         if not worker:
             return (yield from _control(config))
         context = RunContext(**worker["gpuproof"])
-        context.run.client.connection.authorization()  # so that the token is redacted before the first request too
+        with suppress(CredentialRefused):  # the first request says so
+            context.run.client.connection.authorization()  # so that the token is redacted before that request too
         _set_context(config, context)
         return (yield)
 

@@ -17,6 +17,7 @@ from gpuproof.pods.grouping import group
 from gpuproof.pods.judgements import lateness, shared_devices, wrong_devices
 from gpuproof.pods.launch import Launch
 from gpuproof.pods.members import Finding, Member
+from gpuproof.pods.node_errors import UNKNOWN
 from gpuproof.pods.pod import Pod
 from gpuproof.site.values import show_duration
 from gpuproof.workloads.bundle import Payload
@@ -24,7 +25,8 @@ from gpuproof.workloads.results import Result, require_device
 
 MOST_COMMANDS = 256
 DEVICE_CAUSES = ("wrong-results", "ecc-errors", "payload-hung")
-IMAGE_CAUSES = ("no-kernel-image", "driver-too-old", "driver-mismatch", "cuda-init")
+IMAGE_CAUSES = ("no-kernel-image", "driver-too-old", "driver-mismatch", "cuda-init", "broken-image")
+UNEXPLAINED = ("payload-crashed", "cuda-init")
 Outcome = TypeVar("Outcome")
 
 
@@ -181,6 +183,7 @@ class Cohort(Launch):
             blamed = f" on {', '.join(device['uuid'] for device in member.devices)}"
         elif error.cause in IMAGE_CAUSES:
             blamed = f" in {member.image} on {self.kind_of(member).model}"
+        blamed += f", {UNKNOWN}" if error.cause in UNEXPLAINED else ""
         return Finding(error.cause, f"failed while we waited for {what}{blamed}", str(error))
 
     def fail_with(self, findings: dict[Member, Finding]) -> None:

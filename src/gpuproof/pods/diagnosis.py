@@ -6,14 +6,24 @@ from dataclasses import replace
 from gpuproof.core.causes import find_cause
 from gpuproof.kube.kinds import Object, condition_of, is_deleting
 from gpuproof.pods.members import Finding, Member, Outlook
-from gpuproof.pods.node_errors import pull_error, rejection, start_error
+from gpuproof.pods.node_errors import (
+    SET_UP_ERRORS,
+    UNKNOWN,
+    ended_by_node,
+    pull_error,
+    rejection,
+    set_up_error,
+    start_error,
+)
 from gpuproof.pods.scheduler_message import explain_scheduler, without_preemption
 from gpuproof.site.values import parse_quantity
 
 PULL_ERRORS = re.compile(r"\w*Image\w*|RegistryUnavailable|SignatureValidationFailed")
 NEVER_RAN = ("StartError", "ContainerCannotRun")
-SET_UP_ERRORS = ("FailedAttachVolume", "FailedMount", "FailedCreatePodSandBox", "FailedPrepareDynamicResources")
 NOT_OURS = "the cluster adds that container, so look at the webhook or controller that configures it"
+# Our own container is the first, and meets the restricted level.
+ABOUT_ADDED_CONTAINERS = re.compile(r"(?!.*\bcontainers\[0\]).*(violates PodSecurity|[cC]ontainers\[\d)", re.DOTALL)
+ADDED_BY_A_WEBHOOK = "look for a webhook, such as a service mesh's, that adds what the message names to the pod"
 QUOTA = re.compile(r"exceeded quota: ([^,]+), requested: (\S+), used: (\S+), limited: (\S+)")
 REFUSALS = (
     ("quota-incomplete", r"failed quota: ([^:]+): must specify", "lack a request or limit that the quota {} demands"),
@@ -29,14 +39,14 @@ def failure_of(member: Member) -> Finding | None:
     pod = member.pod or {}
     status = pod.get("status", {})
     reason, message = status.get("reason", ""), status.get("message", "")
-    if reason and (rejected := rejection(reason, message, member.placement.resource)):
+    if rejected := _rejection_of(member):
         return rejected
     if reason == "DeadlineExceeded":
         return Finding("deadline-exceeded", "ran past their deadline", message, Outlook.FINAL)
     if status.get("phase") == "Failed" and reason:
-        return Finding("pod-failed", f"were ended by their node: {reason}", message, Outlook.FINAL)
+        return ended_by_node(reason, message)
     if (disruption := disruption_of(pod)).get("reason") == "TerminationByKubelet":
-        return Finding("pod-failed", "were ended by their node", disruption.get("message", ""), Outlook.FINAL)
+        return ended_by_node(disruption["reason"], disruption.get("message", ""))
     if not pod or is_deleting(pod):
         return None
     for container in member.container_statuses:
@@ -47,6 +57,12 @@ def failure_of(member: Member) -> Finding | None:
         if ended and is_judged and (ended["exitCode"] or is_main):
             return replace(_ending(member, container["name"], ended), container=container["name"])
     return None
+
+
+def _rejection_of(member: Member) -> Finding | None:
+    status = (member.pod or {}).get("status", {})
+    reason = status.get("reason")
+    return rejection(reason, status.get("message", ""), member.placement.resource) if reason else None
 
 
 def disruption_of(pod: Object) -> Object:
@@ -60,7 +76,7 @@ def _ending(member: Member, container: str, ended: Object) -> Finding:
     if reason in NEVER_RAN:
         return start_error(f"never started{where}: {reason}", message, Outlook.FINAL)
     if reason == "ContainerStatusUnknown":
-        return Finding("pod-failed", f"were ended by their node: {reason}", message, Outlook.FINAL)
+        return ended_by_node(reason, message)
     if reason == "OOMKilled":
         return Finding("out-of-memory", f"ran out of memory{where}", reason, Outlook.FINAL, NOT_OURS if where else None)
     cause = "crash-loop" if member.is_notebook else "exited"
@@ -78,7 +94,7 @@ def ending_in(event: Object) -> Finding | None:
     if reason == "DeadlineExceeded":
         return Finding("deadline-exceeded", "ran past their deadline", message, Outlook.FINAL)
     if reason == "Evicted" and event.get("type") == "Warning":
-        return Finding("pod-failed", f"were ended by their node: {reason}", message, Outlook.FINAL)
+        return ended_by_node(reason, message)
     if reason == "Killing" and (probe := re.search(r"(?:Container (\S+) )?failed (liveness|startup) probe", message)):
         summary = f"were restarted by their {probe[2]} probe"
         return Finding("probe-failing", summary, message, Outlook.FINAL, container=probe[1] or "")
@@ -92,7 +108,7 @@ def diagnose(member: Member, class_size: int, node: Object | None) -> Finding:
     if member.failure and member.failure.cause == "probe-failing":
         return _with_probes_words(member, member.failure)
     if member.failure:
-        return member.failure
+        return _rejection_of(member) or member.failure  # the event of a rejection can read like an eviction's
     if member.refusal:
         return explain_refusal(member.refusal, class_size, Outlook.FINAL)
     if member.pod is None:
@@ -106,15 +122,15 @@ def explain_refusal(message: str, class_size: int, outlook: Outlook) -> Finding:
         for resource, amount in requested.items():
             if parse_quantity(amount) * class_size > parse_quantity(limited[resource]):
                 asked = str(int(amount) * class_size) if amount.isdigit() else f"{class_size} x {amount}"
-                summary = (
-                    f"are over the quota {quota[1]}: it allows {limited[resource]} {resource}, and {asked} are asked"
-                )
+                allowed = f"{limited[resource]} {resource}"
+                summary = f"are over the quota {quota[1]}: it allows {allowed}, but the launch needs {asked}"
                 return Finding("gpu-quota" if "nvidia.com" in resource else "quota", summary, message, outlook)
         return Finding("quota-in-use", f"wait for the quota {quota[1]}, part of which is in use", message, outlook)
     for cause, pattern, summary in REFUSALS:
         if found := re.search(pattern, message):
-            return Finding(cause, summary.format(found[1]), message, outlook)
-    return Finding("create-refused", "could not be created", message, outlook)
+            is_added = cause == "security-refused" and ABOUT_ADDED_CONTAINERS.match(message)
+            return Finding(cause, summary.format(found[1]), message, outlook, ADDED_BY_A_WEBHOOK if is_added else None)
+    return Finding("create-refused", f"could not be created, {UNKNOWN}", message, outlook)
 
 
 def _without_a_pod(member: Member, class_size: int) -> Finding:
@@ -160,14 +176,13 @@ def _unstarted(member: Member, pod: Object) -> Finding:
     for each in pod.get("status", {}).get("initContainerStatuses", []):
         if each["name"] in running and not ("restartPolicy" in _init_spec(pod, each["name"]) and each.get("started")):
             return _still_starting(f"wait for the init container {each['name']}", container=each["name"])
-    for reason in () if member.is_set_up else SET_UP_ERRORS:
-        if words := member.warnings.get(f"Pod/{reason}"):
-            return start_error(f"cannot start: {reason}", words, Outlook.STARTING)
+    if not member.is_set_up and (error := set_up_error(member.warnings)):
+        return error
     passed = {f"Pod/{reason}" for reason in ("FailedScheduling", *SET_UP_ERRORS)}
     if warnings := [
         f"{key}: {text}" for key, text in member.warnings.items() if key[:4] == "Pod/" and key not in passed
     ]:
-        return _still_starting("have not started, for no reason that gpuproof knows", "\n".join(warnings))
+        return _still_starting(f"have not started, {UNKNOWN}", "\n".join(warnings))
     return Finding("slow-start", "are still pulling or starting", outlook=Outlook.STARTING)
 
 

@@ -15,6 +15,7 @@ from gpuproof.workloads.bundle import Payload
 
 DEFAULT_USER = 1000
 PAYLOAD_FILE = "bundle"
+INTERNAL_REGISTRY = "image-registry.openshift-image-registry.svc"
 
 
 def is_openshift(client: Client) -> bool:
@@ -48,6 +49,9 @@ def pod_spec(site: Site, member: Member, launch: str, scheduling: Object, *, is_
         **{key: value for key, value in scheduling.items() if value},
         **_affinity(site, placement),
     }
+    # A pod that names pull secrets does not get its service account's, which OpenShift's own registry demands.
+    if site.pull_secrets and not member.image.startswith(INTERNAL_REGISTRY):
+        spec["imagePullSecrets"] = [{"name": name} for name in site.pull_secrets]
     if site.runtime_class:
         spec["runtimeClassName"] = site.runtime_class
     if site.priority_class:

@@ -11,8 +11,22 @@ PULL_ADVICE = (
     (r"x509: |HTTP response to HTTPS client", "have the node's container runtime trust the registry"),
     (r"no match for platform|no matching manifest|no image found in", "use an image for the node's architecture"),
 )
-# Before Kubernetes 1.27 only the reason tells a rejection from an eviction.
 REJECTION = re.compile(r"OutOf.+|\w+(Admission|Affinity|Alignment)Error|NodeAffinity|NodePorts|SysctlForbidden")
+# Older kubelets put only the word "Pod" before the sentence that says why.
+REJECTED = re.compile(r"Pod (was rejected|[A-Z])")
+ABOUT_DEVICES = re.compile(r"device|plugin|rpc error|gpu", re.IGNORECASE)
+OVER_ITS_OWN_LIMIT = re.compile(
+    r"ephemeral local storage usage exceeds|local ephemeral storage limit|of EmptyDir volume"
+)
+UNKNOWN = "for no reason that gpuproof knows"
+# The kubelet's steps before it pulls an image, the last first: an error in a step shows that those before it passed.
+SET_UP_STEPS = {
+    ("FailedCreatePodSandBox",): "look at the node's network plugin (CNI) and its container runtime",
+    ("FailedPrepareDynamicResources",): "read the log of the DRA driver's kubelet plugin on the node",
+    ("FailedAttachVolume", "FailedMount"): "look at the volume that the message names, and at its CSI driver's log",
+    ("NetworkNotReady",): "look at the node's network plugin (CNI)",
+}
+SET_UP_ERRORS = [reason for step in SET_UP_STEPS for reason in step]
 TOOLKIT = (
     r"nvidia-container-|nvidia-cdi-hook|nvidia-ctk|CDI device|(runtime for|RuntimeHandler|runtime handler) \W*nvidia"
 )
@@ -20,6 +34,12 @@ TOOLKIT = (
 START_ERRORS = (
     (r"unsatisfied condition: cuda", "driver-too-old", None),
     (r"driver/library version mismatch", "driver-mismatch", None),
+    (
+        r"unknown device|unresolvable CDI device",
+        "container-toolkit",
+        "the container toolkit does not know the device that it was given; look at the device plugin or DRA driver on "
+        "the node, and restart it if the GPUs or MIG slices have changed",
+    ),
     (TOOLKIT, "container-toolkit", None),
     (r"OOM-killed", "out-of-memory", None),
     (r"has runAsNonRoot and image", "container-error", "set run_as_user, or give the image a numeric user"),
@@ -29,23 +49,38 @@ START_ERRORS = (
 
 def rejection(reason: str, message: str, resource: str) -> Finding | None:
     """For a failed pod, if its kubelet refused to admit it."""
-    if not (REJECTION.fullmatch(reason) or message.startswith("Pod was rejected")):
+    if not (REJECTION.fullmatch(reason) or REJECTED.match(message)):
         return None
     cause = "kubelet-rejected"
     if reason == "TopologyAffinityError":
         cause = "numa-rejected"
-    elif reason == f"OutOf{resource}" or (
-        reason == "UnexpectedAdmissionError" and not re.search(r"\bcpus\b|memory ?manager", message, re.IGNORECASE)
-    ):
+    elif reason == f"OutOf{resource}" or (reason == "UnexpectedAdmissionError" and ABOUT_DEVICES.search(message)):
         cause = "device-admission"
     return Finding(cause, f"were rejected by their node's kubelet with {reason}", message, Outlook.FINAL)
 
 
-def start_error(summary: str, message: str, outlook: Outlook) -> Finding:
-    """For a container that never ran."""
-    matching = (entry for pattern, *entry in START_ERRORS if re.search(pattern, message, re.IGNORECASE))
-    cause, advice = next(matching, (None, None))
-    return Finding(cause or "container-error", summary, message, outlook, advice)
+def ended_by_node(reason: str, message: str) -> Finding:
+    advice = None
+    if OVER_ITS_OWN_LIMIT.search(message):
+        advice = "raise the ephemeral-storage limit that a LimitRange, a webhook or a sidecar gives the pod"
+    return Finding("pod-failed", f"were ended by their node: {reason}", message, Outlook.FINAL, advice)
+
+
+def start_error(summary: str, message: str, outlook: Outlook, otherwise: str | None = None) -> Finding:
+    """For a container that never ran. `otherwise` is the advice for a message that we do not know."""
+    for pattern, cause, advice in START_ERRORS:
+        if re.search(pattern, message, re.IGNORECASE):
+            return Finding(cause, summary, message, outlook, advice)
+    return Finding("container-error", summary if otherwise else f"{summary}, {UNKNOWN}", message, outlook, otherwise)
+
+
+def set_up_error(warnings: dict[str, str]) -> Finding | None:
+    """For a pod whose volumes, devices or network the kubelet cannot set up."""
+    for step, advice in SET_UP_STEPS.items():
+        if found := {reason: words for reason in step if (words := warnings.get(f"Pod/{reason}"))}:
+            summary = f"cannot start: {next(iter(found))}"
+            return start_error(summary, "\n".join(found.values()), Outlook.STARTING, advice)
+    return None
 
 
 def pull_error(image: str, message: str) -> Finding:

@@ -9,8 +9,10 @@ from gpuproof.kube.kinds import EVENT, NOTEBOOK, POD, Kind, Object, is_deleting,
 from gpuproof.kube.watch import Listener, Watch
 from gpuproof.pods.diagnosis import disruption_of, ending_in, failure_of
 from gpuproof.pods.members import Finding, Member, Outlook
+from gpuproof.pods.node_errors import SET_UP_ERRORS
 
 COMBINED = "(combined from similar events): "
+MOUNTS_TIMED_OUT = "Unable to attach or mount volumes"
 
 
 class Tracker:
@@ -74,8 +76,10 @@ class Tracker:
         if (gone or is_deleting(pod)) and not member.failure:
             member.failure, member.pod_was_deleted = _deleted(member, pod, at), True
         for container in member.container_statuses:  # a node drops events when it sends many, but never a status
-            if (waiting := container.get("state", {}).get("waiting", {})).get("reason") == "ErrImagePull":
-                member.pull_failures.setdefault(container.get("image", ""), waiting.get("message", ""))
+            waiting, image = container.get("state", {}).get("waiting", {}), container.get("image", "")
+            words = waiting.get("message", "") if waiting.get("reason") == "ErrImagePull" else ""
+            if words not in member.pull_failures.get(image, ""):
+                member.pull_failures[image] = words
         reached = {
             "pod_created": True,
             "scheduled": member.node is not None,
@@ -93,7 +97,10 @@ class Tracker:
             return
         if message in ("Error: ErrImagePull", "Error: ImagePullBackOff"):  # these would hide the registry's words
             return
-        member.is_set_up |= event.get("reason") in ("Pulling", "Pulled")
+        if message.startswith(MOUNTS_TIMED_OUT) and "Pod/FailedMount" in member.warnings:  # or the storage driver's
+            return
+        if event.get("reason") in ("Pulling", "Pulled", *SET_UP_ERRORS):  # a restarted notebook is set up anew
+            member.is_set_up = event["reason"] not in SET_UP_ERRORS
         if about.get("kind") == POD.name and (ending := ending_in(event)):
             # This explains more than the exit that it leads to, which may have been seen first.
             if member.failure is None or member.failure.cause in ("crash-loop", "exited"):

@@ -31,6 +31,7 @@ from gpuproof.pods.diagnosis import explain_refusal
 from gpuproof.pods.manifests import as_plain_pod, is_openshift, pod_spec
 from gpuproof.pods.members import Member, Outlook
 from gpuproof.preflight.estimate import estimate
+from gpuproof.preflight.images import look_for_pull_secrets, pulls_of
 from gpuproof.preflight.lines import Line
 from gpuproof.preflight.quota import needs_of_one_notebook, shortfalls
 from gpuproof.safety.node_rules import refuse_to_preempt, refuse_unknown_exclusions
@@ -186,17 +187,10 @@ class Doctor:
             yield Line("ok", f"a dry run of a pod with {pod['spec']['containers'][0]['image']} is admitted")
 
     def _images(self) -> Iterator[Line]:
-        nodes = {pool.node for pool in self._fleet.pools}
-
-        def cached(image: str) -> Line:
-            return Line(
-                "ok",
-                f"{image} is on {sum(self._fleet.has_image(node, image) for node in nodes)} of "
-                f"{len(nodes)} GPU nodes; the rest must pull it",
-            )
-
-        yield cached(self._site.pods.image)
-        yield from map(cached, self._platform.images)
+        yield from look_for_pull_secrets(self._client, self._site)
+        yield pulls_of(self._site.pods.image, self._fleet, self._site)
+        others = [image for image in self._platform.images if image != self._site.pods.image]
+        yield from (pulls_of(image, self._fleet, self._site) for image in others)
 
     def _storage(self) -> Iterator[Line]:
         if self._platform and self._storage_class:

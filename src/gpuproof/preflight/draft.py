@@ -19,6 +19,7 @@ from gpuproof.kube.kinds import CONFIG_MAP, NAMESPACE, Object, labels_of
 from gpuproof.nodes.labels import doubtful_counts, drivers_by_node, is_allowed, usual_driver
 from gpuproof.nodes.operator import find_policy
 from gpuproof.notebooks.platforms import detect_platform
+from gpuproof.preflight.images import draft_pods
 from gpuproof.preflight.stacks import find_endpoints, gpu_alerts
 from gpuproof.site import Site
 
@@ -53,6 +54,7 @@ COMMENTS = {
     "tolerations": "NVIDIA's taints on the GPU nodes. Remove any that students may not tolerate.",
     "inventory": "What each GPU node should offer: the majority among nodes of the same model and layout.",
     "gpus": "Whether the GPU Operator must be there, and the driver that most nodes run.",
+    "pods": "The platform's PyTorch image, so that plain pods need nothing from Docker Hub.",
     "notebooks": "Also: images, profile, cpu, memory, storage_class, namespaces, student_token_file.",
     "scale": "The class size, and what each student claims.",
     "perf": "After a healthy first run, record baselines with: gpuproof baseline record reports/RUN\n"
@@ -91,6 +93,7 @@ def draft_site(cluster: Cluster, ca_file: str) -> Draft:
         "tolerations": _tolerations(fleet, draft),
         "inventory": _inventory(fleet, draft),
         "gpus": _gpus(client, fleet, site, draft),
+        **draft_pods(client, site),
         "notebooks": notebooks,
         "scale": {"notebooks": site.scale.notebooks, "pods": site.scale.pods, "claim": _claim(fleet)},
         "perf": {},

@@ -127,6 +127,8 @@ class Site(Section):
     """The interpreter in the images."""
     tolerations: list[Toleration] = Field(default_factory=list)
     """For the GPU nodes' taints."""
+    pull_secrets: list[Name] = Field(default_factory=list)
+    """Secrets with registry logins, in each namespace that is used. They replace the service account's."""
     runtime_class: Name | None = None
     """Such as `nvidia`, where that runtime is not the default."""
     priority_class: Name | None = None

@@ -64,12 +64,8 @@ def image_pull(world: World) -> None:
 
 
 def pull_rate_limit(world: World) -> None:
-    """has used up its anonymous pulls from the registry"""
-    for node in world.nodes:
-        node.pull_error = (
-            "429 Too Many Requests - Server message: toomanyrequests: You have reached your unauthenticated pull "
-            "rate limit. https://www.docker.com/increase-rate-limit"
-        )
+    """has used up its anonymous pulls from Docker Hub"""
+    world.docker_hub_allows_anonymous = False
 
 
 def volume_unbound(world: World) -> None:

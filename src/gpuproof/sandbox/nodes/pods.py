@@ -18,6 +18,10 @@ from gpuproof.sandbox.world.settings import World
 BACK_OFF_SECONDS = 1.0  # a real kubelet starts at ten
 STATUS_LAG_SECONDS = 1.0  # a real kubelet looks at its containers once a second
 PAST_DEADLINE = "Pod was active on the node longer than the specified deadline"
+RATE_LIMITED = (
+    "429 Too Many Requests - Server message: toomanyrequests: You have reached your unauthenticated pull rate limit. "
+    "https://www.docker.com/increase-rate-limit"
+)
 CRASH_LOG = b"Starting JupyterLab\nPermissionError: [Errno 13] Permission denied: '/opt/app-root/src/.local'\n"
 
 
@@ -139,7 +143,7 @@ class Pod:
             return
         await self._tell(container, "Pulling", f'Pulling image "{image}"')
         error = "pull QPS exceeded" if self.node.throttles_first_pulls else None
-        while error := error or self._pull_error(image):
+        while error := error or await self._pull_error(image):
             back_off = f'Back-off pulling image "{image}"'
             await self._tell(container, "Failed", f'Failed to pull image "{image}": {error}', warning=True)
             await self._tell(container, "Failed", "Error: ErrImagePull", warning=True)
@@ -152,11 +156,17 @@ class Pod:
         message = f'Successfully pulled image "{image}" in {seconds:.3f}s ({seconds:.3f}s including waiting)'
         await self._tell(container, "Pulled", message)
 
-    def _pull_error(self, image: str) -> str | None:
+    async def _pull_error(self, image: str) -> str | None:
         failed = f'failed to pull and unpack image "{image}": failed to resolve reference "{image}"'
         if self.node.pull_error:
             return f"{failed}: {self.node.pull_error}"
+        if image.startswith("docker.io/") and not (self._world.docker_hub_allows_anonymous or await self._has_login()):
+            return f"{failed}: {RATE_LIMITED}"
         return None if find_image(image) else f"rpc error: code = NotFound desc = {failed}: {image}: not found"
+
+    async def _has_login(self) -> bool:
+        names = [each["name"] for each in self.item["spec"].get("imagePullSecrets", [])]
+        return any([await self._api.get(f"/api/v1/namespaces/{self.namespace}/secrets/{name}") for name in names])
 
     async def _wait(self, container: Container, reason: str, message: str, periods: int = 1) -> None:
         container.state = {"waiting": {"reason": reason, "message": message}}

@@ -75,6 +75,7 @@ class World:
 
     controllers_run: bool = True
     provisions_volumes: bool = True
+    docker_hub_allows_anonymous: bool = True
     notebooks_crash: bool = False
     routes_answer: bool = True
     routes_check_identity: bool = True
