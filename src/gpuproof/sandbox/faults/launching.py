@@ -63,6 +63,11 @@ def image_pull(world: World) -> None:
     world.node("a100-2").pull_error = "unauthorized: authentication required"
 
 
+def pull_rate_limit(world: World) -> None:
+    """has used up its anonymous pulls from Docker Hub"""
+    world.docker_hub_allows_anonymous = False
+
+
 def volume_unbound(world: World) -> None:
     """never binds the PVCs"""
     world.provisions_volumes = False
