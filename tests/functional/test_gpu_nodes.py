@@ -1,6 +1,7 @@
 import pytest
 
 from gpuproof.nodes import labels
+from gpuproof.nodes.containers import drivers_in_pods
 from gpuproof.nodes.operator import assert_operator_is_ready
 
 pytestmark = pytest.mark.smoke
@@ -16,9 +17,9 @@ def test_gpu_labels_are_sound(site, fleet):
     labels.assert_labels_are_sound(fleet, site)
 
 
-def test_drivers_are_as_expected(site, fleet):
+def test_drivers_are_as_expected(site, fleet, cluster):
     """Every GPU node runs a driver that the site expects."""
-    labels.assert_drivers_agree(fleet, site)
+    labels.assert_drivers_agree(fleet, site, ask=lambda nodes: drivers_in_pods(cluster, nodes))
 
 
 def test_mig_layouts_are_in_force(site, fleet):

@@ -16,7 +16,11 @@ Faults = Annotated[
     list[str] | None, typer.Option("--fault", metavar="NAME", help="Give the sandbox this fault; repeatable.")
 ]
 Fleet = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The sandbox's fleet: campus (default), small or varied.")
+    str | None,
+    typer.Option(
+        metavar="NAME|FILE",
+        help="The sandbox's fleet: campus (default), small, varied, or the output of kubectl get nodes -o yaml.",
+    ),
 ]
 Platform = Annotated[
     str | None,

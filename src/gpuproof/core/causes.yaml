@@ -229,6 +229,10 @@ Nodes and devices:
     means: The image's torch was not built for this GPU model.
     next: use an image that was built for this GPU model
     stated: true
+  mps-shm-hidden:
+    means: Under MPS, a volume at /dev/shm hides the one through which CUDA reaches the MPS daemon.
+    next: keep the notebook platform, or the webhook that adds that volume, from adding it to pods on MPS nodes
+    stated: true
   small-shm:
     means: A notebook's /dev/shm is too small for a data loader.
     next: look for a policy that drops or caps the memory volume at /dev/shm
@@ -258,7 +262,7 @@ Nodes and devices:
     stated: true
   pcie-degraded:
     means: A card's PCIe link is narrower or slower than its slot.
-    next: reseat the card and its riser; if the host wires fewer lanes, set perf.health.least_pcie_width
+    next: reseat the card and its riser; if the host wires fewer lanes, name its model or node in perf.floor_waivers
     stated: true
   noisy-neighbour:
     means: A GPU or slice is slower while the ones beside it are busy.

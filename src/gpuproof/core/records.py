@@ -117,6 +117,7 @@ class FleetRecord(Record):
     kind: Literal["fleet"] = "fleet"
     nodes: dict[str, NodeFacts]
     exclusive_by_node: dict[str, int] = {}
+    remarks: list[str] = []  # on what is unusual, and no fault
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from gpuproof.core.outcome import some
 from gpuproof.kube.kinds import Object, labels_of
 from gpuproof.kube.requests import amounts_requested
 from gpuproof.site import Claim
@@ -11,6 +12,8 @@ from gpuproof.site import Claim
 PRODUCT_LABEL = "nvidia.com/gpu.product"
 DRA_DRIVER = "gpu.nvidia.com"
 WHOLE = "whole"
+UNLABELLED = "unlabelled"
+UNKNOWN_SHARING = "unknown-sharing"
 GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-(?P<profile>.+?))(?P<renamed>\.shared)?")
 
 
@@ -52,7 +55,7 @@ class DeviceKind:
         return " ".join(filter(None, [self.model, *details]))
 
     def satisfies(self, claim: Claim) -> bool:
-        products = (self.model.lower(), as_label(self.product).lower())
+        products = (self.model.lower(), as_label(self.product).lower() or UNLABELLED)
         return (
             claim.resource in (None, self.resource)
             and (claim.product is None or claim.product.lower() in products)
@@ -60,6 +63,14 @@ class DeviceKind:
             and claim.sharing in (None, self.sharing)
             and (claim.count == 1 or self.is_exclusive)  # two replicas may be one device
         )
+
+    def as_reported(self, devices: list[Object] | None) -> "DeviceKind":
+        """Without NVIDIA's labels, only a device that a pod holds tells its model and its profile."""
+        if self.product or not devices:
+            return self
+        model, _, profile = devices[0]["name"].partition(" MIG ")
+        is_unnamed_slice = devices[0]["uuid"].startswith("MIG-") and not self.is_slice
+        return replace(self, model=as_label(model), profile=profile or ("slice" if is_unnamed_slice else self.profile))
 
     def __str__(self) -> str:
         return f"{self.hardware} as {self.resource}"
@@ -74,6 +85,7 @@ class Obstacle:
 
     cause: str
     words: str
+    is_our_limit: bool = False  # the node is sound, and only pods that claim its devices are affected
 
 
 @dataclass(frozen=True)
@@ -98,6 +110,8 @@ class Pool:
     held_by_this_check: int = 0  # known only to a check that has the whole fleet
     wanted_by: WaitingPod | None = None
     sharing_is_known: bool = True  # without labels, replicas and slices look like whole GPUs
+    replicas: int = 1  # how often each device is offered
+    remark: str = ""  # what an administrator should know about how these devices were understood
 
     @property
     def free(self) -> int:
@@ -116,6 +130,14 @@ class Pool:
     @property
     def key(self) -> str:
         return f"{self.node} {self.kind}"
+
+
+def our_limits(pools: list[Pool]) -> list[str]:
+    """Why gpuproof cannot use some of these pools, though nothing is wrong with them."""
+    limited = [(pool.obstacle.words, pool.node) for pool in pools if pool.obstacle and pool.obstacle.is_our_limit]
+    return [
+        f"the GPUs of {some(node for each, node in limited if each == words)} are {words}" for words in dict(limited)
+    ]
 
 
 @dataclass(frozen=True)
@@ -167,6 +189,7 @@ class Fleet:
     has_tenants: set[str] = field(default_factory=set)  # nodes that run more than their own daemons
     dra_drivers: dict[str, str] = field(default_factory=dict)  # the version on each node that has no labels
     missing: dict[str, int] = field(default_factory=dict)  # devices that a node should offer and does not
+    untested: dict[str, str] = field(default_factory=dict)  # by node, GPUs of a kind that gpuproof cannot test
 
     @property
     def intended(self) -> list[Pool]:
@@ -178,6 +201,11 @@ class Fleet:
         for pool in self.intended:
             devices.setdefault(pool.node, []).extend([pool.kind] * pool.capacity)
         return [GpuNode(name, labels_of(self.nodes[name]), each) for name, each in devices.items()]
+
+    @property
+    def untested_nodes(self) -> list[str]:
+        """Those that have no other GPUs."""
+        return sorted(self.untested.keys() - {pool.node for pool in self.pools})
 
     def exclusive_by_node(self) -> Counter[str]:
         return Counter(pool.node for pool in self.intended if pool.kind.is_exclusive for _ in range(pool.capacity))

@@ -2,11 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
+from gpuproof.fleet.cards import nvidia_labels, unexplained_replicas
+from gpuproof.fleet.clouds import GKE, INSTANCE_TYPE, cloud_gpus
 from gpuproof.fleet.devices import (
     DRA_DRIVER,
     GPU_RESOURCE,
     PRODUCT_LABEL,
+    UNKNOWN_SHARING,
+    UNLABELLED,
     WHOLE,
     DeviceKind,
     Fleet,
@@ -16,6 +21,7 @@ from gpuproof.fleet.devices import (
     gpus_requested,
 )
 from gpuproof.fleet.tenants import mark_wanted_pools
+from gpuproof.fleet.untested import untested_gpus
 from gpuproof.kube.client import Client
 from gpuproof.kube.kinds import NODE, POD, RESOURCE_CLAIM, RESOURCE_SLICE, Object, condition_of, labels_of, name_of
 from gpuproof.kube.run import RUN_LABEL, name_prefix
@@ -24,7 +30,9 @@ from gpuproof.site import Site
 from gpuproof.site.values import parse_quantity
 
 PRODUCT = re.compile(r"(?P<model>.*?)(-MIG-(?P<profile>.+?))?(?P<shared>-SHARED)?")
-GKE = "cloud.google.com/gke-"
+NEEDS_HOST_IPC = Obstacle(
+    "not-testable", "shared by GKE's MPS, which needs hostIPC, and gpuproof's pods never ask for that", True
+)
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
@@ -37,7 +45,7 @@ def discover(client: Client, site: Site, run_id: str = "", scheduling: Object | 
     nodes = {name_of(node): node for node in client.items(NODE)}
     pools = [pool for node in nodes.values() for pool in _device_plugin_pools(node, site)]
     by_resource = {(pool.node, pool.kind.resource): pool for pool in pools}
-    fleet, pods = Fleet(nodes), client.items(POD, fields=UNFINISHED)
+    fleet, pods = Fleet(nodes, untested=untested_gpus(nodes.values())), client.items(POD, fields=UNFINISHED)
     for pod in pods:
         if RUN_LABEL not in labels_of(pod) and "nodeName" in pod["spec"]:
             _note_tenant(fleet, pod)
@@ -54,7 +62,7 @@ def discover(client: Client, site: Site, run_id: str = "", scheduling: Object | 
         if (version := device.get("attributes", {}).get("driverVersion", {}).get("version"))
     }
     for pool in pools:
-        pool.obstacle = obstacle_on(nodes[pool.node], site, scheduling or site_scheduling(site))
+        pool.obstacle = obstacle_on(nodes[pool.node], site, scheduling or site_scheduling(site)) or pool.obstacle
     fleet.pools = sorted(pools, key=lambda pool: (pool.node, pool.kind))
     mark_wanted_pools(fleet, pods, claims, run_id)
     return fleet
@@ -74,26 +82,53 @@ def _count_use(pool: Pool, count: int, *, ours: bool) -> None:
         pool.used_by_others += count
 
 
-def _device_plugin_pools(node: Object, site: Site) -> Iterator[Pool]:
+def model_on(labels: dict[str, str]) -> str:
+    """By NVIDIA's label, or else the cloud's. Without either, nodes of one instance type count as alike."""
+    parts = PRODUCT.fullmatch(labels.get(PRODUCT_LABEL, ""))
+    by_instance = "-".join(filter(None, [UNLABELLED, labels.get(INSTANCE_TYPE)]))
+    return (parts and parts["model"]) or cloud_gpus(labels).model or by_instance
+
+
+def _device_plugin_pools(node: Object, site: Site) -> list[Pool]:
+    labels, pools = labels_of(node), list(_pools_as_labelled(node))
+    cloud = cloud_gpus(labels)
+    for pool in pools:
+        cards, replicas = unexplained_replicas(nvidia_labels(labels), cloud, pool, pools)
+        if replicas:
+            pool.replicas = replicas
+            pool.kind = replace(pool.kind, sharing=UNKNOWN_SHARING) if pool.kind.is_exclusive else pool.kind
+            pool.remark = (
+                f"{pool.capacity} {pool.kind.resource} are offered on {cards} whole card{'s' * (cards > 1)}, and no "
+                f"label says why; each card is taken as shared {replicas} ways, by sharing of an unknown kind"
+            )
+        says_so = pool.kind.product or f"{GKE}accelerator" in labels or cloud.cards == pool.capacity
+        pool.sharing_is_known = bool(says_so or site.gpus.unlabelled_are_exclusive)
+        pool.obstacle = NEEDS_HOST_IPC if cloud.sharing == "mps" else None
+    return pools
+
+
+def _pools_as_labelled(node: Object) -> Iterator[Pool]:
     labels, status = labels_of(node), node.get("status", {})
-    product = labels.get(PRODUCT_LABEL, "")
+    product, cloud = labels.get(PRODUCT_LABEL, ""), cloud_gpus(labels)
     parts = PRODUCT.fullmatch(product)
     assert parts is not None
-    on_gke = {"time-sharing": "time-slicing", "mps": "mps"}.get(labels.get(f"{GKE}gpu-sharing-strategy", "").lower())
-    is_known = bool(product or f"{GKE}accelerator" in labels or site.gpus.unlabelled_are_exclusive)
     for resource, amount in status.get("capacity", {}).items():
         name = GPU_RESOURCE.fullmatch(resource)
         if not name or not (capacity := int(parse_quantity(amount))):  # old names linger at 0
             continue
         prefix = resource.removesuffix(".shared")
-        replicas = labels.get(f"{prefix}.replicas", "1")
-        shared = name["renamed"] or (parts["shared"] and not name["profile"]) or replicas not in ("0", "1")
-        sharing = "mps" if labels.get(f"{prefix}.sharing-strategy") == "mps" else "time-slicing"
-        profile = name["profile"] or parts["profile"] or labels.get(f"{GKE}gpu-partition-size") or WHOLE
-        model = parts["model"] or "unlabelled"
-        kind = DeviceKind(resource, model, profile, on_gke or (sharing if shared else "none"), product)
+        stated = labels.get(f"{prefix}.replicas", "")
+        replicas = max(int(stated) if stated.isdecimal() else 0, cloud.replicas, 1)
+        if cloud.sharing or cloud.replicas > 1:
+            sharing = cloud.sharing if cloud.sharing in ("time-slicing", "mps") else UNKNOWN_SHARING
+        elif name["renamed"] or (parts["shared"] and not name["profile"]) or replicas > 1:
+            sharing = "mps" if labels.get(f"{prefix}.sharing-strategy") == "mps" else "time-slicing"
+        else:
+            sharing = "none"
+        profile = name["profile"] or parts["profile"] or cloud.profile or WHOLE
+        kind = DeviceKind(resource, model_on(labels), profile, sharing, product)
         allocatable = int(parse_quantity(status.get("allocatable", {}).get(resource, "0")))
-        yield Pool(name_of(node), kind, capacity, allocatable, sharing_is_known=is_known)
+        yield Pool(name_of(node), kind, capacity, allocatable, replicas=replicas)
 
 
 def _dra_pools(slices: list[Object], claims: list[Object], run_id: str) -> list[Pool]:

@@ -2,7 +2,9 @@
 
 from collections import Counter, defaultdict
 
-from gpuproof.fleet.devices import Fleet, as_label
+from gpuproof.fleet.clouds import cloud_gpus
+from gpuproof.fleet.devices import PRODUCT_LABEL, Fleet, as_label
+from gpuproof.fleet.discovery import model_on
 from gpuproof.kube.kinds import labels_of
 from gpuproof.site import Site
 
@@ -14,11 +16,14 @@ def offered_by_node(fleet: Fleet, amount: str = "allocatable") -> dict[str, tupl
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     products = {}
     for name, node in fleet.nodes.items():
-        if any(labels_of(node).get(label) == "true" for label in HAS_A_GPU):
-            products[name] = labels_of(node).get("nvidia.com/gpu.product", "unlabelled")
+        labels = labels_of(node)
+        if name not in fleet.untested and (
+            "true" in map(labels.get, HAS_A_GPU) or cloud_gpus(labels).vendor == "nvidia"
+        ):
+            products[name] = labels.get(PRODUCT_LABEL) or model_on(labels)
     for pool in fleet.pools:
         counts[pool.node][pool.kind.resource] += getattr(pool, amount)
-        products[pool.node] = as_label(pool.kind.product) or "unlabelled"
+        products[pool.node] = as_label(pool.kind.product) or pool.kind.model
     return {name: (product, dict(+counts[name])) for name, product in sorted(products.items())}
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, some
-from gpuproof.fleet.devices import Fleet, Placement, Pool
+from gpuproof.fleet.devices import Fleet, Placement, Pool, our_limits
+from gpuproof.fleet.untested import AMD_RESOURCE, list_untested
 from gpuproof.site import Claim
 
 
@@ -16,6 +17,7 @@ class Offer:
     claim: Claim
     pools: list[Pool]
     unsuitable: list[Pool] = field(default_factory=list)  # under the same resource
+    untestable: str | None = None  # why there are no pools, where that is no fault of the cluster's
 
     @property
     def usable(self) -> list[Pool]:
@@ -27,6 +29,7 @@ class Offer:
         products = {kind.product for kind in kinds}
         lookalikes = {pool.node for pool in self.unsuitable if pool.kind.product in products or "" in products}
         wanted_by_others = {pool.node for pool in self.usable if pool.wanted_by}
+        lookalikes |= {pool.node for pool in self._beyond_us}  # the scheduler sees nothing wrong with these
         avoid = lookalikes - {pool.node for pool in self.usable} | wanted_by_others
         return Placement(kinds, self.claim.count, avoid=tuple(sorted(avoid)))
 
@@ -38,6 +41,10 @@ class Offer:
         """Too little capacity fails. Enough capacity that is occupied or set aside is only unverified."""
         not_ours = [pool for pool in self.pools if not pool.is_intended]
         room, free = self.room(self.usable), self.room(self.usable, "free")
+        if self.untestable:
+            raise NotVerified(self.untestable)
+        if self._beyond_us and room < wanted <= room + self.room(not_ours + self._beyond_us):
+            raise NotVerified(f"there is room for {room} of {wanted} {noun}: {'; '.join(our_limits(self.pools))}")
         if room + self.room(not_ours) < wanted:
             raise CheckFailed(*self._shortages(room, wanted, noun))
         if room < wanted:
@@ -56,13 +63,17 @@ class Offer:
             raise NotVerified(f"only {free} of {wanted} {noun} fit now: {', '.join(reasons)}; run when they are free")
 
     @property
+    def _beyond_us(self) -> list[Pool]:
+        return [pool for pool in self.pools if pool.obstacle and pool.obstacle.is_our_limit]
+
+    @property
     def _described(self) -> Claim:
         return self.claim.model_copy(update={"resource": self.pools[0].kind.resource}) if self.pools else self.claim
 
     def _shortages(self, room: int, wanted: int, noun: str) -> list[Problem]:
         lost: dict[str, dict[str, str]] = defaultdict(dict)
         for pool in self.pools:
-            if pool.obstacle and pool.is_intended:
+            if pool.obstacle and pool.is_intended and not pool.obstacle.is_our_limit:
                 lost[pool.obstacle.cause][pool.node] = pool.obstacle.words
             elif pool.allocatable < pool.capacity:
                 lost["unhealthy-devices"][pool.node] = "allocatable is below capacity"
@@ -77,7 +88,16 @@ class Offer:
         ]
 
 
+def why_untestable(fleet: Fleet, claim: Claim) -> str | None:
+    """A cluster whose GPUs gpuproof cannot test does not lack GPUs."""
+    if fleet.untested and (not fleet.pools or AMD_RESOURCE.fullmatch(claim.resource or "")):
+        return f"gpuproof cannot test the GPUs of {'; '.join(list_untested(fleet.untested))}"
+    return None
+
+
 def offer_for(fleet: Fleet, claim: Claim) -> Offer:
+    if reason := why_untestable(fleet, claim):
+        return Offer(claim, [], untestable=reason)
     offers = []
     for resource in sorted({pool.kind.resource for pool in fleet.pools if pool.kind.satisfies(claim)}):
         offers.append(offer := Offer(claim, []))

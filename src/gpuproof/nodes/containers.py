@@ -15,6 +15,8 @@ from gpuproof.site.values import parse_quantity
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import Result
 
+MOST_AT_ONCE = 50
+
 
 @step
 def assert_claimless_pods_see_no_gpu(cluster: Cluster) -> None:
@@ -22,7 +24,7 @@ def assert_claimless_pods_see_no_gpu(cluster: Cluster) -> None:
     if cluster.site.gpus.claimless_access:
         raise NotApplicable("gpus.claimless_access accepts it")
     obstacles = {pool.node: pool.obstacle for pool in cluster.read_fleet().intended}
-    if blocked := [node for node, obstacle in obstacles.items() if obstacle]:
+    if blocked := [node for node, obstacle in obstacles.items() if obstacle and not obstacle.is_our_limit]:
         cluster.journal.could_not_verify(f"{some(blocked)} cannot take our pods")
     placements = [Placement.without_claim(node) for node in obstacles if node not in blocked]
     if not placements:
@@ -62,6 +64,19 @@ def assert_images_run_on_each_model(cluster: Cluster) -> None:
         with suppress(CheckFailed):  # it is in the journal, and the next image may have another fault
             cohort.continue_after_failures().assert_computed()
         cohort.remove()
+
+
+def drivers_in_pods(cluster: Cluster, nodes: list[str]) -> dict[str, str]:
+    """Each node's driver, as one of its devices reports it. A node without a free device is left out."""
+    usable = {p.node: p for p in cluster.read_fleet().pools if p.node in nodes and p.free and not p.obstacle}
+    pools, drivers = list(usable.values()), {}
+    at_once = cluster.site.limits.max_gpus or MOST_AT_ONCE
+    for start in range(0, len(pools), at_once):
+        cohort = cluster.pods.launch_on(cluster.gate.reserve([([pool], 1) for pool in pools[start : start + at_once]]))
+        for member, result in _ask_each(cohort.continue_after_failures(), Payload("devices")).items():
+            drivers |= {str(member.node): device["driver"] for device in result["devices"]}
+        cohort.remove()
+    return drivers
 
 
 def _ask_each(cohort: Cohort, payload: Payload) -> dict[Member, Result]:

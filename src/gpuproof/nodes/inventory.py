@@ -4,39 +4,55 @@ from collections import defaultdict
 
 from gpuproof.core.outcome import NotVerified, Problem, fail_on
 from gpuproof.core.steps import step
-from gpuproof.fleet.devices import Fleet
+from gpuproof.fleet.cards import nvidia_labels
+from gpuproof.fleet.devices import PRODUCT_LABEL, UNLABELLED, Fleet
 from gpuproof.fleet.inventory import describe, offered_by_node
+from gpuproof.fleet.untested import list_untested
+from gpuproof.kube.kinds import labels_of
+from gpuproof.nodes.mig import Fault, why_nothing_is_offered
 from gpuproof.site import Site
 
 OUT_OF_SERVICE = ("node-lost", "node-cordoned")
+Offered = tuple[str, dict[str, int]]  # a product, and the count of each resource
 
 
 @step
 def assert_inventory_matches(fleet: Fleet, site: Site) -> None:
+    offered, excluded = offered_by_node(fleet), set(site.limits.exclude_nodes)
+    expected = {name: (group.product, group.resources) for group in site.inventory for name in group.nodes}
+    nodes: dict[Fault, list[str]] = defaultdict(list)
+    for name in sorted((offered.keys() | expected.keys()) - excluded):
+        if site.inventory and (fault := _fault(fleet, name, offered.get(name), expected.get(name))):
+            nodes[fault].append(name)
+    fail_on(Problem(*fault, nodes=names) for fault, names in nodes.items())
+    if untested := {name: fleet.untested[name] for name in fleet.untested_nodes if name not in excluded}:
+        raise NotVerified(
+            f"not tested, since gpuproof cannot test such GPUs: {'; '.join(list_untested(untested))}. "
+            "For a verdict on the other nodes, add these to limits.exclude_nodes"
+        )
     if not site.inventory:
         raise NotVerified("the site file has no 'inventory' to compare with; gpuproof init writes one")
-    offered = offered_by_node(fleet)
-    expected = {name: (group.product, group.resources) for group in site.inventory for name in group.nodes}
-    obstacles = {pool.node: pool.obstacle for pool in fleet.pools if pool.obstacle}
-    nodes: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for name in sorted((offered.keys() | expected.keys()) - set(site.limits.exclude_nodes)):
-        found = describe(*offered[name]) if name in offered else "no GPU" if name in fleet.nodes else "no such node"
-        if name not in expected:
-            nodes["unlisted-node", f"the inventory does not list a node with {found}"].append(name)
-        elif name not in offered or _in_any_case(*offered[name]) != _in_any_case(*expected[name]):
-            nodes["missing-gpu", f"expected {describe(*expected[name])}, found {found}"].append(name)
-        elif name in obstacles and obstacles[name].cause in OUT_OF_SERVICE:
-            nodes[obstacles[name].cause, f"a listed node is {obstacles[name].words}"].append(name)
-    fail_on(
-        Problem(
-            cause,
-            summary,
-            "mend it, or add it to 'limits.exclude_nodes'" if cause in OUT_OF_SERVICE else None,
-            nodes=names,
+
+
+def _fault(fleet: Fleet, name: str, offered: Offered | None, expected: Offered | None) -> Fault | None:
+    labels, pools = labels_of(fleet.nodes.get(name, {"metadata": {}})), [p for p in fleet.pools if p.node == name]
+    found = describe(*offered) if offered else "no GPU" if name in fleet.nodes else "no such node"
+    if offered and not pools and (stated := why_nothing_is_offered(nvidia_labels(labels))):
+        return stated
+    if not expected:
+        if not pools:
+            return Fault("missing-gpu", f"the labels show a GPU, but the node offers {found}")
+        return Fault("unlisted-node", f"the inventory does not list a node with {found}")
+    if offered and expected[0].lower() == UNLABELLED and not labels.get(PRODUCT_LABEL):
+        expected = offered[0], expected[1]  # whatever a cloud calls it
+    if not offered or _in_any_case(*offered) != _in_any_case(*expected):
+        return Fault("missing-gpu", f"expected {describe(*expected)}, found {found}")
+    if obstacle := next((p.obstacle for p in pools if p.obstacle and p.obstacle.cause in OUT_OF_SERVICE), None):
+        return Fault(
+            obstacle.cause, f"a listed node is {obstacle.words}", "mend it, or add it to 'limits.exclude_nodes'"
         )
-        for (cause, summary), names in nodes.items()
-    )
+    return None
 
 
-def _in_any_case(product: str, resources: dict[str, int]) -> tuple[str, dict[str, int]]:
+def _in_any_case(product: str, resources: dict[str, int]) -> Offered:
     return product.lower(), {name.lower(): count for name, count in resources.items()}

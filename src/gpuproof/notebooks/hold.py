@@ -3,6 +3,7 @@
 from collections import Counter
 
 from gpuproof.core.records import HoldRecord
+from gpuproof.fleet.devices import DeviceKind
 from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.members import Finding, Member
 from gpuproof.pods.together import run_together
@@ -15,21 +16,21 @@ SECONDS_ALONE = 10
 
 def hold(cohort: Cohort, members: list[Member]) -> None:
     settings = cohort.site.scale.hold
-    one_of_each = {(cohort.kind_of(member), member.image): member for member in members}
+    one_of_each = {_sort(cohort, member): member for member in members}
     alone = {
         key: _speed(result)
         for key, member in one_of_each.items()
         for result in _work_together(cohort, [member], min(settings.duration, SECONDS_ALONE)).values()
     }
-    members = [m for m in members if m in cohort.members and (cohort.kind_of(m), m.image) in alone]
+    members = [m for m in members if m in cohort.members and _sort(cohort, m) in alone]
     if not (results := _work_together(cohort, members, settings.duration)):
         return
 
     # Under MPS a notebook is capped at its share even when it is alone.
-    sharers = Counter(_device(member) for member in members if cohort.kind_of(member).sharing == "time-slicing")
+    sharers = Counter(_device(member) for member in members if cohort.kind_of(member).sharing != "mps")
     shares, findings = {}, {}
     for member, result in results.items():
-        fair = alone[cohort.kind_of(member), member.image] / max(sharers[_device(member)], 1)
+        fair = alone[_sort(cohort, member)] / max(sharers[_device(member)], 1)
         shares[member] = _speed(result) / fair
         if shares[member] < settings.least_speed:
             summary = f"fell below {settings.least_speed:.0%} of a lone notebook's speed"
@@ -55,6 +56,10 @@ def _work_together(cohort: Cohort, members: list[Member], seconds: float) -> dic
     )
     who = "the class" if len(members) > 1 else "a lone notebook"
     return run_together(cohort, dict.fromkeys(members, payload), seconds, f"{who} to compute and save")
+
+
+def _sort(cohort: Cohort, member: Member) -> tuple[DeviceKind, str]:
+    return cohort.kind_of(member).as_reported(member.devices), member.image
 
 
 def _speed(result: Result) -> float:

@@ -9,12 +9,12 @@ from gpuproof.packing.hardware import KNOWN
 
 
 def is_plannable(pool: Pool) -> bool:
-    """MPS caps each replica's compute and memory, which the planners do not model."""
-    return pool.is_intended and pool.kind.sharing != "mps" and bool(pool.kind.model)
+    """MPS caps each replica's compute and memory, as unknown sharing may, and the planners do not model that."""
+    return pool.is_intended and pool.kind.sharing in ("none", "time-slicing") and bool(pool.kind.model)
 
 
 def replicas_per_device(fleet: Fleet, pool: Pool) -> int:
-    return 1 if pool.kind.is_exclusive else max(_label(fleet, pool, "replicas"), 1)
+    return 1 if pool.kind.is_exclusive else max(_label(fleet, pool, "replicas"), pool.replicas)
 
 
 def gpus_on_offer(fleet: Fleet, listed: list[Gpu]) -> tuple[list[Gpu], list[str]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+import sys
 import time
 
 from .compute import describe, figure, open_device
@@ -16,7 +17,13 @@ WARM_UP_SHARE = 0.1
 LEAST_STRETCHES = 6
 
 
-def run(device: str = "cuda", seconds: float = 15, size: int | None = None, products: int | None = None) -> Json:
+def run(
+    device: str = "cuda",
+    seconds: float = 15,
+    size: int | None = None,
+    products: int | None = None,
+    together: bool = False,
+) -> Json:
     target = open_device(device)
     cards = visible_cards() if target.type == "cuda" else []
     sensors = Sensors(cards[0]) if len(cards) == 1 else None  # outside a pod there can be several
@@ -25,6 +32,8 @@ def run(device: str = "cuda", seconds: float = 15, size: int | None = None, prod
     count = products or product.count_for(STRETCH_SECONDS)
     product.tflops(count)
     announce_start()
+    if together:  # with the card's other slices, whose later start would look like decay
+        sys.stdin.readline()
     began = time.monotonic()
     while time.monotonic() - began < seconds * WARM_UP_SHARE:
         product.tflops(count)

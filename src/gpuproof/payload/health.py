@@ -9,7 +9,7 @@ import pynvml
 import torch
 
 from .compute import describe, open_device
-from .nvml import own_card, reading
+from .nvml import own_card, reading, slot_of
 from .product import Product
 from .protocol import Json, PayloadError
 from .sensors import Sensors, highest
@@ -51,11 +51,7 @@ def _link(card: Any) -> Json:
 
 
 def _slot(card: Any) -> Json:
-    return {
-        "slot_generation": reading("nvmlDeviceGetMaxPcieLinkGeneration", card) or None,
-        "slot_width": reading("nvmlDeviceGetMaxPcieLinkWidth", card) or None,
-        "pcie_replays": reading("nvmlDeviceGetPcieReplayCounter", card),
-    }
+    return {**slot_of(card), "pcie_replays": reading("nvmlDeviceGetPcieReplayCounter", card)}
 
 
 def _memory_errors(card: Any) -> Json:

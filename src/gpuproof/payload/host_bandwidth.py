@@ -6,6 +6,7 @@ import torch
 
 from .compute import MEBIBYTE, describe, figure, fitted_bytes, open_device
 from .copying import copy_speeds, random_words, require_equal
+from .nvml import own_slot
 from .protocol import Json
 
 
@@ -21,4 +22,5 @@ def run(device: str = "cuda", mebibytes: int = 128, copies: int = 10, repeats: i
         "to_host": figure(copy_speeds(on_device, returned, target, copies, repeats), "GB/s"),
     }
     require_equal(sent, returned, "to the device and back")
-    return {"computed_on": describe(on_device), "figures": figures, "mebibytes": size // MEBIBYTE}
+    slot = own_slot() if target.type == "cuda" else {}
+    return {"computed_on": describe(on_device), "figures": figures, "mebibytes": size // MEBIBYTE, **slot}

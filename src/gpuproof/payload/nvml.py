@@ -37,6 +37,22 @@ def own_card() -> Any:
     return cards[0]
 
 
+def slot_of(card: Any) -> Json:
+    """The best PCIe link that the card and its slot allow together."""
+    return {
+        "slot_generation": reading("nvmlDeviceGetMaxPcieLinkGeneration", card) or None,
+        "slot_width": reading("nvmlDeviceGetMaxPcieLinkWidth", card) or None,
+    }
+
+
+def own_slot() -> Json:
+    """Empty where NVML cannot tell, as outside a pod on a machine with several cards."""
+    try:
+        return slot_of(own_card())
+    except PayloadError:
+        return {}
+
+
 def has_no_memory_of_its_own(card: Any) -> bool:
     """NVML has no memory figure for a GPU that uses the host's. For a partitioned card it only hides the figure."""
     return not _is_partitioned(card) and reading("nvmlDeviceGetMemoryInfo", card) is None

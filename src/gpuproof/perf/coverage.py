@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import NotApplicable, NotVerified, some
-from gpuproof.fleet.devices import DeviceKind, Fleet, Placement, Pool
+from gpuproof.fleet.devices import DeviceKind, Fleet, Placement, Pool, our_limits
 from gpuproof.workloads import Workload
 
 COMPUTE_SLICES = 7
@@ -86,6 +86,8 @@ def _devices(fleet: Fleet, sample: int | None, journal: Journal) -> Coverage:
         if (busy := intended - len(free)) > 0:
             journal.could_not_verify(f"{busy} of {intended} {kind} are busy or out of reach, and were not measured")
             coverage.busy += busy
+            for reason in our_limits(alike):
+                journal.could_not_verify(reason)
             if unknown := [pool.node for pool in alike if pool.used_by_others and not pool.sharing_is_known]:
                 journal.could_not_verify(
                     f"no label says whether the GPUs of {some(unknown)} are shared with the pods that run there; "
@@ -123,9 +125,9 @@ def _nodes(fleet: Fleet, sample: int | None, journal: Journal) -> Coverage:
     return coverage
 
 
-def node_hardware(fleet: Fleet, node: str) -> str:
+def node_hardware(fleet: Fleet, node: str, model: str | None = None) -> str:
     """Nodes do not name their CPU model, so those with the same GPUs and as many CPUs count as alike."""
-    model = next(pool.kind.model for pool in fleet.pools if pool.node == node)
+    model = model or next(pool.kind.model for pool in fleet.pools if pool.node == node)
     return f"{fleet.nodes[node]['status']['capacity']['cpu']} CPUs beside {model}"
 
 

@@ -6,6 +6,8 @@ Peaks are NVIDIA's datasheet figures without sparsity, as collected in stas00/ml
 
 from typing import Any, NamedTuple
 
+from gpuproof.perf.waivers import NOTHING, Waived
+
 ML_ENGINEERING = "stas00/ml-engineering"
 GPU_BENCHMARK = "mag-/gpu_benchmark"
 NVIDIA_FORUM = "forums.developer.nvidia.com/t/264462"
@@ -13,7 +15,7 @@ LOWEST_ABOVE_T4 = "none found; the lowest share of any model but the T4"
 MARGIN = 0.5  # a floor is this share of what healthy cards were seen to reach
 LEAST_MATRIX, LEAST_MEBIBYTES = 4096, 128  # smaller work cannot fill a device
 # Azure/azurehpc-health-checks demands 21 GB/s of Gen4 x16. Gen5 cards often sit in Gen4 hosts, so they get the same.
-HOST_GIGABYTES = {3: 10.5, 4: 21.0, 5: 21.0}
+HOST_GIGABYTES, FASTEST_GENERATION = 21.0, 4
 
 
 class Published(NamedTuple):
@@ -48,16 +50,19 @@ MODELS = {
     "H100 NVL": Published(132, 60, 417.5, 835.5, 3900, 5, 0.58, GPU_BENCHMARK),
     "H100 80GB HBM3": Published(132, 67, 494.5, 989, 3350, 5, 0.80, ML_ENGINEERING),
     "H200": Published(132, 67, 494.5, 989, 4800, 5, 0.80, ML_ENGINEERING),
+    "B200": Published(148, 80, 1125, 2250, 7700, 5, 0.58, LOWEST_ABOVE_T4),
 }
 # Ada's fp32 peak counts two pipes for each core, of which a power-limited matmul keeps about one busy.
 HALVED_FP32 = ("L4", "L40S")
 
 
-def floor_for(workload: str, figure: str, result: dict[str, Any]) -> tuple[float, float] | None:
+def floor_for(
+    workload: str, figure: str, result: dict[str, Any], waived: Waived = NOTHING
+) -> tuple[float, float] | None:
     """The peak and the floor for a payload's result. Both follow a slice's share of the multiprocessors."""
     device = result.get("computed_on", {})
     name = device.get("name", "").partition(" MIG ")[0].removeprefix("NVIDIA ")
-    if not (model := MODELS.get(name)):
+    if not (model := MODELS.get(name)) or workload in waived.floors:
         return None
     part = device["multiprocessors"] / model.multiprocessors
     if workload in ("matmul", "burn") and result["size"] >= LEAST_MATRIX:
@@ -67,5 +72,8 @@ def floor_for(workload: str, figure: str, result: dict[str, Any]) -> tuple[float
     if workload == "memory-bandwidth" and result["mebibytes"] >= LEAST_MEBIBYTES:
         return model.gigabytes_per_second * part, model.gigabytes_per_second * part * MARGIN
     if workload == "host-bandwidth" and result["mebibytes"] >= LEAST_MEBIBYTES:
-        return HOST_GIGABYTES[model.pcie_generation], HOST_GIGABYTES[model.pcie_generation] * MARGIN
+        generation, width = waived.link(result.get("slot_generation"), result.get("slot_width"))
+        generation = min(generation or model.pcie_generation, model.pcie_generation, FASTEST_GENERATION)
+        peak = HOST_GIGABYTES / 2 ** (FASTEST_GENERATION - generation) * min(width or 16, 16) / 16
+        return peak, peak * MARGIN
     return None

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from gpuproof.core.outcome import Problem, some
+from gpuproof.fleet.cards import compute_units_of_card, compute_units_of_slice
 from gpuproof.fleet.devices import DeviceKind, as_label
-from gpuproof.nodes.cards import compute_units_of_card, compute_units_of_slice
 from gpuproof.perf.survey import Survey
+from gpuproof.perf.waivers import NOTHING, Waived
+from gpuproof.pods.members import Member
 from gpuproof.workloads.interface import Reading
 
 SUSTAINED = 0.5  # a change of power state can show as a slowdown for a moment
@@ -50,10 +52,10 @@ def remarks_on_sensors(health: Health) -> Iterator[Remark]:
         yield Remark(f"is limited to {limit:g} of its {default:g} W")
 
 
-def remarks_on(health: Health, least_width: int | None = None) -> Iterator[Remark]:
+def remarks_on(health: Health, least_width: int | None = None, waived: Waived = NOTHING) -> Iterator[Remark]:
     yield from remarks_on_sensors(health)
     link = health["pcie_generation"], health["pcie_width"]
-    slot = health["slot_generation"], least_width or health["slot_width"]
+    slot = waived.link(health["slot_generation"], least_width or health["slot_width"])
     if any(now and most and now < most for now, most in zip(link, slot, strict=True)):
         yield Remark(f"has a link of {_link(*link)} under load, where {_link(*slot)} is expected", "pcie-degraded")
 
@@ -71,11 +73,11 @@ def remarks_on(health: Health, least_width: int | None = None) -> Iterator[Remar
 
 
 def health_problems(survey: Survey, least_width: int | None) -> list[Problem]:
-    return _card_problems(survey, lambda health: remarks_on(health, least_width))
+    return _card_problems(survey, lambda health, member: remarks_on(health, least_width, survey.held.waived(member)))
 
 
 def burn_problems(survey: Survey, most_decay: float) -> list[Problem]:
-    problems = _card_problems(survey, remarks_on_sensors)
+    problems = _card_problems(survey, lambda health, _: remarks_on_sensors(health))
     # A brake that sets in during the burn also looks like decay, and the fans are not to blame for it.
     braked = {card for problem in problems if problem.cause == "power-brake" for card in problem.subjects}
     return problems + _decay_problems(survey, most_decay, braked)
@@ -104,7 +106,7 @@ def _worst_of(readings: list[Health]) -> Health:
     return hottest | {"slowdowns": shares if known else None}
 
 
-def _card_problems(survey: Survey, judge: Callable[[Health], Iterator[Remark]]) -> list[Problem]:
+def _card_problems(survey: Survey, judge: Callable[[Health, Member], Iterator[Remark]]) -> list[Problem]:
     on_card = defaultdict(list)
     for member, reading in survey.readings.items():
         if reading.details["computed_on"]["type"] != "cpu":
@@ -117,7 +119,8 @@ def _card_problems(survey: Survey, judge: Callable[[Health], Iterator[Remark]]) 
         worst = _worst_of(readings) if readings else None
         if not worst or worst["slowdowns"] is None:
             survey.journal.could_not_verify(f"NVML gives no slowdown reasons on {node}")
-        for remark in (Remark(f"had {load} at work during {survey.workload.name}"), *(judge(worst) if worst else ())):
+        found = judge(worst, members[0]) if worst else ()
+        for remark in (Remark(f"had {load} at work during {survey.workload.name}"), *found):
             cards[remark][card] = node
     problems = []
     for remark, nodes in cards.items():

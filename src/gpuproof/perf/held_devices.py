@@ -1,18 +1,22 @@
 """The pods that hold a workload's devices, all at once so that each has a different one."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from typing import Self
 
 from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import NotApplicable, NotVerified, some
+from gpuproof.fleet.devices import DeviceKind
 from gpuproof.payload.protocol import PayloadError
 from gpuproof.perf.coverage import Coverage, cover, node_hardware, nodes_with_gpu_tenants, wholly_held
 from gpuproof.perf.judges import ANY_CPU
+from gpuproof.perf.waivers import Waived, waived_for
 from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.members import Member
 from gpuproof.pods.shell import PodShell
+from gpuproof.pods.together import Barrier
 from gpuproof.site.lifetimes import require_time_for
 from gpuproof.site.values import parse_quantity
 from gpuproof.workloads import Workload
@@ -43,8 +47,19 @@ class HeldDevices:
         held._choose_members()
         return held
 
-    def shell(self, member: Member) -> PodShell:
-        return PodShell(self.cohort, member, self._workload.timeout)
+    def shell(self, member: Member, barrier: Barrier | None = None) -> PodShell:
+        return PodShell(self.cohort, member, self._workload.timeout, barrier)
+
+    def barriers(self, members: list[Member]) -> dict[Member, Barrier | None]:
+        """A card's slices share its power, so they burn together. They come card by card, so that threads suffice."""
+        on_card = defaultdict(list)
+        for member in (member for member in members if member in self.cohort.members):
+            on_card[self.card(member)].append(member)
+        is_burn = isinstance(self._workload, PayloadWorkload) and self._workload.name == "burn"
+        barriers: dict[Member, Barrier | None] = {}
+        for slices in on_card.values():
+            barriers |= dict.fromkeys(slices, Barrier(self.cohort, slices) if is_burn and len(slices) > 1 else None)
+        return barriers
 
     def device(self, member: Member) -> str:
         if self._workload.scope in ("gpus", "node"):
@@ -56,13 +71,30 @@ class HeldDevices:
     def card(self, member: Member) -> str:
         return str(member.devices[0]["card_uuid"]) if member.devices else member.name
 
-    def hardware(self, member: Member) -> str:
-        kind, scope = self.cohort.kind_of(member), self._workload.scope
+    def kind(self, member: Member) -> DeviceKind:
+        return self.cohort.kind_of(member).as_reported(member.devices)
+
+    def hardware(self, member: Member, model: str | None = None) -> str:
+        """What its figures are filed under. `model` stands in for the one that the device reports."""
+        kind, scope = self.kind(member), self._workload.scope
         if scope == "node":
-            return node_hardware(self.fleet, str(member.node))
+            return node_hardware(self.fleet, str(member.node), model)
         if self._site.device == "cpu" and isinstance(self._workload, PayloadWorkload):
             return ANY_CPU
-        return {"gpus": f"{member.placement.count} x {kind.model}", "card": kind.model}.get(scope, kind.hardware)
+        kind = replace(self.cohort.kind_of(member), model=model) if model else kind
+        name = {"gpus": f"{member.placement.count} x {kind.model}", "card": kind.model}.get(scope, kind.hardware)
+        return name + " (waived)" * (self._workload.name in self.waived(member).set_apart)
+
+    def waived(self, member: Member) -> Waived:
+        models = self.kind(member).model, self.cohort.kind_of(member).model
+        return waived_for(self._site.perf.floor_waivers, str(member.node), *models)
+
+    def is_beside_tenants(self, member: Member) -> bool:
+        """Whether someone else's slice may be on the card, whose clocks and power all its slices share."""
+        if not self.kind(member).is_slice or member.node not in nodes_with_gpu_tenants(self.fleet):
+            return False
+        ours = wholly_held([(self.card(each), self.kind(each)) for each in self.cohort.members])
+        return self.card(member) not in ours
 
     def neighbours(self, member: Member) -> dict[str, int]:
         return {

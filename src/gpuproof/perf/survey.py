@@ -12,12 +12,14 @@ from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, fail_on, some
 from gpuproof.core.records import MeasuredDevice, Measurement, MeasurementKey, WorkloadRecord
 from gpuproof.core.steps import step
+from gpuproof.fleet.devices import UNKNOWN_SHARING, UNLABELLED
 from gpuproof.payload.protocol import PayloadError
 from gpuproof.perf.baselines import Baseline, load_baselines, why_not_read
 from gpuproof.perf.floors import floor_for
 from gpuproof.perf.held_devices import HeldDevices
 from gpuproof.perf.judges import judge
 from gpuproof.pods.members import Finding, Member
+from gpuproof.pods.together import Barrier
 from gpuproof.workloads import Workload
 from gpuproof.workloads.interface import Reading
 
@@ -79,7 +81,7 @@ class Survey:
             held.report_cpu_manager()
         try:
             self._each(lambda member: workload.before(held.shell(member)), held.members)
-            self._each(self._measure, [member for member in held.members if member not in self._findings])
+            self._measure_each([member for member in held.members if member not in self._findings])
             self._measure_the_doubtful_again()
         finally:
             with suppress(CheckFailed, NotVerified):  # pods that have died are in the journal already
@@ -99,27 +101,39 @@ class Survey:
         alive = set(cohort.members)
         cohort.each(attempt, self.workload.name, [member for member in members if member in alive])
 
-    def _measure(self, member: Member) -> None:
+    def _measure_each(self, members: list[Member]) -> None:
+        barriers = self.held.barriers(members)
+        self._each(lambda member: self._measure(member, barriers[member]), list(barriers))
+
+    def _measure(self, member: Member, barrier: Barrier | None) -> None:
         held, workload = self.held, self.workload
         with self._turns[member.node] if workload.takes_turns else nullcontext():
-            reading = workload.measure(held.shell(member))
+            reading = workload.measure(held.shell(member, barrier))
         if wrong := {name: each.value for name, each in reading.figures.items() if not 0 < each.value < math.inf}:
             raise PayloadError("no-figure", f"a figure must be finite and above 0, unlike {wrong}")
         self.readings.setdefault(member, reading)
         best = self._best.setdefault(member, {})
-        is_capped = held.cohort.kind_of(member).sharing == "mps"
+        is_capped = held.cohort.kind_of(member).sharing in ("mps", UNKNOWN_SHARING)
         for name, figure in reading.figures.items():
             measured = Measurement(
-                *(held.hardware(member), workload.name, workload.sizing, name),
+                *(self._hardware(member, name), workload.name, workload.sizing, name),
                 *(str(member.node), held.device(member)),
                 **asdict(figure),
                 tolerance=workload.tolerance,
                 card=held.card(member),
                 neighbours=held.neighbours(member),
-                floor=None if is_capped else floor_for(workload.name, name, reading.details),
+                floor=None if is_capped else floor_for(workload.name, name, reading.details, held.waived(member)),
             )
             if name not in best or measured.speed > best[name].speed:
                 best[name] = measured
+
+    def _hardware(self, member: Member, figure: str) -> str:
+        """Earlier releases filed every GPU without NVIDIA's labels under one name, and such baselines still count."""
+        name, rest = self.held.hardware(member), (self.workload.name, self.workload.sizing, figure)
+        if self.held.cohort.kind_of(member).product or (name, *rest) in self._baselines:
+            return name
+        former = self.held.hardware(member, UNLABELLED)
+        return former if (former, *rest) in self._baselines else name
 
     def _measure_the_doubtful_again(self) -> None:
         """In the same pod, since a device plugin cannot be asked for a device by UUID."""
@@ -133,13 +147,19 @@ class Survey:
             self.journal.note(f"Measured again, since they looked slow: {len(doubtful)}. The better figure counts.")
             # With the card's other slices at work again: alone, a slow one could boost past its bound.
             cards = set(map(self.held.card, doubtful))
-            self._each(self._measure, [member for member in self._best if self.held.card(member) in cards])
+            self._measure_each([member for member in self._best if self.held.card(member) in cards])
             judge(self.measurements, self._baselines)
 
     def _slow_devices(self) -> list[Problem]:
         slow = defaultdict(list)
         for each in (each for each in self.measurements if each.judged("slow")):
             slow[each.device].append(each)
+        crowded = {self.held.device(member) for member in self._best if self.held.is_beside_tenants(member)}
+        if doubtful := [slow.pop(device)[0] for device in sorted(crowded & slow.keys())]:
+            self.journal.could_not_verify(
+                f"{self.workload.name} is slow on {some((f'{each.device} on {each.node}' for each in doubtful), 3)}, "
+                "but other people's slices may be using the card's power; measure again when the node is free"
+            )
         alike = defaultdict(list)
         for device, figures in slow.items():
             alike[figures[0].hardware if len(slow) > MOST_LISTED_APART else device].append(figures)

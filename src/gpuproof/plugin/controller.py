@@ -15,6 +15,7 @@ import pytest
 from gpuproof import __version__
 from gpuproof.core.exiting import INCOMPLETE, describe_crash, discard_unwritable_output, report_crash
 from gpuproof.core.redaction import redact
+from gpuproof.fleet.untested import list_untested, untested_gpus
 from gpuproof.kube.errors import Forbidden, KubeError
 from gpuproof.kube.kinds import NODE, name_of
 from gpuproof.kube.run import random_name
@@ -69,8 +70,9 @@ class RunController:
             self._describe(run.site, site_file)
             self._results.cluster |= run.client.check_connection()
             with suppress(Forbidden):  # the gate then checks the names against the inventory alone
-                if run.site.limits.exclude_nodes:
-                    refuse_unknown_exclusions(run.site, list(map(name_of, run.client.items(NODE, metadata_only=True))))
+                nodes = run.client.items(NODE)
+                refuse_unknown_exclusions(run.site, list(map(name_of, nodes)))
+                self._results.scope.not_tested = list_untested(untested_gpus(nodes))
             self._results.releases = find_releases(run.client)
             self._outputs.open(self._results)
         except KubeError as error:

@@ -22,7 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("--site", metavar="FILE", help="the site file of the cluster to check; write it as --site=FILE")
     option("--sandbox", action="store_true", help="check a local, simulated cluster (the default)")
     option("--fault", action="append", default=[], metavar="NAME", help="give the sandbox this fault")
-    option("--fleet", metavar="NAME", help="the sandbox's fleet: campus, small or varied")
+    option("--fleet", metavar="NAME|FILE", help="the sandbox's fleet: campus, small, varied, or =FILE of nodes")
     option("--platform", metavar="NAME", help="the sandbox's notebooks: openshift-ai-3, openshift-ai-2 or kubeflow")
     option("--preset", metavar="NAME", help="how much to check: smoke, nightly or semester")
     option("--set", action="append", default=[], dest="overrides", metavar="KEY=VALUE", help="override a site key")

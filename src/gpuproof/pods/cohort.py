@@ -16,12 +16,14 @@ from gpuproof.pods.follow_up import with_cluster_facts
 from gpuproof.pods.grouping import group
 from gpuproof.pods.judgements import lateness, shared_devices, wrong_devices
 from gpuproof.pods.launch import Launch
+from gpuproof.pods.manifests import mounts_shared_memory
 from gpuproof.pods.members import Finding, Member
 from gpuproof.pods.pod import Pod
 from gpuproof.site.values import show_duration
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import Result, require_device
 
+NO_MPS_SERVER = ("busy or unavailable", "MPS")
 MOST_COMMANDS = 256
 DEVICE_CAUSES = ("wrong-results", "ecc-errors", "payload-hung")
 IMAGE_CAUSES = ("no-kernel-image", "driver-too-old")
@@ -177,6 +179,11 @@ class Cohort(Launch):
     def explain(self, member: Member, error: PayloadError, what: str) -> Finding:
         """Members are grouped by the summary, so it names what is to blame."""
         blamed = ""
+        lacks_mps = self.kind_of(member).sharing == "mps" and any(words in str(error) for words in NO_MPS_SERVER)
+        if lacks_mps and mounts_shared_memory(member.pod, member.container):
+            return Finding(
+                "mps-shm-hidden", "cannot reach MPS, since a volume at /dev/shm hides the daemon's", str(error)
+            )
         if member.devices and error.cause in DEVICE_CAUSES:
             blamed = f" on {', '.join(device['uuid'] for device in member.devices)}"
         elif error.cause in IMAGE_CAUSES:

@@ -12,9 +12,9 @@ from pydantic import BaseModel, ValidationError
 from gpuproof.core.documents import first_complaint
 from gpuproof.core.outcome import CheckFailed, InputError, NotVerified, Problem
 from gpuproof.core.steps import step
-from gpuproof.fleet.devices import DeviceKind, Fleet, Placement, Pool
+from gpuproof.fleet.devices import DeviceKind, Fleet, Placement, Pool, our_limits
 from gpuproof.fleet.discovery import obstacle_on, site_scheduling
-from gpuproof.fleet.offers import offer_for
+from gpuproof.fleet.offers import offer_for, why_untestable
 from gpuproof.kube.errors import Forbidden
 from gpuproof.kube.kinds import Object
 from gpuproof.pods.cohort import Cohort
@@ -67,8 +67,10 @@ class Launcher(ABC, Generic[Launched]):
         self, sort: Callable[[DeviceKind], str | None], *, for_load: bool = False
     ) -> list[Placement]:
         """One placement for each name that `sort` gives to the fleet's kinds of device."""
-        offered = self.gate.whole_fleet(self.scheduling).intended
-        if not offered:
+        fleet = self.gate.whole_fleet(self.scheduling)
+        if reason := why_untestable(fleet, Claim()):
+            raise NotVerified(reason)
+        if not (offered := fleet.intended):
             raise CheckFailed(Problem("no-gpus", "no node offers a GPU"))
         pools: dict[str, list[Pool]] = {}
         for pool in offered:
@@ -77,6 +79,8 @@ class Launcher(ABC, Generic[Launched]):
                 pools.setdefault(name, []).extend([pool] if is_usable else [])
         for name in (name for name, free in pools.items() if not free):
             self.journal.could_not_verify(f"no {name} is free on a node that we may use")
+            for reason in our_limits([pool for pool in offered if sort(pool.kind) == name]):
+                self.journal.could_not_verify(reason)
         if pools and not any(pools.values()):
             raise NotVerified("no device is free on a node that we may use")
         return self.gate.reserve([(free, 1) for free in pools.values() if free])

@@ -12,9 +12,11 @@ from gpuproof.pods.members import Member
 from gpuproof.site import Site
 from gpuproof.site.launching import PodContents
 from gpuproof.workloads.bundle import Payload
+from gpuproof.workloads.interface import limit_threads
 
 DEFAULT_USER = 1000
 PAYLOAD_FILE = "bundle"
+SHARED_MEMORY = "/dev/shm"
 
 
 def is_openshift(client: Client) -> bool:
@@ -35,8 +37,9 @@ def pod_spec(site: Site, member: Member, launch: str, scheduling: Object, *, is_
         "env": [{"name": "USER", "value": "gpuproof"}],
         "resources": {"requests": amounts, "limits": amounts},
         "securityContext": CONTAINER_SECURITY,
-        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
+        "volumeMounts": [],
     }
+    limit_threads(container)
     security: Object = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
     if user := site.run_as_user or (None if is_openshift else DEFAULT_USER):
         security |= {"runAsUser": user} | ({} if is_openshift else {"fsGroup": 100})
@@ -44,10 +47,13 @@ def pod_spec(site: Site, member: Member, launch: str, scheduling: Object, *, is_
         "containers": [container],
         "securityContext": security,
         "enableServiceLinks": False,
-        "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
+        "volumes": [],
         **{key: value for key, value in scheduling.items() if value},
         **_affinity(site, placement),
     }
+    # Under MPS the device plugin mounts the daemon's own there, and a pod's volume would hide it.
+    if not any(kind.sharing == "mps" for kind in placement.kinds):
+        mount(spec, SHARED_MEMORY, {"name": "shm", "emptyDir": {"medium": "Memory"}})
     if site.runtime_class:
         spec["runtimeClassName"] = site.runtime_class
     if site.priority_class:
@@ -106,6 +112,11 @@ def volume_spec(site: Site) -> Object:
 def mount(spec: Object, path: str, volume: Object) -> None:
     spec["volumes"].append(volume)
     spec["containers"][0]["volumeMounts"].append({"name": volume["name"], "mountPath": path})
+
+
+def mounts_shared_memory(pod: Object | None, container: str) -> bool:
+    own = (each for each in (pod or {}).get("spec", {}).get("containers", []) if each["name"] == container)
+    return any(at["mountPath"].rstrip("/") == SHARED_MEMORY for each in own for at in each.get("volumeMounts", []))
 
 
 def template_name(launch: str, placement: Placement) -> str:

@@ -6,6 +6,7 @@ from gpuproof.payload.protocol import PayloadError
 from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.commands import cause_of
 from gpuproof.pods.members import Member
+from gpuproof.pods.together import Barrier
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import KILLED, Result
 
@@ -13,9 +14,11 @@ from gpuproof.workloads.results import KILLED, Result
 class PodShell:
     """Runs a workload's commands in one member."""
 
-    def __init__(self, cohort: Cohort, member: Member, timeout: float | None = None) -> None:
+    def __init__(
+        self, cohort: Cohort, member: Member, timeout: float | None = None, barrier: Barrier | None = None
+    ) -> None:
         self.node = str(member.node)
-        self._cohort, self._member = cohort, member
+        self._cohort, self._member, self._barrier = cohort, member, barrier
         self._timeout = timeout or cohort.site.timeouts.workload
 
     def run(self, *command: str) -> str:
@@ -36,6 +39,9 @@ class PodShell:
 
     def run_payload(self, payload: Payload) -> Result:
         commands, usual = self._cohort.commands, self._cohort.site.timeouts.workload
+        if self._barrier:
+            waiting = Payload(payload.name, payload.parameters | {"together": True})
+            return self._barrier.run(self._member, waiting, self._timeout - usual)
         if self._timeout == usual:
             return commands.run(self._member, payload)
         with commands.started(self._member, payload) as command:

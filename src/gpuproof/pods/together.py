@@ -1,6 +1,7 @@
 """Runs payloads at the same moment: each warms up, and none begins until all have."""
 
 import threading
+from collections.abc import Iterable
 
 from gpuproof.payload.protocol import STARTED
 from gpuproof.pods.cohort import Cohort
@@ -9,25 +10,36 @@ from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import Result, require_device
 
 
-def run_together(cohort: Cohort, payloads: dict[Member, Payload], seconds: float, what: str) -> dict[Member, Result]:
-    cold, all_warm = set(payloads), threading.Event()
+class Barrier:
+    """Holds some members' payloads back until all have warmed up. Each needs a thread of its own."""
 
-    def arrive(member: Member) -> None:
-        cold.discard(member)
-        if not cold:
-            all_warm.set()
+    def __init__(self, cohort: Cohort, members: Iterable[Member]) -> None:
+        self._cohort, self._cold, self._all_warm = cohort, set(members), threading.Event()
 
-    def work(member: Member) -> Result:
+    def run(self, member: Member, payload: Payload, seconds: float) -> Result:
+        cohort = self._cohort
         try:
-            with cohort.commands.started(member, payloads[member]) as command:
+            with cohort.commands.started(member, payload) as command:
                 command.wait(cohort.site.timeouts.workload, until=lambda: STARTED in command.stdout)
-                arrive(member)
-                while not all_warm.wait(1) and not cohort.abandon.is_set():
+                self._arrive(member)
+                while not self._all_warm.wait(1) and not cohort.abandon.is_set():
                     command.keep_alive()
                 command.write_line("go")
-                result = cohort.commands.finish(command, payloads[member], seconds)
+                return cohort.commands.finish(command, payload, seconds)
         finally:
-            arrive(member)  # one that fails must not hold up the rest
+            self._arrive(member)  # one that fails must not hold up the rest
+
+    def _arrive(self, member: Member) -> None:
+        self._cold.discard(member)
+        if not self._cold:
+            self._all_warm.set()
+
+
+def run_together(cohort: Cohort, payloads: dict[Member, Payload], seconds: float, what: str) -> dict[Member, Result]:
+    barrier = Barrier(cohort, payloads)
+
+    def work(member: Member) -> Result:
+        result = barrier.run(member, payloads[member], seconds)
         require_device(result, cohort.site.device)
         return result
 

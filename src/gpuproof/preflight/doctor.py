@@ -21,8 +21,6 @@ from gpuproof.kube.permissions import CLUSTER_WIDE, FOR_A_QUICK_ALERT, IN_NAMESP
 from gpuproof.monitoring.consent import find_audience
 from gpuproof.monitoring.idle_alert import planned_firing
 from gpuproof.monitoring.rules import AlertRule
-from gpuproof.nodes.inventory import assert_inventory_matches
-from gpuproof.nodes.labels import assert_drivers_agree, assert_labels_are_sound, assert_mig_layouts_hold
 from gpuproof.notebooks.platform import NotebookPlatform
 from gpuproof.notebooks.platforms import find_platform
 from gpuproof.perf.baselines import load_baselines, why_not_read
@@ -31,6 +29,7 @@ from gpuproof.pods.diagnosis import explain_refusal
 from gpuproof.pods.manifests import as_plain_pod, is_openshift, pod_spec
 from gpuproof.pods.members import Member, Outlook
 from gpuproof.preflight.estimate import estimate
+from gpuproof.preflight.gpu_nodes import gpu_node_lines, inventory_lines
 from gpuproof.preflight.lines import Line
 from gpuproof.preflight.quota import needs_of_one_notebook, shortfalls
 from gpuproof.safety.node_rules import refuse_to_preempt, refuse_unknown_exclusions
@@ -57,7 +56,8 @@ class Doctor:
             refuse_unknown_exclusions(self._site, self._fleet.nodes)
         topics: dict[str, Callable[[], Iterator[Line]]] = {
             "permissions": self._permissions,
-            "inventory": self._inventory,
+            "inventory": lambda: inventory_lines(self._fleet, self._site),
+            "GPU nodes": lambda: gpu_node_lines(self._fleet, self._site),
             "pods": self._pods,
             "notebooks": self._notebooks,
             "images": self._images,
@@ -136,13 +136,6 @@ class Doctor:
                 if lacking
                 else Line("ok", f"all that is needed {where}")
             )
-
-    def _inventory(self) -> Iterator[Line]:
-        assert_inventory_matches(self._fleet, self._site)
-        for check in (assert_labels_are_sound, assert_drivers_agree, assert_mig_layouts_hold):
-            with suppress(NotApplicable):
-                check(self._fleet, self._site)
-        yield Line("ok", f"{len({pool.node for pool in self._fleet.pools})} GPU nodes match the site file")
 
     def _pods(self) -> Iterator[Line]:
         site = self._site

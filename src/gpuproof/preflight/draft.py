@@ -10,6 +10,7 @@ import yaml
 from gpuproof.cluster import Cluster
 from gpuproof.core.documents import normal_key
 from gpuproof.core.outcome import InputError, NotVerified
+from gpuproof.fleet.clouds import GKE, INSTANCE_TYPE
 from gpuproof.fleet.devices import DeviceKind, Fleet
 from gpuproof.fleet.discovery import PRODUCT
 from gpuproof.fleet.inventory import describe, offered_by_node
@@ -19,6 +20,7 @@ from gpuproof.kube.kinds import CONFIG_MAP, NAMESPACE, Object, labels_of
 from gpuproof.nodes.labels import doubtful_counts, drivers_by_node, is_allowed, usual_driver
 from gpuproof.nodes.operator import find_policy
 from gpuproof.notebooks.platforms import detect_platform
+from gpuproof.preflight.gpu_nodes import drafted_keys
 from gpuproof.preflight.stacks import find_endpoints, gpu_alerts
 from gpuproof.site import Site
 
@@ -47,12 +49,18 @@ NEED_A_LOOK = (
     "notebooks.url",
     *PLAIN_ADDRESSES,
 )
+ALIKE_BY = (
+    *(f"nvidia.com/{key}" for key in ("mig.config", "gpu.sharing-strategy", "device-plugin.config", "gpu.machine")),
+    *(GKE + key for key in ("nodepool", "gpu-partition-size", "gpu-sharing-strategy", "max-shared-clients-per-gpu")),
+    INSTANCE_TYPE,
+)
 NAMES_PROGRAMS = ("perf.workloads", "perf.upstream")
 COMMENTS = {
     "namespace": "Where the checks run. It must exist.",
     "tolerations": "NVIDIA's taints on the GPU nodes. Remove any that students may not tolerate.",
     "inventory": "What each GPU node should offer: the majority among nodes of the same model and layout.",
     "gpus": "Whether the GPU Operator must be there, and the driver that most nodes run.",
+    "pods": "The image and size of plain pods, where the usual ones would not run on these nodes.",
     "notebooks": "Also: images, profile, cpu, memory, storage_class, namespaces, student_token_file.",
     "scale": "The class size, and what each student claims.",
     "perf": "After a healthy first run, record baselines with: gpuproof baseline record reports/RUN\n"
@@ -97,6 +105,9 @@ def draft_site(cluster: Cluster, ca_file: str) -> Draft:
         "monitoring": {"prometheus": None, "alertmanager": None, "idle_alert": None, "notify_receivers": False}
         | find_endpoints(client, notebooks.get("ca_file")),
     }
+    keys, warnings = drafted_keys(fleet, site)
+    draft.settings |= keys
+    draft.warnings += warnings
     with suppress(NotVerified):
         draft.warnings += [f"{node}: {summary}" for node, summary in doubtful_counts(fleet, site)]
     with suppress(Forbidden):
@@ -116,9 +127,7 @@ def _inventory(fleet: Fleet, draft: Draft) -> list[Object]:
     siblings = defaultdict(list)
     for name, (product, resources) in offered.items():
         labels, parts = labels_of(fleet.nodes[name]), PRODUCT.fullmatch(product)
-        layout = [
-            labels.get(f"nvidia.com/{key}") for key in ("mig.config", "gpu.sharing-strategy", "device-plugin.config")
-        ]
+        layout = map(labels.get, ALIKE_BY)
         device_classes = sorted(resource for resource in resources if "/" not in resource)
         siblings[(parts and parts["model"], *layout, *device_classes)].append(name)
     groups = []
@@ -137,7 +146,7 @@ def _inventory(fleet: Fleet, draft: Draft) -> list[Object]:
                 f"{name} has {describe(*offered[name])}, but its siblings have {describe(*offered[usual])}"
             )
         groups.append({"product": offered[usual][0], "nodes": names, "resources": offered[usual][1]})
-    if not offered:
+    if not offered and not fleet.untested:
         draft.warnings.append("no node has a GPU")
     return groups
 
@@ -170,7 +179,7 @@ def _tolerations(fleet: Fleet, draft: Draft) -> list[Object]:
 
 def _claim(fleet: Fleet) -> Object:
     totals: Counter[DeviceKind] = Counter()
-    for pool in fleet.pools:
+    for pool in (pool for pool in fleet.pools if not (pool.obstacle and pool.obstacle.is_our_limit)):
         totals[pool.kind] += pool.capacity
     return next(
         (

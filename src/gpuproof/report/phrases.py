@@ -6,6 +6,7 @@ from gpuproof.core.outcome import Problem, some
 from gpuproof.core.records import (
     AlertRecord,
     ClusterRecord,
+    FleetRecord,
     HoldRecord,
     IsolationRecord,
     LaunchRecord,
@@ -52,6 +53,9 @@ def scope_lines(results: Results) -> list[str]:
         f"Class size: {scope.class_size}": scope.class_size and CLASS_CHECK not in scope.left_out,
         f"Overrides: {', '.join(scope.overrides)}": scope.overrides,
         f"Excluded nodes: {some(scope.excluded_nodes)}": scope.excluded_nodes,
+        **{f"Not tested: {nodes}": True for nodes in scope.not_tested},
+        **{f"Note on {remark}": True for record in results.records(FleetRecord) for remark in record.remarks},
+        **{f"Waived: {waiver}": True for waiver in scope.floor_waivers},
         "Workloads ran on the CPU, as the site file asks": scope.device == "cpu",
         f"Objects were kept; remove them with gpuproof cleanup --run {results.run_id}": scope.kept,
     }

@@ -69,6 +69,8 @@ class Scope(BaseModel):
     left_out: list[str] = []
     overrides: list[str] = []
     excluded_nodes: list[str] = []
+    not_tested: list[str] = []  # nodes with GPUs that gpuproof cannot test
+    floor_waivers: list[str] = []
     kept: bool = False
 
 

@@ -38,7 +38,7 @@ def objects(world: World, platform: Platform) -> list[Object]:
         manifest("storage.k8s.io/v1", "StorageClass", STORAGE_CLASS, metadata=default, provisioner=CSI_DRIVER),
         *(_device_class(kind) for kind in ("gpu", "mig")),
         *gpu_operator.objects(world),
-        waiting_pod(CONTROLLER_POD, platform.namespace, nodeName="cpu-1"),
+        waiting_pod(CONTROLLER_POD, platform.namespace, **world.system_placement),
         *platform.objects(),
     ]
 

@@ -1,6 +1,7 @@
 """Runs a sandbox in this process until it is told to stop."""
 
 import asyncio
+import os
 import resource
 import signal
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from gpuproof.sandbox import programs
+from gpuproof.sandbox.copied_site import copied_world
 from gpuproof.sandbox.errors import SandboxError
 from gpuproof.sandbox.faults import FAULTS
 from gpuproof.sandbox.local_cluster import LocalCluster
@@ -25,14 +27,21 @@ Control = Callable[[LocalCluster], Awaitable[None]]
 
 
 def make_world(fleet: str, platform: str, faults: list[str]) -> World:
+    """`fleet` is the name of one of ours, or else the path of a list of nodes."""
+    is_copy = fleet not in FLEETS
+    if is_copy and not os.path.exists(fleet):
+        raise SandboxError(f"there is no fleet or file {fleet!r}; choose from {', '.join(FLEETS)}, or a file of nodes")
     for kind, names, known in (
-        ("fleet", [fleet], FLEETS),
         ("platform", [platform], PLATFORMS),
         ("fault", faults, FAULTS),
     ):
         for name in names:
             if name not in known:
                 raise SandboxError(f"there is no {kind} {name!r}; choose from {', '.join(known)}")
+    if is_copy and faults:
+        raise SandboxError("--fault needs one of the built-in fleets; a copy has the faults that its file shows")
+    if is_copy:
+        return copied_world(Path(fleet), platform)
     world = World(FLEETS[fleet](), platform, class_size=200 if fleet == "campus" else 10)
     for name in dict.fromkeys(faults):
         FAULTS[name](world)

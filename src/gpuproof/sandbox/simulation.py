@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuproof.sandbox import preinstalled, site_file
+from gpuproof.sandbox import copied_site, preinstalled, site_file
 from gpuproof.sandbox.api import Api, Object, collection
 from gpuproof.sandbox.control_plane import admission
 from gpuproof.sandbox.control_plane.credentials import Credentials
@@ -21,6 +21,8 @@ from gpuproof.sandbox.nodes.runtime import Runtime
 from gpuproof.sandbox.platforms import PLATFORMS
 from gpuproof.sandbox.processes import Supervisor
 from gpuproof.sandbox.world.settings import ApiTrouble, World
+
+NOT_READY = "node.kubernetes.io/not-ready"
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,9 @@ class Simulation:
         for script in world.scripts:
             self._tasks.create_task(script(self))
         settings = site_file.tuning(world) | self.platform.site_keys() | self.monitoring.published_keys()
+        if world.is_copy:
+            settings["perf.baselines"] = str(baselines := supervisor.folder / "baselines.yaml")
+            copied_site.write_baselines(baselines, world)
         await self._install(site_file.published(settings, credentials))
         site_file.write(self._folder / "site.yaml", world, credentials, settings | self.monitoring.own_keys())
 
@@ -124,8 +129,10 @@ class Simulation:
         return all([await self.api.get(collection(*kind.split())) for kind in kinds])
 
     async def _nodes_are_schedulable(self) -> bool:
-        taints = [taint for node in await self.api.items("/api/v1/nodes") for taint in node["spec"].get("taints", [])]
-        return not any(taint["key"].startswith("node.kubernetes.io/") for taint in taints)
+        """Every new node is tainted until the node controller has seen that it is ready."""
+        lost = {node.name for node in self.world.nodes if node.lost}
+        nodes = [node for node in await self.api.items("/api/v1/nodes") if node["metadata"]["name"] not in lost]
+        return not any(taint["key"] == NOT_READY for node in nodes for taint in node["spec"].get("taints", []))
 
     async def _daemon_sets_are_placed(self) -> bool:
         return all("observedGeneration" in each["status"] for each in await self.api.items("/apis/apps/v1/daemonsets"))

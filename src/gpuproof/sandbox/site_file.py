@@ -71,7 +71,7 @@ def write(path: Path, world: World, credentials: Credentials, settings: Object) 
         "context": CONTEXT,
         "namespace": NAMESPACE,
         "tolerations": [{"key": PRODUCT, "operator": "Exists", "effect": "NoSchedule"}],
-        "inventory": inventory(world.nodes),
+        "inventory": [] if world.is_copy else inventory(world.nodes),
         "gpus": {"operator": True, "drivers": [DRIVER]},
         "notebooks": {"ca_file": str(credentials.ca), "student_token_file": str(credentials.student_token_file)},
         "scale": {"claim": {"resource": GPU, "profile": "1g.5gb"}},

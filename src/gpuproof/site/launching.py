@@ -103,7 +103,7 @@ class PodContents(Section):
 class Pods(Section):
     """The image and size of plain pods."""
 
-    image: str = "docker.io/pytorch/pytorch:2.6.0-cuda12.4-cudnn9-runtime"
+    image: str = "docker.io/pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime"
     """Needs Python 3.9 and torch 1.13, or later, and `sleep`."""
     cpu: Quantity = "1"
     """Request and limit."""

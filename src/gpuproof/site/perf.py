@@ -2,16 +2,17 @@
 
 import re
 from collections import Counter
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from gpuproof.site.values import AnyCase, Count, FilePath, InAShell, Name, Quantity, Section, Timeout
+from gpuproof.site.values import AnyCase, Count, FilePath, InAShell, LabelValue, Name, Quantity, Section, Timeout
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 MatrixSize = Annotated[int, Field(ge=16, le=16384)]
 Mebibytes = Annotated[int, Field(ge=1, le=1 << 20)]
 Arguments = Annotated[list[str], InAShell]
+Floor = Literal["matmul", "burn", "memory-bandwidth", "host-bandwidth"]
 UpstreamName = Literal["npb-is", "npb-ep", "pytorch-wide-deep"]
 
 
@@ -126,7 +127,7 @@ class Health(Multiplying, Sampled):
     duration: Timeout = 2
     """Of the load under which NVML is read."""
     least_pcie_width: Annotated[int, Field(ge=1, le=32)] | None = None
-    """For hosts that wire fewer lanes on purpose. Unset: all that the slot reports."""
+    """For every card of the site; `perf.floor_waivers` can name some. Unset: all that the slot reports."""
 
 
 class Isolation(Multiplying):
@@ -140,6 +141,47 @@ class Isolation(Multiplying):
     """Beside busy neighbours."""
     tolerance: Share = 0.25
     """Between slice sizes, in speed per multiprocessor."""
+
+
+class FloorWaiver(Section):
+    """GPUs that are slower than their model on purpose, as in a narrow slot or under a power cap."""
+
+    model: LabelValue | None = None
+    """As in the report, such as `NVIDIA-L4`. With `nodes` too, both must match."""
+    nodes: list[Name] = Field(default_factory=list)
+    """These are then compared only with each other, and get baselines of their own."""
+    floors: list[Annotated[Floor, AnyCase]] = Field(default_factory=list)
+    """Workloads whose published floor does not apply: `matmul`, `burn`, `memory-bandwidth`, `host-bandwidth`."""
+    pcie_width: Annotated[int, Field(ge=1, le=32)] | None = None
+    """The lanes to expect. The floor of `host-bandwidth` follows."""
+    pcie_generation: Annotated[int, Field(ge=1, le=7)] | None = None
+    """The generation to expect. The floor of `host-bandwidth` follows."""
+    reason: Annotated[str, Field(min_length=1)]
+    """For the report."""
+
+    @model_validator(mode="after")
+    def _is_narrow(self) -> Self:
+        if not (self.model or self.nodes):
+            raise ValueError("say which GPUs it is for, with 'model' or 'nodes'")
+        if not (self.floors or self.pcie_width or self.pcie_generation):
+            raise ValueError("say what it waives, with 'floors', 'pcie_width' or 'pcie_generation'")
+        return self
+
+    def covers(self, node: str, *models: str) -> bool:
+        is_model = not self.model or _bare(self.model) in map(_bare, models)
+        return is_model and (not self.nodes or node in self.nodes)
+
+    def __str__(self) -> str:
+        waived = [f"the floor of {name}" for name in self.floors]
+        waived += [f"PCIe lanes above x{self.pcie_width}"] * bool(self.pcie_width)
+        waived += [f"PCIe generations above {self.pcie_generation}"] * bool(self.pcie_generation)
+        where = " on ".join(filter(None, [self.model, ", ".join(self.nodes)]))
+        return f"{', '.join(waived)}, for {where} ({self.reason})"
+
+
+def _bare(model: str) -> str:
+    """Old drivers leave the maker out of the name."""
+    return model.lower().removeprefix("nvidia-")
 
 
 class SiteWorkload(Timed):
@@ -207,6 +249,8 @@ class Perf(Section):
 
     baselines: FilePath | None = None
     """Written by `gpuproof baseline record`."""
+    floor_waivers: list[FloorWaiver] = Field(default_factory=list)
+    """Floors and PCIe links that some models or nodes are not held to. Each stands beside the verdict."""
     matmul: Matmul = Matmul()
     """Dense matrix products."""
     wide_deep: WideDeep = WideDeep()

@@ -7,7 +7,6 @@ from typing import Any
 
 from gpuproof.payload.protocol import PayloadError
 from gpuproof.site.perf import SiteWorkload, Upstream
-from gpuproof.site.values import parse_quantity
 from gpuproof.workloads.interface import Figure, Shell, Workload
 
 NPB = {"pattern": r"^ *Time in seconds *= *(\S+) *$", "proof": r"^ *Verification *= *SUCCESSFUL *$", "memory": "48Gi"}
@@ -37,13 +36,6 @@ class CommandWorkload(Workload):
         for key in ("name", "command", "image", "cpu", "memory", "timeout", "sample", "tolerance"):
             setattr(self, key, getattr(settings, key))
         self.static_cpu_manager = settings.static_cpu_manager
-
-    def pod_spec(self, spec: dict[str, Any]) -> dict[str, Any]:
-        container = super().pod_spec(spec)["containers"][0]
-        # Left alone, OpenMP starts a thread for each of the node's CPUs, whatever the pod's limit.
-        threads = math.ceil(parse_quantity(container["resources"]["limits"]["cpu"]))
-        container["env"].append({"name": "OMP_NUM_THREADS", "value": str(threads)})
-        return spec
 
     def before(self, shell: Shell) -> None:
         if self._settings.before:

@@ -1,17 +1,27 @@
 """What every workload is: ours, Kubernetes' and a site's own."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from gpuproof.payload.protocol import PayloadError
+from gpuproof.site.values import parse_quantity
 
 if TYPE_CHECKING:
     from gpuproof.workloads.bundle import Payload
 
 # "card" is one device of each card. "gpus" is all the free whole GPUs of a node, in one pod. "node" claims none.
 Scope = Literal["device", "card", "gpus", "node"]
+THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def limit_threads(container: dict[str, Any]) -> None:
+    """Left alone, torch and OpenMP start a thread for each of the node's CPUs, whatever the container's limit."""
+    threads = str(max(math.ceil(parse_quantity(container["resources"]["limits"]["cpu"])), 1))
+    others = [each for each in container.get("env", []) if each["name"] not in THREAD_COUNTS]
+    container["env"] = others + [{"name": name, "value": threads} for name in THREAD_COUNTS]
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,7 @@ class Workload:
         resources = spec["containers"][0]["resources"]
         for amounts in (resources["requests"], resources["limits"]):
             amounts |= {name: amount for name, amount in (("cpu", self.cpu), ("memory", self.memory)) if amount}
+        limit_threads(spec["containers"][0])
         return spec
 
     def before(self, shell: Shell) -> None:

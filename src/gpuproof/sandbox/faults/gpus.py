@@ -14,6 +14,7 @@ from gpuproof.sandbox.world.hardware import (
     Device,
     install_cards,
 )
+from gpuproof.sandbox.world.images import OLD_TORCH_IMAGE
 from gpuproof.sandbox.world.node import Node
 from gpuproof.sandbox.world.settings import World
 
@@ -69,6 +70,7 @@ def no_kernel_image(world: World) -> None:
     """has a GPU model that the image was not built for"""
     model = replace(H100, name="NVIDIA B200", family="blackwell", capability=(10, 0))
     _add(world, Node("b200-1", install_cards("b200-1", model, 1)))
+    world.site["pods.image"] = OLD_TORCH_IMAGE
 
 
 def no_cuda(world: World) -> None:

@@ -15,6 +15,8 @@ from gpuproof.sandbox.world.hardware import Device
 from gpuproof.sandbox.world.images import Image, find_image
 from gpuproof.sandbox.world.node import Node
 
+MPS_SHARED_MEMORY_MIB = 500 << 10  # the daemon's, which is half of the node's memory
+
 
 class Container:
     """The state of one container, and the way to run a command in it."""
@@ -100,6 +102,7 @@ class Container:
             shared_memory_mib=self._shared_memory_mib(),
             records=self._runtime.records,
             has_torch=self.image.has_torch,
+            architectures=self.image.architectures,
             ports={} if self.jupyter_base_url is None else {8888: str(self._jupyter_socket)},
         )
         running = asyncio.ensure_future(self._runtime.run(command, output, stdin, wait_turn=wait_turn))
@@ -113,11 +116,20 @@ class Container:
         asks_for_all = not self.devices and self.environment.get("NVIDIA_VISIBLE_DEVICES") == "all"
         if asks_for_all and self._node.shows_gpus_without_a_claim:
             return [replace(device, shows_only_its_card=bool(device.profile)) for device in self._node.devices]
-        return [device for device in self.devices if device.reaches_the_container]
+        devices = [device for device in self.devices if device.reaches_the_container]
+        if self._node.sharing == "mps" and (self._mounts_shared_memory or self._node.mps_needs_host_ipc):
+            return [replace(device, misses_its_mps_daemon=True) for device in devices]
+        return devices
+
+    @property
+    def _mounts_shared_memory(self) -> bool:
+        return any(mount["mountPath"] == "/dev/shm" for mount in self.spec.get("volumeMounts", []))
 
     def _shared_memory_mib(self) -> int:
         """A memory volume is as large as the pod's limit. Without one, the runtime gives 64 MiB."""
-        is_mounted = any(mount["mountPath"] == "/dev/shm" for mount in self.spec.get("volumeMounts", []))
+        is_mounted = self._mounts_shared_memory
+        if self.devices and self._node.sharing == "mps" and not is_mounted:
+            return MPS_SHARED_MEMORY_MIB
         limit = self.spec.get("resources", {}).get("limits", {}).get("memory", "500Gi")
         return int(parse_quantity(limit)) >> 20 if is_mounted and self._node.mounts_memory_volumes else 64
 

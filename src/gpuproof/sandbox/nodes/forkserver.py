@@ -47,6 +47,7 @@ class Command:
     shared_memory_mib: int
     records: Path
     has_torch: bool
+    architectures: tuple[str, ...]
     ports: dict[int, str]
 
 
@@ -140,7 +141,7 @@ def _run(command: Command) -> NoReturn:
     network.install(command.ports)
     nvml.install(command.devices, command.records)
     if command.has_torch:
-        cuda.install(command.devices, command.records)
+        cuda.install(command.devices, command.records, command.architectures)
     else:
         sys.modules["torch"] = None  # type: ignore[assignment]
     arguments = arguments[1:] if arguments[:1] == ["-u"] else arguments

@@ -10,6 +10,8 @@ OPERANDS = ("nvidia-device-plugin-daemonset", "nvidia-dcgm-exporter")
 
 
 def objects(world: World) -> list[Object]:
+    if not world.has_gpu_operator:
+        return []
     is_ready = not world.broken_operand and not world.operand_requests
     status = {"state": "ready" if is_ready else "notReady", "namespace": NAMESPACE}
     return [
@@ -27,7 +29,7 @@ def _controller(world: World) -> Object:
         container["env"] = [{"name": "OPERATOR_CONDITION_NAME", "value": f"gpu-operator-certified.{VERSION}"}]
     else:
         labels["app.kubernetes.io/version"] = VERSION
-    spec = {"containers": [container], "nodeName": "cpu-1"}
+    spec = {"containers": [container], **world.system_placement}
     return manifest("v1", "Pod", "gpu-operator-6b8d7c9f5-q4m7z", NAMESPACE, metadata={"labels": labels}, spec=spec)
 
 
@@ -36,7 +38,7 @@ def _operand(name: str, world: World) -> Object:
     pod = {
         "containers": [{"name": name, "image": image, "resources": {"requests": world.operand_requests.get(name, {})}}],
         "nodeSelector": {"nvidia.com/gpu.present": "true"},
-        "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
+        "tolerations": [{"operator": "Exists"}],
         "priorityClassName": "system-node-critical",
     }
     labels = {"app": name}

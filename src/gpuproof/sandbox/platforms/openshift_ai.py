@@ -124,6 +124,8 @@ class OpenShiftAI(Kubeflow):
         )
 
     def _tolerations(self) -> list[Object]:
+        if self._world.is_copy:
+            return list(self._world.site["tolerations"])
         return [{"key": PRODUCT, "value": self._world.class_nodes[0].devices[0].model.product, "effect": "NoSchedule"}]
 
 

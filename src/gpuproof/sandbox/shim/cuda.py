@@ -13,8 +13,7 @@ from gpuproof.sandbox.shim import memory
 from gpuproof.sandbox.shim.clock import DeviceClock
 from gpuproof.sandbox.shim.tensors import Execution, Placement
 from gpuproof.sandbox.world.hardware import Device
-
-ARCHITECTURES = ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"]  # those of a CUDA 12.4 build
+from gpuproof.sandbox.world.images import CUDA_12_8
 
 
 def _not_hidden(devices: list[Device]) -> list[Device]:
@@ -25,7 +24,7 @@ def _not_hidden(devices: list[Device]) -> list[Device]:
     return [by_name[name] for name in itertools.takewhile(by_name.__contains__, listed.split(","))]
 
 
-def install(devices: list[Device], records: Path) -> None:
+def install(devices: list[Device], records: Path, architectures: tuple[str, ...] = CUDA_12_8) -> None:
     devices = _not_hidden(devices)
     # A CUDA process can use only one MIG slice.
     usable = devices[:1] if any(device.profile for device in devices) else devices
@@ -80,7 +79,7 @@ def install(devices: list[Device], records: Path) -> None:
         get_device_name=lambda which=None: chosen(which).name,
         get_device_capability=lambda which=None: chosen(which).model.capability,
         get_device_properties=properties,
-        get_arch_list=lambda: ARCHITECTURES,
+        get_arch_list=lambda: list(architectures),
         Event=Event,
         _lazy_init=lambda: None,
     )

@@ -118,7 +118,7 @@ class Library:
         return handle.device.pcie_width
 
     def nvmlDeviceGetMaxPcieLinkWidth(self, handle: Handle) -> int:
-        return 16
+        return handle.device.slot_width
 
     def nvmlDeviceGetPcieReplayCounter(self, handle: Handle) -> int:
         return 0

@@ -91,6 +91,8 @@ class Placement(TorchFunctionMode):
             return None
         if not self._devices:
             raise RuntimeError("No CUDA GPUs are available")
+        if self._devices[0].misses_its_mps_daemon:  # the daemon holds the GPU in exclusive mode
+            raise RuntimeError("CUDA error: all CUDA-capable devices are busy or unavailable")
         if (device.index or 0) >= len(self._devices):
             raise RuntimeError("CUDA error: invalid device ordinal")
         return device.index or 0

@@ -40,9 +40,8 @@ H100 = Model(
     "NVIDIA H100 80GB HBM3", "hopper", (9, 0), 132, 81559, 3350, {"fp32": 67, "tf32": 494.5, "half": 989}, 5, 700
 )
 T4 = Model("Tesla T4", "turing", (7, 5), 40, 15360, 300, {"fp32": 8.1, "tf32": 8.1, "half": 65}, 3, 70)
-# Its capability is really 12.1, which the default image has no kernels for.
 GB10 = Model(
-    "NVIDIA GB10", "blackwell", (9, 0), 48, 122880, 273, {"fp32": 30, "tf32": 50, "half": 100}, 5, 140,
+    "NVIDIA GB10", "blackwell", (12, 1), 48, 122880, 273, {"fp32": 30, "tf32": 50, "half": 100}, 5, 140,
     is_integrated=True,
 )  # fmt: skip
 
@@ -71,6 +70,8 @@ class Device:
     slowdown_reasons: int = 0  # NVML's mask, under load
     brakes_with: tuple[str, ...] = ()  # its card's slices; the card brakes while most of them run a process
     pcie_width: int = 16
+    slot_width: int = 16
+    misses_its_mps_daemon: bool = False
     uncorrected_errors: int = 0
     engine_reading: float = 1.0  # the share of its activity that the profiling metric shows
 
@@ -114,14 +115,18 @@ def process_state(records: Path, device_uuid: str) -> str:
 
 
 def install_cards(node: str, model: Model, cards: int, layout: tuple[str, ...] = ()) -> list[Device]:
-    """Seeded by the node's name, so that a device keeps its UUID and its speed from run to run."""
+    return install_layouts(node, model, [layout] * cards)
+
+
+def install_layouts(node: str, model: Model, layouts: list[tuple[str, ...]]) -> list[Device]:
+    """A card for each layout. Seeded by the node's name, so that a device keeps its UUID and speed from run to run."""
     seeded = random.Random(node)
 
     def new_uuid(prefix: str) -> str:
         return f"{prefix}-{uuid.UUID(int=seeded.getrandbits(128), version=4)}"
 
     devices = []
-    for index in range(cards):
+    for index, layout in enumerate(layouts):
         card = new_uuid("GPU")
         for instance, profile in enumerate(layout, start=1):
             devices.append(Device(model, new_uuid("MIG"), card, index, profile, instance, seeded.gauss(1, 0.01)))

@@ -1,11 +1,15 @@
 """The images that simulated nodes can pull."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 STREAM_REPOSITORY = "registry.example/workbenches"
 STREAMS = ("pytorch", "minimal-gpu")
 STREAM_TAGS = ("2025.1", "2025.2", "3.4")
 SYSTEM_IMAGE = "registry.example/system:1"
+OLD_TORCH_IMAGE = "docker.io/pytorch/pytorch:2.6.0-cuda12.4-cudnn9-runtime"
+CUDA_12_4 = ("sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90")
+CUDA_12_8 = (*CUDA_12_4[2:], "sm_100", "sm_120")
 
 
 @dataclass(frozen=True)
@@ -14,6 +18,7 @@ class Image:
 
     has_torch: bool = False
     starts_jupyter: bool = False
+    architectures: tuple[str, ...] = (*CUDA_12_4[:2], *CUDA_12_8)  # all, unless its tag names a CUDA
 
 
 IMAGES = {
@@ -26,4 +31,7 @@ IMAGES = {
 
 
 def find_image(reference: str) -> Image | None:
-    return IMAGES.get(reference.removeprefix("docker.io/").partition("@")[0].partition(":")[0])
+    name, _, tag = reference.removeprefix("docker.io/").partition("@")[0].partition(":")
+    if (image := IMAGES.get(name)) and (cuda := re.search(r"-cuda(\d+)\.(\d+)", tag)):
+        return replace(image, architectures=CUDA_12_8 if (int(cuda[1]), int(cuda[2])) >= (12, 8) else CUDA_12_4)
+    return image

@@ -10,6 +10,7 @@ from gpuproof.sandbox.world.hardware import Device
 GPU = "nvidia.com/gpu"
 PRODUCT = "nvidia.com/gpu.product"
 DRA_DRIVER = "gpu.nvidia.com"
+DRA_LABEL = "nvidia.com/dra-kubelet-plugin"
 CSI_DRIVER = "volumes.sandbox.example"
 
 
@@ -23,6 +24,7 @@ class Node:
     sharing: str = "none"
     replicas: int = 1
     dra: bool = False
+    mps_needs_host_ipc: bool = False  # as on GKE
 
     # What faults change.
     taint_key: str = PRODUCT
@@ -94,7 +96,7 @@ class Node:
             return {}
         present = {"feature.node.kubernetes.io/pci-10de.present": "true", "nvidia.com/gpu.present": "true"}
         if self.dra:  # no GPU Feature Discovery runs there
-            return present
+            return present | {DRA_LABEL: "true"}
         first, model = self.devices[0], self.devices[0].model
         mixed = bool(first.profile) and self.mig_strategy == "mixed"
         labels: dict[str, object] = {
@@ -110,6 +112,8 @@ class Node:
             "mig.capable": str(model.capability >= (8, 0)).lower(),
             "mig.strategy": self.mig_strategy,
         }
+        if model.is_integrated:
+            del labels["gpu.memory"]
         if model.capability >= (8, 0):
             layout = "all-balanced" if mixed else f"all-{first.profile or 'disabled'}"
             labels |= {"mig.config": layout, "mig.config.state": "success"}

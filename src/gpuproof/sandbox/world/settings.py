@@ -73,6 +73,8 @@ class World:
     scripts: list[Script] = field(default_factory=list)  # run beside the suite
     site: Object = field(default_factory=dict)  # further site keys, written as for --set
 
+    is_copy: bool = False  # of a real fleet
+    has_gpu_operator: bool = True
     controllers_run: bool = True
     provisions_volumes: bool = True
     notebooks_crash: bool = False
@@ -91,7 +93,13 @@ class World:
 
     @property
     def class_nodes(self) -> list[Node]:
-        return [node for node in self.nodes if node.name.startswith("a100-")]
+        return [node for node in self.nodes if (node.devices if self.is_copy else node.name.startswith("a100-"))]
+
+    @property
+    def system_placement(self) -> Object:
+        """For the controllers' pods: a node without GPUs, if one is up."""
+        host = min(self.nodes, key=lambda node: (node.lost, bool(node.devices)))
+        return {"nodeName": host.name, "tolerations": [{"operator": "Exists"}]}
 
     def node(self, name: str) -> Node:
         return next(node for node in self.nodes if node.name == name)
