@@ -37,6 +37,7 @@ FAILURES = {
     "ranks-missing": ("sum_together", r"claimed 2 GPUs, but CUDA sees 1.*all-reduce: 0 of 1 nodes", {"h100-1"}),
     "memory-held": ("keeps_what", rf"{GPUS[0].uuid} is not shared, but 70000 of its 81559 MiB were in", {"h100-1"}),
     "brake-at-full-load": ("burn", rf"{CARD} is slowed under load by power brake", {"a100-2"}),
+    "mps-shm-hidden": ("images_support", r"cannot reach MPS, since a volume at /dev/shm hides", {"mps-2"}),
     "noisy-neighbour": ("slice_ignores", rf"{SLICE} is [34]\d% slower beside {SLICES[5].uuid}", {"a100-2"}),
 }
 # These do not disturb each other, and share a run to save time.
@@ -57,6 +58,7 @@ CAUSES = {
     "brake-at-full-load": ["power-brake", "slow-gpu"],
 }
 TESTED = {*FAILURES, "noisy-gpu", "slice-size", "slice-memory", "power-cap", "unknown-model", "unified-memory"}
+TESTED |= {"narrow-slot", "tenant-draws-power"}
 
 
 def only_pod_of(outcome, check):
@@ -110,6 +112,25 @@ def test_a_power_cap_passes_with_a_note(sandbox_with, tmp_path):
     assert "Each of 4 cards reports software power cap under load" in outcome.output
     remaps = {each["node"]: each["health"]["remapped_rows"] for each in outcome.records("workload")[0]["readings"]}
     assert remaps == {"a100-1": None, "a100-2": None, "h100-1": 0}
+
+
+@pytest.mark.survived("narrow-slot")
+def test_a_narrow_slot_passes_if_its_host_or_the_site_says_so(sandbox_with, tmp_path):
+    sandbox, checks = sandbox_with("narrow-slot"), ("-k", "cards_are_healthy or host")
+    declared = sandbox.run(tmp_path / "declared", *checks).expect("passed")
+    undeclared = sandbox.run(tmp_path / "undeclared", *checks, "--set=perf.known_limits=[]").expect("failed")
+
+    assert "Known limit of a100-2: PCIe x4 (wired for four lanes)" in declared.output
+    found = {(problem["cause"], *problem["nodes"]) for problem in undeclared.collected("problems")}
+    assert found == {("pcie-degraded", "a100-2"), ("slow-gpu", "a100-2")}
+
+
+@pytest.mark.undecided("tenant-draws-power")
+def test_a_slow_slice_beside_a_tenant_is_not_verified(sandbox_with, tmp_path):
+    outcome = sandbox_with("tenant-draws-power").run(tmp_path, "-k", "matmul").expect("incomplete")
+
+    assert re.search(r"matmul is slow on MIG-\S+ on a100-2.*other people's slices may be using", outcome.output)
+    assert outcome.collected("problems") == []
 
 
 @pytest.mark.undecided("unknown-model", "unified-memory")

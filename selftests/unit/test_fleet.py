@@ -119,10 +119,10 @@ def test_a_pod_that_could_not_run_on_our_node_is_not_waiting_for_us():
     [
         ({}, False, "unlabelled", True),
         ({}, True, "unlabelled", False),
-        ({"accelerator": "nvidia-l4"}, False, "unlabelled", False),
-        ({"accelerator": "nvidia-l4", "gpu-sharing-strategy": "time-sharing"}, True, "unlabelled time-slicing", True),
-        ({"accelerator": "nvidia-l4", "gpu-sharing-strategy": "mps"}, False, "unlabelled mps", True),
-        ({"accelerator": "nvidia-tesla-a100", "gpu-partition-size": "1g.5gb"}, False, "unlabelled MIG 1g.5gb", False),
+        ({"accelerator": "nvidia-l4"}, False, "nvidia-l4", False),
+        ({"accelerator": "nvidia-l4", "gpu-sharing-strategy": "time-sharing"}, True, "nvidia-l4 time-slicing", True),
+        ({"accelerator": "nvidia-l4", "gpu-sharing-strategy": "mps"}, False, "nvidia-l4 mps", True),
+        ({"accelerator": "nvidia-a100", "gpu-partition-size": "1g.5gb"}, False, "nvidia-a100 MIG 1g.5gb", False),
     ],
 )
 def test_unknown_sharing_is_not_exclusive_and_gkes_labels_are_read(labels, declared, hardware, may_share):

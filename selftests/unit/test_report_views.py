@@ -36,7 +36,7 @@ def test_every_device_gets_the_worst_that_was_found():
     mapped = fleet_map(measured_run(status="failed", problems=[Problem("power-brake", "", subjects=["b"])]))
 
     assert {node: [cell.state for cell in cells] for node, cells in mapped.items()} == {
-        "gpu-1": ["passed", "near a bound", "failed", "failed", "not measured"],
+        "gpu-1": ["passed", "close to the limit", "failed", "failed", "not measured"],
         "gpu-2": ["not measured"],
     }
 

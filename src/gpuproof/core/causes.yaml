@@ -262,7 +262,7 @@ Nodes and devices:
     stated: true
   pcie-degraded:
     means: A card's PCIe link is narrower or slower than its slot.
-    next: reseat the card and its riser; if the host wires fewer lanes, name its model or node in perf.floor_waivers
+    next: reseat the card and its riser; if the host wires fewer lanes, name its model or node in perf.known_limits
     stated: true
   noisy-neighbour:
     means: A GPU or slice is slower while the ones beside it are busy.

@@ -46,7 +46,8 @@ def unexplained_replicas(labels: Labels, cloud: CloudGpus, pool: Pool, pools: li
         return 0, 0
     whole = cards - _partitioned(labels, pools)[0]
     # As many as all its cards is the mark of a device plugin that also offers the partitioned ones.
-    is_multiple = whole > 0 and pool.capacity % whole == 0 and pool.capacity > cards * pool.replicas
+    is_explained = pool.capacity <= whole * pool.replicas or pool.capacity == cards * pool.replicas
+    is_multiple = whole > 0 and pool.capacity % whole == 0 and not is_explained
     return (whole, pool.capacity // whole) if is_multiple else (0, 0)
 
 

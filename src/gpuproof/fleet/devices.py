@@ -202,11 +202,6 @@ class Fleet:
             devices.setdefault(pool.node, []).extend([pool.kind] * pool.capacity)
         return [GpuNode(name, labels_of(self.nodes[name]), each) for name, each in devices.items()]
 
-    @property
-    def untested_nodes(self) -> list[str]:
-        """Those that have no other GPUs."""
-        return sorted(self.untested.keys() - {pool.node for pool in self.pools})
-
     def exclusive_by_node(self) -> Counter[str]:
         return Counter(pool.node for pool in self.intended if pool.kind.is_exclusive for _ in range(pool.capacity))
 

@@ -18,7 +18,7 @@ FOR_MACHINES = ("vm-passthrough", "vm-vgpu")
 
 def untested_gpus(nodes: Iterable[Object]) -> dict[str, str]:
     """By node, their count and model."""
-    return {name_of(node): found for node in nodes if (found := _amd(node) or _for_virtual_machines(node))}
+    return {name_of(node): found for node in nodes if (found := _amd(node) or for_virtual_machines(node))}
 
 
 def list_untested(untested: dict[str, str]) -> list[str]:
@@ -43,7 +43,7 @@ def _amd(node: Object) -> str | None:
     return f"{offered} ({model})" if offered else f"{f'{cloud.cards} x ' * bool(cloud.cards)}{model}, none on offer"
 
 
-def _for_virtual_machines(node: Object) -> str | None:
+def for_virtual_machines(node: Object) -> str | None:
     """The operator heeds the label only where its sandbox workloads are on, so a node that offers GPUs is tested."""
     is_set_aside = labels_of(node).get("nvidia.com/gpu.workload.config") in FOR_MACHINES
     if not is_set_aside or _offered(node, re.compile(r"nvidia\.com/(gpu|mig-).*")):

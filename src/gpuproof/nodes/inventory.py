@@ -6,7 +6,7 @@ from gpuproof.core.outcome import NotVerified, Problem, fail_on
 from gpuproof.core.steps import step
 from gpuproof.fleet.cards import nvidia_labels
 from gpuproof.fleet.devices import PRODUCT_LABEL, UNLABELLED, Fleet
-from gpuproof.fleet.inventory import describe, offered_by_node
+from gpuproof.fleet.inventory import describe, expected_by_node, offered_by_node, untested_nodes
 from gpuproof.fleet.untested import list_untested
 from gpuproof.kube.kinds import labels_of
 from gpuproof.nodes.mig import Fault, why_nothing_is_offered
@@ -19,13 +19,13 @@ Offered = tuple[str, dict[str, int]]  # a product, and the count of each resourc
 @step
 def assert_inventory_matches(fleet: Fleet, site: Site) -> None:
     offered, excluded = offered_by_node(fleet), set(site.limits.exclude_nodes)
-    expected = {name: (group.product, group.resources) for group in site.inventory for name in group.nodes}
+    expected = expected_by_node(site)
     nodes: dict[Fault, list[str]] = defaultdict(list)
     for name in sorted((offered.keys() | expected.keys()) - excluded):
         if site.inventory and (fault := _fault(fleet, name, offered.get(name), expected.get(name))):
             nodes[fault].append(name)
     fail_on(Problem(*fault, nodes=names) for fault, names in nodes.items())
-    if untested := {name: fleet.untested[name] for name in fleet.untested_nodes if name not in excluded}:
+    if untested := {name: fleet.untested[name] for name in untested_nodes(fleet) if name not in excluded}:
         raise NotVerified(
             f"not tested, since gpuproof cannot test such GPUs: {'; '.join(list_untested(untested))}. "
             "For a verdict on the other nodes, add these to limits.exclude_nodes"

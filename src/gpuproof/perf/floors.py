@@ -6,7 +6,7 @@ Peaks are NVIDIA's datasheet figures without sparsity, as collected in stas00/ml
 
 from typing import Any, NamedTuple
 
-from gpuproof.perf.waivers import NOTHING, Waived
+from gpuproof.perf.known_limits import NO_LIMITS, Limits
 
 ML_ENGINEERING = "stas00/ml-engineering"
 GPU_BENCHMARK = "mag-/gpu_benchmark"
@@ -57,12 +57,12 @@ HALVED_FP32 = ("L4", "L40S")
 
 
 def floor_for(
-    workload: str, figure: str, result: dict[str, Any], waived: Waived = NOTHING
+    workload: str, figure: str, result: dict[str, Any], limits: Limits = NO_LIMITS
 ) -> tuple[float, float] | None:
     """The peak and the floor for a payload's result. Both follow a slice's share of the multiprocessors."""
     device = result.get("computed_on", {})
     name = device.get("name", "").partition(" MIG ")[0].removeprefix("NVIDIA ")
-    if not (model := MODELS.get(name)) or workload in waived.floors:
+    if not (model := MODELS.get(name)) or not limits.has_floor(workload):
         return None
     part = device["multiprocessors"] / model.multiprocessors
     if workload in ("matmul", "burn") and result["size"] >= LEAST_MATRIX:
@@ -72,7 +72,7 @@ def floor_for(
     if workload == "memory-bandwidth" and result["mebibytes"] >= LEAST_MEBIBYTES:
         return model.gigabytes_per_second * part, model.gigabytes_per_second * part * MARGIN
     if workload == "host-bandwidth" and result["mebibytes"] >= LEAST_MEBIBYTES:
-        generation, width = waived.link(result.get("slot_generation"), result.get("slot_width"))
+        generation, width = limits.link(result.get("slot_generation"), result.get("slot_width"))
         generation = min(generation or model.pcie_generation, model.pcie_generation, FASTEST_GENERATION)
         peak = HOST_GIGABYTES / 2 ** (FASTEST_GENERATION - generation) * min(width or 16, 16) / 16
         return peak, peak * MARGIN

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from gpuproof.core.outcome import Problem, some
 from gpuproof.fleet.cards import compute_units_of_card, compute_units_of_slice
 from gpuproof.fleet.devices import DeviceKind, as_label
+from gpuproof.perf.known_limits import NO_LIMITS, Limits
 from gpuproof.perf.survey import Survey
-from gpuproof.perf.waivers import NOTHING, Waived
 from gpuproof.pods.members import Member
 from gpuproof.workloads.interface import Reading
 
@@ -52,10 +52,10 @@ def remarks_on_sensors(health: Health) -> Iterator[Remark]:
         yield Remark(f"is limited to {limit:g} of its {default:g} W")
 
 
-def remarks_on(health: Health, least_width: int | None = None, waived: Waived = NOTHING) -> Iterator[Remark]:
+def remarks_on(health: Health, least_width: int | None = None, limits: Limits = NO_LIMITS) -> Iterator[Remark]:
     yield from remarks_on_sensors(health)
     link = health["pcie_generation"], health["pcie_width"]
-    slot = waived.link(health["slot_generation"], least_width or health["slot_width"])
+    slot = limits.link(health["slot_generation"], least_width or health["slot_width"])
     if any(now and most and now < most for now, most in zip(link, slot, strict=True)):
         yield Remark(f"has a link of {_link(*link)} under load, where {_link(*slot)} is expected", "pcie-degraded")
 
@@ -73,7 +73,7 @@ def remarks_on(health: Health, least_width: int | None = None, waived: Waived = 
 
 
 def health_problems(survey: Survey, least_width: int | None) -> list[Problem]:
-    return _card_problems(survey, lambda health, member: remarks_on(health, least_width, survey.held.waived(member)))
+    return _card_problems(survey, lambda health, member: remarks_on(health, least_width, survey.held.limits(member)))
 
 
 def burn_problems(survey: Survey, most_decay: float) -> list[Problem]:

@@ -12,7 +12,7 @@ from gpuproof.fleet.devices import DeviceKind
 from gpuproof.payload.protocol import PayloadError
 from gpuproof.perf.coverage import Coverage, cover, node_hardware, nodes_with_gpu_tenants, wholly_held
 from gpuproof.perf.judges import ANY_CPU
-from gpuproof.perf.waivers import Waived, waived_for
+from gpuproof.perf.known_limits import Limits, limits_on
 from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.members import Member
 from gpuproof.pods.shell import PodShell
@@ -83,11 +83,11 @@ class HeldDevices:
             return ANY_CPU
         kind = replace(self.cohort.kind_of(member), model=model) if model else kind
         name = {"gpus": f"{member.placement.count} x {kind.model}", "card": kind.model}.get(scope, kind.hardware)
-        return name + " (waived)" * (self._workload.name in self.waived(member).set_apart)
+        return name + " (limited)" * self.limits(member).is_unlike_its_model(self._workload.name)
 
-    def waived(self, member: Member) -> Waived:
+    def limits(self, member: Member) -> Limits:
         models = self.kind(member).model, self.cohort.kind_of(member).model
-        return waived_for(self._site.perf.floor_waivers, str(member.node), *models)
+        return limits_on(self._site.perf.known_limits, str(member.node), *models)
 
     def is_beside_tenants(self, member: Member) -> bool:
         """Whether someone else's slice may be on the card, whose clocks and power all its slices share."""

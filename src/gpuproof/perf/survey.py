@@ -72,7 +72,9 @@ class Survey:
         near = [each for each in self.measurements if each.judged("near its bound") and not each.judged("slow")]
         if near:
             listed = (f"{each.device} on {each.node}: {each}" for each in near)
-            self.journal.note(f"Warning: {name} is near its bound on {some(listed, 3)}.")
+            self.journal.note(
+                f"Warning: {name} passed, but is close to the slowest speed allowed on {some(listed, 3)}."
+            )
         fail_on([*self.problems, *self._slow_devices()])
 
     def _measure_all(self) -> None:
@@ -122,7 +124,7 @@ class Survey:
                 tolerance=workload.tolerance,
                 card=held.card(member),
                 neighbours=held.neighbours(member),
-                floor=None if is_capped else floor_for(workload.name, name, reading.details, held.waived(member)),
+                floor=None if is_capped else floor_for(workload.name, name, reading.details, held.limits(member)),
             )
             if name not in best or measured.speed > best[name].speed:
                 best[name] = measured

@@ -20,7 +20,7 @@ def open_scope(options: Namespace, site: Site, site_file: Path) -> Scope:
         device=site.device,
         overrides=options.overrides,
         excluded_nodes=site.limits.exclude_nodes,
-        floor_waivers=list(map(str, site.perf.floor_waivers)),
+        known_limits=list(map(str, site.perf.known_limits)),
         kept=options.keep,
     )
 

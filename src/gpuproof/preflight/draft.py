@@ -61,6 +61,7 @@ COMMENTS = {
     "inventory": "What each GPU node should offer: the majority among nodes of the same model and layout.",
     "gpus": "Whether the GPU Operator must be there, and the driver that most nodes run.",
     "pods": "The image and size of plain pods, where the usual ones would not run on these nodes.",
+    "limits": "Nodes to leave out, and how gently to treat the cluster.",
     "notebooks": "Also: images, profile, cpu, memory, storage_class, namespaces, student_token_file.",
     "scale": "The class size, and what each student claims.",
     "perf": "After a healthy first run, record baselines with: gpuproof baseline record reports/RUN\n"

@@ -8,6 +8,7 @@ from decimal import Decimal
 
 from gpuproof.core.outcome import CheckFailed, NotApplicable, NotVerified, some
 from gpuproof.fleet.devices import Fleet, our_limits
+from gpuproof.fleet.inventory import untested_nodes
 from gpuproof.fleet.untested import list_untested
 from gpuproof.kube.kinds import Object, labels_of
 from gpuproof.nodes.inventory import assert_inventory_matches
@@ -26,6 +27,8 @@ from gpuproof.site.values import parse_quantity
 Version = tuple[int, int]
 TORCH_IMAGE = re.compile(r"(?:^|/)pytorch/pytorch:(\d+)\.(\d+)[.\d]*-cuda(\d+)\.(\d+)")
 IMAGES = (Pods().image, "docker.io/pytorch/pytorch:2.6.0-cuda12.4-cudnn9-runtime")  # the second reaches back to Maxwell
+# For nodes without NVIDIA's labels: the models that some of PyTorch's images leave out.
+CAPABILITIES = {"p100": (6, 0), "p40?": (6, 1), "v100": (7, 0), "g?b200": (10, 0)}
 SHARE_FOR_US = Decimal("0.8")  # of a node, when we suggest a size; its daemons need the rest
 LEAST_MEBIBYTES = 2048  # matmul takes nearly that
 
@@ -59,12 +62,12 @@ def gpu_node_lines(fleet: Fleet, site: Site) -> Iterator[Line]:
         advice = f"set pods.{key} to {size}" if size else "set a sample for each workload under perf"
         yield Line("would fail", f"{summary}; {advice}")
     known = {pool.kind.model for pool in fleet.pools}
-    for waiver in site.perf.floor_waivers:
+    for limit in site.perf.known_limits:
         # Without NVIDIA's labels, only a run learns the model.
-        if any(waiver.covers(p.node, p.kind.model if p.kind.product else waiver.model or "") for p in fleet.pools):
-            yield Line("ok", f"waived: {waiver}")
+        if any(limit.covers(p.node, p.kind.model if p.kind.product else limit.model or "") for p in fleet.pools):
+            yield Line("ok", f"known limit of {limit}")
         else:
-            yield Line("ok", f"no GPU matches the waiver of {waiver}; the models are {some(sorted(known))}")
+            yield Line("ok", f"no GPU matches the known limit of {limit}; the models are {some(sorted(known))}")
 
 
 def drafted_keys(fleet: Fleet, site: Site) -> tuple[Object, list[str]]:
@@ -72,8 +75,8 @@ def drafted_keys(fleet: Fleet, site: Site) -> tuple[Object, list[str]]:
     keys: Object = defaultdict(dict)
     warnings = [f"not tested: {nodes}" for nodes in list_untested(fleet.untested)]
     warnings += remarks_on_nodes(fleet) + our_limits(fleet.pools)
-    if fleet.pools and fleet.untested_nodes:
-        keys["limits"]["exclude_nodes"] = fleet.untested_nodes
+    if fleet.pools and (untested := untested_nodes(fleet)):
+        keys["limits"]["exclude_nodes"] = untested
     if unserved := _without_kernels(fleet, site.pods.image):
         if image := _image_for(fleet):
             keys["pods"]["image"] = image
@@ -91,7 +94,7 @@ def _drivers_agree(fleet: Fleet, site: Site) -> None:
     refuse_stray_drivers(drivers_by_node(fleet, site), site)
 
 
-def _capabilities(image: str) -> tuple[Version, Version] | None:
+def _built_for(image: str) -> tuple[Version, Version] | None:
     """The oldest and newest GPUs that one of PyTorch's own images has kernels for, from pytorch's RELEASE.md."""
     if not (tag := TORCH_IMAGE.search(image)):
         return None
@@ -102,14 +105,19 @@ def _capabilities(image: str) -> tuple[Version, Version] | None:
 
 
 def _without_kernels(fleet: Fleet, image: str) -> list[str]:
-    unserved, built_for = {}, _capabilities(image)
+    unserved, built_for = {}, _built_for(image)
     for pool in fleet.intended:
-        labels = labels_of(fleet.nodes[pool.node])
-        major, minor = (labels.get(f"nvidia.com/gpu.compute.{part}", "0") for part in ("major", "minor"))
-        is_known = (major + minor).isdecimal() and major not in ("", "0")
-        if built_for and is_known and not built_for[0] <= (int(major), int(minor or 0)) <= built_for[1]:
-            unserved[f"{pool.kind.model} (compute capability {major}.{minor})"] = None
+        capability = _capability(labels_of(fleet.nodes[pool.node]), pool.kind.model)
+        if built_for and capability and not built_for[0] <= capability <= built_for[1]:
+            unserved[f"{pool.kind.model} (compute capability {capability[0]}.{capability[1]})"] = None
     return list(unserved)
+
+
+def _capability(labels: dict[str, str], model: str) -> Version | None:
+    major, minor = (labels.get(f"nvidia.com/gpu.compute.{part}", "") for part in ("major", "minor"))
+    if major.isdecimal() and int(major):
+        return int(major), int(minor) if minor.isdecimal() else 0
+    return next((each for name, each in CAPABILITIES.items() if re.search(rf"\b{name}\b", model.lower())), None)
 
 
 def _image_for(fleet: Fleet) -> str | None:

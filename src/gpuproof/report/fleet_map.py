@@ -9,7 +9,7 @@ from gpuproof.core.records import (
 )
 from gpuproof.report.results import Results
 
-MARKS = {"failed": "✕", "near a bound": "!", "not measured": "?", "passed": "✓"}
+MARKS = {"failed": "✕", "close to the limit": "!", "not measured": "?", "passed": "✓"}
 
 
 class Cell(NamedTuple):
@@ -49,7 +49,7 @@ def fleet_map(results: Results) -> dict[str, list[Cell]]:
             if each.failed or names & blamed or known.get(each.device) == "failed":
                 known[each.device] = "failed"
             else:
-                known[each.device] = "near a bound" if names & near else "passed"
+                known[each.device] = "close to the limit" if names & near else "passed"
     return {
         node: [Cell(*entry) for entry in states[node].items()]
         + [Cell("", "not measured")] * (offered.get(node, 0) - len(states[node]))

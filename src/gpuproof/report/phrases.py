@@ -55,7 +55,7 @@ def scope_lines(results: Results) -> list[str]:
         f"Excluded nodes: {some(scope.excluded_nodes)}": scope.excluded_nodes,
         **{f"Not tested: {nodes}": True for nodes in scope.not_tested},
         **{f"Note on {remark}": True for record in results.records(FleetRecord) for remark in record.remarks},
-        **{f"Waived: {waiver}": True for waiver in scope.floor_waivers},
+        **{f"Known limit of {limit}": True for limit in scope.known_limits},
         "Workloads ran on the CPU, as the site file asks": scope.device == "cpu",
         f"Objects were kept; remove them with gpuproof cleanup --run {results.run_id}": scope.kept,
     }

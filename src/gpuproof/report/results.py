@@ -70,7 +70,7 @@ class Scope(BaseModel):
     overrides: list[str] = []
     excluded_nodes: list[str] = []
     not_tested: list[str] = []  # nodes with GPUs that gpuproof cannot test
-    floor_waivers: list[str] = []
+    known_limits: list[str] = []  # floors and PCIe links that some GPUs were not held to
     kept: bool = False
 
 

@@ -23,6 +23,7 @@ from gpuproof.sandbox.processes import Supervisor
 from gpuproof.sandbox.world.settings import ApiTrouble, World
 
 NOT_READY = "node.kubernetes.io/not-ready"
+OF_A_RUN = {"matchExpressions": [{"key": "gpuproof.io/run", "operator": "Exists"}]}
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class Simulation:
         )
         self._kueue = Kueue(self.api, world)
         hooks = self._kueue.webhooks() + (self.platform.webhooks() if world.controllers_run else [])
+        if world.pod_webhook:
+            hooks.append(admission.Webhook("pods.policy.example", "", "pods", world.pod_webhook, OF_A_RUN))
         self.monitoring.start_programs()
         await prepare_control_plane()
         await self._open_ports(hooks)

@@ -26,7 +26,7 @@ class Gpus(Section):
     claimless_access: bool = False
     """`true` accepts that a pod without a claim can see GPUs."""
     unlabelled_are_exclusive: bool = False
-    """`true` says that GPUs on nodes without GPU Feature Discovery's or GKE's labels are whole and not shared."""
+    """`true` says that GPUs on nodes without GPU Feature Discovery's or a cloud's labels are whole and not shared."""
     least_shared_memory: Quantity = "1Gi"
     """For a notebook's `/dev/shm`."""
 
@@ -127,7 +127,7 @@ class Health(Multiplying, Sampled):
     duration: Timeout = 2
     """Of the load under which NVML is read."""
     least_pcie_width: Annotated[int, Field(ge=1, le=32)] | None = None
-    """For every card of the site; `perf.floor_waivers` can name some. Unset: all that the slot reports."""
+    """For every card of the site; `perf.known_limits` can name some. Unset: all that the slot reports."""
 
 
 class Isolation(Multiplying):
@@ -143,14 +143,14 @@ class Isolation(Multiplying):
     """Between slice sizes, in speed per multiprocessor."""
 
 
-class FloorWaiver(Section):
+class KnownLimit(Section):
     """GPUs that are slower than their model on purpose, as in a narrow slot or under a power cap."""
 
     model: LabelValue | None = None
     """As in the report, such as `NVIDIA-L4`. With `nodes` too, both must match."""
     nodes: list[Name] = Field(default_factory=list)
-    """These are then compared only with each other, and get baselines of their own."""
-    floors: list[Annotated[Floor, AnyCase]] = Field(default_factory=list)
+    """In the workloads concerned, these are compared only with each other and have baselines of their own."""
+    no_floor: list[Annotated[Floor, AnyCase]] = Field(default_factory=list)
     """Workloads whose published floor does not apply: `matmul`, `burn`, `memory-bandwidth`, `host-bandwidth`."""
     pcie_width: Annotated[int, Field(ge=1, le=32)] | None = None
     """The lanes to expect. The floor of `host-bandwidth` follows."""
@@ -163,8 +163,8 @@ class FloorWaiver(Section):
     def _is_narrow(self) -> Self:
         if not (self.model or self.nodes):
             raise ValueError("say which GPUs it is for, with 'model' or 'nodes'")
-        if not (self.floors or self.pcie_width or self.pcie_generation):
-            raise ValueError("say what it waives, with 'floors', 'pcie_width' or 'pcie_generation'")
+        if not (self.no_floor or self.pcie_width or self.pcie_generation):
+            raise ValueError("say how they are limited, with 'no_floor', 'pcie_width' or 'pcie_generation'")
         return self
 
     def covers(self, node: str, *models: str) -> bool:
@@ -172,11 +172,11 @@ class FloorWaiver(Section):
         return is_model and (not self.nodes or node in self.nodes)
 
     def __str__(self) -> str:
-        waived = [f"the floor of {name}" for name in self.floors]
-        waived += [f"PCIe lanes above x{self.pcie_width}"] * bool(self.pcie_width)
-        waived += [f"PCIe generations above {self.pcie_generation}"] * bool(self.pcie_generation)
+        limits = [f"PCIe x{self.pcie_width}"] * bool(self.pcie_width)
+        limits += [f"PCIe Gen{self.pcie_generation}"] * bool(self.pcie_generation)
+        limits += [f"no floor for {name}" for name in self.no_floor]
         where = " on ".join(filter(None, [self.model, ", ".join(self.nodes)]))
-        return f"{', '.join(waived)}, for {where} ({self.reason})"
+        return f"{where}: {', '.join(limits)} ({self.reason})"
 
 
 def _bare(model: str) -> str:
@@ -249,8 +249,8 @@ class Perf(Section):
 
     baselines: FilePath | None = None
     """Written by `gpuproof baseline record`."""
-    floor_waivers: list[FloorWaiver] = Field(default_factory=list)
-    """Floors and PCIe links that some models or nodes are not held to. Each stands beside the verdict."""
+    known_limits: list[KnownLimit] = Field(default_factory=list)
+    """Models or nodes that are slower on purpose. Each entry is printed beside the verdict."""
     matmul: Matmul = Matmul()
     """Dense matrix products."""
     wide_deep: WideDeep = WideDeep()

@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 from gpuproof.sandbox import site_file
+from gpuproof.sandbox.api import Object
+from gpuproof.sandbox.preinstalled import waiting_pod
 from gpuproof.sandbox.world.fleets import BALANCED, SEVEN_SLICES
 from gpuproof.sandbox.world.hardware import (
     A100,
@@ -11,6 +13,7 @@ from gpuproof.sandbox.world.hardware import (
     HARDWARE_SLOWDOWN,
     POWER_BRAKE,
     SOFTWARE_POWER_CAP,
+    T4,
     Device,
     install_cards,
 )
@@ -132,6 +135,35 @@ def pcie_degraded(world: World) -> None:
     """has one link below its width under load"""
     for device in _victims_card(world):
         device.pcie_width = 4
+
+
+def narrow_slot(world: World) -> None:
+    """has cards in x4 slots, on one host that says so and on one that reports x16"""
+    for node, reported in (("a100-1", 4), ("a100-2", 16)):
+        for device in world.node(node).devices:
+            device.pcie_width, device.slot_width = 4, reported
+    world.site["perf.known_limits"] = [{"nodes": ["a100-2"], "pcie_width": 4, "reason": "wired for four lanes"}]
+    world.site["perf.host_bandwidth"] = {"mebibytes": 128, "copies": 1, "repeats": 2}  # large enough to have a floor
+
+
+def tenant_draws_power(world: World) -> None:
+    """has someone's pod on one slice, whose work slows the card's other slices"""
+    world.objects.append(waiting_pod("training", "research", gpus=1, nodeName="a100-2"))
+    for device in _victims_card(world):
+        device.speed *= 0.8
+
+
+def mps_shm_hidden(world: World) -> None:
+    """has an MPS node, and a webhook that gives every pod a volume at /dev/shm"""
+
+    async def add_volume(pod: Object) -> None:
+        mounts = pod["spec"]["containers"][0].setdefault("volumeMounts", [])
+        if not any(mount["mountPath"] == "/dev/shm" for mount in mounts):
+            mounts.append({"name": "dshm", "mountPath": "/dev/shm"})
+            pod["spec"].setdefault("volumes", []).append({"name": "dshm", "emptyDir": {"medium": "Memory"}})
+
+    _add(world, Node("mps-2", install_cards("mps-2", T4, 1), sharing="mps", replicas=2))
+    world.pod_webhook = add_volume
 
 
 def ecc_errors(world: World) -> None:

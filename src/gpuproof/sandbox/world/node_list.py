@@ -3,7 +3,6 @@
 Addresses, kubelet endpoints and annotations have no field here, so nothing can lead the sandbox to a real node.
 """
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -16,9 +15,8 @@ from pydantic import AfterValidator, AliasPath, BaseModel, Field, ValidationErro
 
 from gpuproof.sandbox.errors import SandboxError
 
-LARGEST_MIB, MOST_VALUES, DEEPEST, MOST_NODES = 32, 1_000_000, 40, 500
+LARGEST_MIB, MOST_NODES = 32, 500
 EXPECTED = "give the output of kubectl get nodes -o yaml, or -o json"
-LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _WORD = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
 _DOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 
@@ -74,77 +72,54 @@ class ListedNode(BaseModel):
         return self
 
 
+class _Loader(yaml.composer.Composer, yaml.CBaseLoader):  # type: ignore[misc]
+    """libyaml's parser for speed, under Python's composer, since libyaml's own crashes on deep nesting.
+
+    JSON is YAML too. Scalars stay text, so that an unquoted label means what was typed.
+    """
+
+    def __init__(self, content: bytes) -> None:
+        yaml.CBaseLoader.__init__(self, content)
+        yaml.composer.Composer.__init__(self)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping, seen = super().construct_mapping(node, deep), set()
+        for key, value in node.value:
+            if key.value in seen or key.value == "<<":  # either would lose nodes or labels without a word
+                problem = f"the key {key.value[:60]!r} is given twice; put a line with --- between documents"
+                problem = problem if key.value in seen else "merging with << is not supported"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(key.value)
+            if value.id == "scalar" and not value.style and value.value in ("", "null", "~"):
+                del mapping[key.value]
+        return mapping
+
+
 def read_nodes(path: Path) -> list[ListedNode]:
     """From a List, a NodeList, one Node, or several documents of these."""
     try:
-        items = list(_items(_documents(_text(path))))
+        with path.open("rb") as file:
+            content = file.read((LARGEST_MIB << 20) + 1)
+        if len(content) > LARGEST_MIB << 20:
+            raise ValueError(f"a list of nodes may be at most {LARGEST_MIB} MiB; choose some with kubectl's -l")
+        items = _items(list(yaml.load_all(content, _Loader)))
         nodes = [_node(item, number) for number, item in enumerate(items, 1)]
         if not nodes:
             raise ValueError(f"it holds no node; {EXPECTED}")
         if twice := [name for name, count in Counter(node.name for node in nodes).items() if count > 1]:
             raise ValueError(f"the node {twice[0]} is listed twice")
-    except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or "it is not text"
-        raise SandboxError(f"{path}{f':{mark.line + 1}' if mark else ''}: not YAML or JSON: {problem}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise SandboxError(f"{path}{line}: cannot read this as YAML or JSON: {error.problem}") from None
+    except yaml.YAMLError:
+        raise SandboxError(f"{path}: this is not UTF-8 text; {EXPECTED}") from None
+    except RecursionError:
+        raise SandboxError(f"{path}: this is nested too deeply; {EXPECTED}") from None
     except OSError as error:
         raise SandboxError(f"{path}: {error.strerror}") from None
-    except UnicodeError:
-        raise SandboxError(f"{path}: this is not UTF-8 or UTF-16 text; {EXPECTED}") from None
     except ValueError as error:
         raise SandboxError(f"{path}: {error}") from None
     return nodes
-
-
-def _text(path: Path) -> str:
-    if not path.is_file():
-        raise ValueError("this is not a plain file")
-    with path.open("rb") as file:
-        content = file.read((LARGEST_MIB << 20) + 1)
-    if len(content) > LARGEST_MIB << 20:
-        raise ValueError(f"a list of nodes may be at most {LARGEST_MIB} MiB; choose some with kubectl's -l")
-    return content.decode(json.detect_encoding(content))
-
-
-def _documents(text: str) -> list[Any]:
-    """PyYAML's loaders have no limits, and the fast ones crash on deep nesting, so this builds from its events.
-
-    JSON is YAML too. Scalars stay text, so that an unquoted label means what was typed, and nulls are left out.
-    """
-    if text.lstrip().startswith("{"):  # JSON documents follow each other with no marker
-        text = re.sub(r"^\}\s*\{", "}\n---\n{", text, flags=re.MULTILINE)
-    documents: list[Any] = []
-    open_: list[tuple[list[Any], str | None]] = [(documents, None)]
-    anchors: dict[str | None, Any] = {}
-    for count, event in enumerate(yaml.parse(text, LOADER)):
-        if count > MOST_VALUES or len(open_) > DEEPEST:
-            raise ValueError(f"a list of nodes may have at most {MOST_VALUES} values, in {DEEPEST} levels")
-        if isinstance(event, yaml.ScalarEvent):
-            value: Any = None if not event.style and event.value in ("", "null", "~") else event.value
-            anchors[event.anchor] = value
-        elif isinstance(event, yaml.CollectionStartEvent):
-            open_.append(([], event.anchor))
-            continue
-        elif isinstance(event, yaml.CollectionEndEvent):
-            parts, anchor = open_.pop()
-            value = anchors[anchor] = _mapping(parts) if isinstance(event, yaml.MappingEndEvent) else parts
-        elif isinstance(event, yaml.AliasEvent):
-            if event.anchor not in anchors:
-                raise ValueError(f"the alias *{event.anchor} has no anchor before it")
-            value = anchors[event.anchor]
-        else:
-            continue
-        open_[-1][0].append(value)
-    return documents
-
-
-def _mapping(parts: list[Any]) -> dict[str, Any]:
-    keys = parts[::2]
-    if not all(isinstance(key, str) for key in keys) or "<<" in keys:
-        raise ValueError(f"each key must be plain text; {EXPECTED}")
-    if len(set(keys)) < len(keys):
-        twice = Counter(keys).most_common(1)[0][0]
-        raise ValueError(f"the key {twice[:60]!r} is given twice; put a line with --- between documents")
-    return {key: value for key, value in zip(keys, parts[1::2], strict=True) if value is not None}
 
 
 def _items(documents: list[Any]) -> Iterator[Any]:

@@ -1,6 +1,6 @@
 """Everything that a sandbox is made from. A fault edits this before the cluster starts."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,6 +71,7 @@ class World:
     history: list[PastPod] = field(default_factory=list)
     preparations: list[Script] = field(default_factory=list)  # run before the sandbox is ready
     scripts: list[Script] = field(default_factory=list)  # run beside the suite
+    pod_webhook: Callable[[Object], Awaitable[None]] | None = None  # changes each new pod of a run
     site: Object = field(default_factory=dict)  # further site keys, written as for --set
 
     is_copy: bool = False  # of a real fleet
