@@ -18,4 +18,5 @@ def mark_pools_outside_the_queue(client: Client, site: Site, fleet: Fleet) -> No
     for pool in (pool for pool in fleet.pools if behind and not pool.obstacle and pool.node in fleet.nodes):
         resources = (*ALWAYS_REQUESTED, pool.kind.resource)
         if not any(queue.covers(fleet.nodes[pool.node], resources) for queue in behind.values()):
-            pool.obstacle = Obstacle(OUTSIDE_QUEUE, f"in no flavor of the ClusterQueue {' or '.join(behind)}")
+            words = f"in no flavor of the ClusterQueue {' or '.join(behind)}"
+            pool.obstacle = Obstacle(OUTSIDE_QUEUE, words, is_our_limit=True)

@@ -189,4 +189,6 @@ class OpenShiftAI(NotebookController):
         return f"{kind.lower()}.opendatahub.io/{self.operator_version}"
 
     def _tolerations(self) -> list[Object]:
+        if self._world.is_copy:
+            return list(self._world.site["tolerations"])
         return [{"key": PRODUCT, "value": self._world.class_nodes[0].devices[0].model.product, "effect": "NoSchedule"}]

@@ -1,6 +1,6 @@
 """Everything that a sandbox is made from. A fault edits this before the cluster starts."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -74,8 +74,11 @@ class World:
     history: list[PastPod] = field(default_factory=list)
     preparations: list[Script] = field(default_factory=list)  # run before the sandbox is ready
     scripts: list[Script] = field(default_factory=list)  # run beside the suite
+    pod_webhook: Callable[[Object], Awaitable[None]] | None = None  # changes each new pod of a run
     site: Object = field(default_factory=dict)  # further site keys, written as for --set
 
+    is_copy: bool = False  # of a real fleet
+    has_gpu_operator: bool = True
     controllers_run: bool = True
     provisions_volumes: bool = True
     docker_hub_allows_anonymous: bool = True
@@ -98,7 +101,13 @@ class World:
 
     @property
     def class_nodes(self) -> list[Node]:
-        return [node for node in self.nodes if node.name.startswith("a100-")]
+        return [node for node in self.nodes if (node.devices if self.is_copy else node.name.startswith("a100-"))]
+
+    @property
+    def system_placement(self) -> Object:
+        """For the controllers' pods: a node without GPUs, if one is up."""
+        host = min(self.nodes, key=lambda node: (node.lost, bool(node.devices)))
+        return {"nodeName": host.name, "tolerations": [{"operator": "Exists"}]}
 
     def node(self, name: str) -> Node:
         return next(node for node in self.nodes if node.name == name)
