@@ -1,6 +1,6 @@
 # The idle ladder, every five minutes. It needs the Containerfile's image, and a ConfigMap gpuproof-audit whose
 # site.yaml has in_cluster: true, audit.log: /log/warnings.jsonl, audit.mail, audit.ladder and monitoring.prometheus.
-# Prometheus needs a role of its own; see docs/monitoring.md.
+# docs/monitoring.md says how to reach Prometheus from inside the cluster.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: gpuproof-audit, namespace: gpuproof}
@@ -30,6 +30,14 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: gpuproof-audit}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuproof-audit}
+subjects:
+  - {kind: ServiceAccount, name: gpuproof-audit, namespace: gpuproof}
+---
+# This opens OpenShift's Prometheus. On any other cluster, remove it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: gpuproof-audit-monitoring}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-monitoring-view}
 subjects:
   - {kind: ServiceAccount, name: gpuproof-audit, namespace: gpuproof}
 ---

@@ -1,6 +1,22 @@
 # A nightly run from inside the cluster. It needs examples/rbac.yaml, an image built from the Containerfile, and a
 # ConfigMap gpuproof-nightly with baselines.yaml and a site.yaml that has in_cluster: true in place of a context.
 # Each run writes a new folder on the volume, and its Job fails unless the verdict is "passed".
+#
+# The two bindings open OpenShift's Prometheus and Alertmanager. On any other cluster, remove them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: gpuproof-monitoring}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-monitoring-view}
+subjects:
+  - {kind: ServiceAccount, name: gpuproof, namespace: gpuproof}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: gpuproof-alertmanager, namespace: openshift-monitoring}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: monitoring-alertmanager-view}
+subjects:
+  - {kind: ServiceAccount, name: gpuproof, namespace: gpuproof}
+---
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: gpuproof-reports, namespace: gpuproof}

@@ -66,7 +66,7 @@ def test_no_token_reaches_any_output(healthy, tmp_path):
 
 
 def test_the_api_server_admits_the_nightly_example(healthy):
-    volume, cronjob = yaml.safe_load_all((ROOT / "examples/nightly-cronjob.yaml").read_text())
+    *_, volume, cronjob = yaml.safe_load_all((ROOT / "examples/nightly-cronjob.yaml").read_text())
     template = cronjob["spec"]["jobTemplate"]["spec"]["template"]["spec"] | {"serviceAccountName": "default"}
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": cronjob["metadata"], "spec": template}
     paths = ("/api/v1/{}/persistentvolumeclaims", "/apis/batch/v1/{}/cronjobs", "/api/v1/{}/pods")

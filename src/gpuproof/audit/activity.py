@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
-from gpuproof.monitoring.prometheus import Json, Prometheus
-from gpuproof.monitoring.suggested_rules import ENGINE, IDLE_BELOW, UTILIZATION, PodLabel, allocated
+from gpuproof.monitoring.period import Period, Row, span
+from gpuproof.monitoring.prometheus import Prometheus
+from gpuproof.monitoring.spelling import DEVICE, ENGINE, MEMORY_USED, TEMPERATURE, UTILIZATION, Spelling, label_value
+from gpuproof.monitoring.suggested_rules import IDLE_BELOW
 from gpuproof.monitoring.telemetry import HEADROOM
 
 PodKey = tuple[str, str]
@@ -19,24 +21,19 @@ class Idleness(NamedTuple):
     coverage: float
 
 
-def span(seconds: float) -> str:
-    return f"{max(round(seconds), 1)}s"
-
-
 class GpuActivity:
     """Builds and runs the queries about pods' GPU use."""
 
-    def __init__(self, prometheus: Prometheus, label: PodLabel) -> None:
-        self._prometheus, self._held = prometheus, allocated(label)
-        self._names = label.replace("pod", "namespace"), label
-        self.by_pod = ", ".join(self._names)
-        self._by_device = f"{self.by_pod}, UUID, GPU_I_ID"
+    def __init__(self, prometheus: Prometheus, spelling: Spelling) -> None:
+        self._prometheus, self.spelling = prometheus, spelling
+        self.by_pod = f"{spelling.namespace}, {spelling.pod}"
+        self._by_device = f"{self.by_pod}, {DEVICE}"
 
-    def key(self, series: Json) -> PodKey:
-        return series["metric"].get(self._names[0], ""), series["metric"].get(self._names[1], "")
+    def key(self, labels: dict[str, str]) -> PodKey:
+        return label_value(labels, self.spelling.namespace), label_value(labels, self.spelling.pod)
 
     def by_key(self, expression: str, at: float | None = None) -> dict[PodKey, float]:
-        return {self.key(each): float(each["value"][1]) for each in self._prometheus.query(expression, at)}
+        return {self.key(each["metric"]): float(each["value"][1]) for each in self._prometheus.query(expression, at)}
 
     @property
     def known(self) -> str:
@@ -48,12 +45,16 @@ class GpuActivity:
         return f"max by ({self._by_device}) {self._both(f'max_over_time({{}}[{span(seconds)}])')}"
 
     def peak_mebibytes(self, window: str) -> str:
-        used = f"max_over_time(DCGM_FI_DEV_FB_USED{self._held}[{window}])"
+        used = f"max_over_time({self.spelling.held(MEMORY_USED)}[{window}])"
         return f"max by ({self.by_pod}) ({used} < {LARGEST_REAL_MEBIBYTES})"
 
     def profiles(self, window: str) -> str:
-        seen = f"last_over_time(DCGM_FI_DEV_GPU_TEMP{self._held}[{window}])"
-        return f"count by ({self.by_pod}, GPU_I_PROFILE) (group by ({self._by_device}, GPU_I_PROFILE) ({seen}))"
+        metrics = (self.spelling.held(metric) for metric in (TEMPERATURE, ENGINE, UTILIZATION))
+        seen, profile = (
+            " or ".join(f"last_over_time({each}[{window}])" for each in metrics),
+            "GPU_I_PROFILE, gpu_i_profile",
+        )
+        return f"count by ({self.by_pod}, {profile}) (group by ({self._by_device}, {profile}) ({seen}))"
 
     def idleness(self, seconds: float, at: float | None = None) -> dict[PodKey, Idleness]:
         """For each pod with a device that reads idle now and for the whole window, as far as there are readings."""
@@ -62,23 +63,31 @@ class GpuActivity:
         samples = f"count_over_time(({self.known})[{span(seconds)}:{step}s])"
         counts = self.by_key(f"count by ({self.by_pod}) ({idle})", at)
         fewest = self.by_key(f"min by ({self.by_pod}) ({samples} and ({idle}))", at)
-        everything = f"group by ({self._by_device}) (DCGM_FI_DEV_GPU_TEMP{self._held} or {self._both('{}')})"
+        everything = f"group by ({self._by_device}) ({self.spelling.held(TEMPERATURE)} or {self._both('{}')})"
         devices = self.by_key(f"count by ({self.by_pod}) ({everything})", at)
         return {
             pod: Idleness(int(count), int(devices.get(pod, count)), min(fewest.get(pod, 0) * step / seconds, 1))
             for pod, count in counts.items()
         }
 
-    def idle_since(self, seconds: float, step: float, at: float | None = None) -> dict[PodKey, float]:
+    def idle_since(self, seconds: float, step: float, at: float) -> dict[PodKey, float]:
         """For each pod, when the last of its now idle devices stopped working, or was first seen. Late by a step."""
-        steps = f"[{span(seconds)}:{span(step)}]"
-        worked = f"max_over_time(timestamp({self.peak(step)} >= {IDLE_BELOW}){steps})"
-        appeared = f"min_over_time(timestamp({self.known}){steps})"
-        return self.by_key(f"max by ({self.by_pod}) (({worked} or {appeared}) and {self.known} < {IDLE_BELOW})", at)
+        period = Period(self._prometheus, seconds, at, step)
+
+        def by_device(rows: list[Row]) -> dict[frozenset[tuple[str, str]], float]:
+            return {frozenset(labels.items()): value for labels, value in rows}
+
+        began = by_device(period.times("min", self.known))
+        began |= by_device(period.times("max", f"{self.peak(step)} >= {IDLE_BELOW}"))
+        since: dict[PodKey, float] = {}
+        for labels in (each["metric"] for each in self._prometheus.query(f"{self.known} < {IDLE_BELOW}", at)):
+            if moment := began.get(frozenset(labels.items())):
+                since[self.key(labels)] = max(moment, since.get(self.key(labels), 0))
+        return since
 
     def _known_at(self, seconds_ago: float) -> str:
         return f"max by ({self._by_device}) {self._both(f'{{}} offset {span(seconds_ago)}')}"
 
     def _both(self, form: str) -> str:
-        utilization, engine = (form.replace("{}", metric + self._held) for metric in (UTILIZATION, ENGINE))
+        utilization, engine = (form.replace("{}", self.spelling.held(metric)) for metric in (UTILIZATION, ENGINE))
         return f'(label_replace(({utilization}) / 100, "source", "utilization", "", "") or {engine})'

@@ -73,7 +73,7 @@ class Ladder:
 
     @cached_property
     def _now(self) -> float:
-        return self._prometheus.now()
+        return self._prometheus.newest()
 
     def _running_work(self) -> list[Work]:
         live, pods = Live(self._client, self._site.audit), defaultdict(list)

@@ -9,6 +9,7 @@ from gpuproof.core.outcome import NotApplicable, NotVerified, Problem, fail_on
 from gpuproof.core.steps import step
 from gpuproof.core.waiting import wait_for
 from gpuproof.monitoring.alert_pods import await_start
+from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.pods.members import Member
 from gpuproof.site.lifetimes import require_time_for
 from gpuproof.site.values import show_duration
@@ -28,6 +29,8 @@ def assert_audit_finds_the_wasteful(cluster: Cluster) -> None:
         raise NotVerified("set monitoring.prometheus")
     require_time_for(site, "audit.rehearsal")
     cluster.gate.require_consent(seconds + site.timeouts.alert_margin)
+    prometheus = Prometheus(site.monitoring.prometheus, cluster.client)
+    behind = max(prometheus.now() - prometheus.newest(), 0)
     lasting = {"seconds": site.timeouts.pod_lifetime, "size": site.monitoring.load.size}
     payloads = [None, Payload("staged-load", lasting | {"percents": [LIGHT_PERCENT]}), Payload("busy", lasting)]
     placements = cluster.pods.reserve(
@@ -38,7 +41,7 @@ def assert_audit_finds_the_wasteful(cluster: Cluster) -> None:
     ]
     for cohort in cohorts[1:]:
         await_start(cohort)
-    over = time.monotonic() + seconds + site.timeouts.telemetry / 2
+    over = time.monotonic() + seconds + behind + site.timeouts.telemetry / 2
 
     def is_over() -> bool:
         for cohort in cohorts:

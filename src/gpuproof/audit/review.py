@@ -15,8 +15,10 @@ from gpuproof.core.outcome import InputError
 from gpuproof.fleet.devices import Fleet
 from gpuproof.fleet.discovery import discover
 from gpuproof.kube.client import Client
+from gpuproof.monitoring.period import Period
 from gpuproof.monitoring.prometheus import Prometheus
-from gpuproof.monitoring.suggested_rules import learn_pod_label
+from gpuproof.monitoring.spelling import learn_spelling
+from gpuproof.monitoring.telemetry import HEADROOM, parts_of
 from gpuproof.site import Site
 
 AUDIT_VERSION = 1
@@ -75,13 +77,13 @@ class Reviewer:
 
     @cached_property
     def now(self) -> float:
-        return self.prometheus.now()
+        return self.prometheus.newest()
 
     @cached_property
     def gpus(self) -> GpuActivity | None:
         """None if no pod held a GPU in the period."""
-        label = learn_pod_label(self.prometheus, self._seconds)
-        return GpuActivity(self.prometheus, label) if label else None
+        spelling = learn_spelling(self._period)
+        return GpuActivity(self.prometheus, spelling) if spelling else None
 
     def review(self, names: list[str], choose: Callable[[PodUse], bool] | None = None) -> Review:
         """`choose` replaces the site's own idea of which pods are audited."""
@@ -127,8 +129,12 @@ class Reviewer:
         return section
 
     @cached_property
+    def _period(self) -> Period:
+        return Period(self.prometheus, self._seconds, self.now)
+
+    @cached_property
     def _usage(self) -> Usage:
-        return Usage(self.prometheus, self.gpus, self._seconds, self.now)
+        return Usage(self._period, self.gpus)
 
     @cached_property
     def _fleet(self) -> Fleet:
@@ -141,11 +147,22 @@ class Reviewer:
         for pod in (pod for pod in pods if pod.devices and pod.node in kinds):
             pod.is_shared |= not kinds[pod.node].is_exclusive
             pod.profile = pod.profile or (kinds[pod.node].profile if kinds[pod.node].is_slice else "")
+        self._mark_unknown_scales(pods)
         return pods
+
+    def _mark_unknown_scales(self, pods: list[PodUse]) -> None:
+        """A kind of slice is known to read up to 1 once any pod on it has read well above 1/g."""
+        models = {pool.node: pool.kind.model for pool in self._fleet.pools}
+        kinds = {pod: (models.get(pod.node, pod.node), pod.profile) for pod in pods}
+        parts = {pod: parts_of(pod.profile) or 1 for pod in pods}
+        known = {kinds[pod] for pod in pods if pod.used.get("peak_activity", 0) * parts[pod] > HEADROOM}
+        for pod in (pod for pod in pods if kinds[pod] not in known):
+            pod.may_read_low_by = parts[pod]
 
     def _has(self, metric: str) -> bool:
         if metric not in self._present:
-            self._present[metric] = self.gpus is not None if metric == ACTIVITY else self._usage.has(metric)
+            name = self.gpus.spelling.name(metric) if self.gpus else metric
+            self._present[metric] = self.gpus is not None if metric == ACTIVITY else self._period.has(name)
         return self._present[metric]
 
     def _is_audited(self, pod: PodUse) -> bool:

@@ -1,21 +1,23 @@
-"""What each pod asked for and used over the period, from a fixed number of queries."""
+"""What each pod asked for and used over the period, from a number of queries that does not grow with the pods."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from gpuproof.audit.activity import GpuActivity, PodKey, span
-from gpuproof.monitoring.prometheus import Prometheus
+from gpuproof.audit.activity import GpuActivity, PodKey
+from gpuproof.monitoring.period import Period, Row, newer, span
+from gpuproof.monitoring.spelling import label_value
+from gpuproof.monitoring.telemetry import parts_of
 
-STEPS = 1008  # ten minutes each, for a week
 RATE_SECONDS = 300
 CONTAINERS = '{container!="", container!="POD"}'
 GPU_RESOURCE = re.compile(r"nvidia_com_(gpu|mig_.+?)(_shared)?")
 PHASE, REQUESTS, INFO = "kube_pod_status_phase", "kube_pod_container_resource_requests", "kube_pod_info"
 CPU, MEMORY = "container_cpu_usage_seconds_total", "container_memory_working_set_bytes"
-ENDINGS = "kube_pod_container_status_(last_)?terminated_reason"
+ENDINGS = ("kube_pod_container_status_terminated_reason", "kube_pod_container_status_last_terminated_reason")
 DEADLINE = "kube_job_spec_active_deadline_seconds"
+KeyOf = Callable[[dict[str, str]], PodKey]
 
 
 @dataclass(eq=False)
@@ -36,9 +38,9 @@ class PodUse:
     profile: str = ""  # of its slices
     is_shared: bool = False
     ran_out_of_memory: bool = False
-    used: dict[str, float] = field(
-        default_factory=dict
-    )  # mean_cores, peak_cores, peak_gibibytes, activity, peak_mebibytes
+    may_read_low_by: int = 1  # a slice of g parts may read 1/g when it is always busy
+    # mean_cores, peak_cores, peak_gibibytes, activity, peak_activity, peak_mebibytes
+    used: dict[str, float] = field(default_factory=dict)
     coverage: dict[str, float] = field(default_factory=dict)  # cpu, memory, gpu
 
     @property
@@ -55,8 +57,7 @@ class PodUse:
 
 
 def share_of_a_card(profile: str) -> float:
-    sevenths = re.search(r"(\d)g", profile)
-    return int(sevenths[1]) / 7 if sevenths else 1
+    return (parts_of(profile) or 7) / 7
 
 
 def user_series(user_label: str) -> tuple[str, str]:
@@ -68,22 +69,17 @@ def user_series(user_label: str) -> tuple[str, str]:
 class Usage:
     """Reads every pod's requests and use from Prometheus."""
 
-    def __init__(self, prometheus: Prometheus, gpus: GpuActivity | None, seconds: float, at: float) -> None:
-        self._prometheus, self._gpus, self._at = prometheus, gpus, at
-        self.step = max(round(seconds / STEPS), 1)
-        self._window, self._steps = span(seconds), f"[{span(seconds)}:{self.step}s]"
-
-    def has(self, metric: str) -> bool:
-        return bool(self._prometheus.query(f"count(last_over_time({metric}[{self._window}]))", self._at))
+    def __init__(self, period: Period, gpus: GpuActivity | None) -> None:
+        self._period, self._gpus, self.step = period, gpus, period.step
 
     def pods(self, user_label: str | None) -> list[PodUse]:
-        running = f'(max by (namespace, pod) ({PHASE}{{phase="Running"}}) == 1)'
+        running = f'max by (namespace, pod) ({PHASE}{{phase="Running"}}) == 1'
         pods = {
             key: PodUse(*key, steps * self.step / 3600, owner=("Pod", key[1]), user=key[0])
-            for key, steps in self._by_pod(f"count_over_time({running}{self._steps})").items()
+            for key, steps in sorted(_by_name(self._period.over_steps("count", running), "pod").items())
         }
-        for edge, function in (("began", "min_over_time"), ("ended", "max_over_time")):
-            for pod, _, at in self._rows(pods, f"{function}(timestamp({running}){self._steps})"):
+        for edge, function in (("began", "min"), ("ended", "max")):
+            for pod, _, at in _of(pods, self._period.times(function, running)):
                 setattr(pod, edge, at)
         self._add_requests(pods)
         self._add_owners(pods, user_label)
@@ -97,8 +93,7 @@ class Usage:
         """The seconds that each took, and its deadline, for those that completed in the period."""
 
         def by_job(metric: str) -> dict[PodKey, float]:
-            latest = f"max by (namespace, job_name) (last_over_time({metric}[{self._window}]))"
-            return self._by_pod(latest, "job_name")
+            return _by_name(self._latest("max by (namespace, job_name)", metric), "job_name")
 
         deadlines, starts, ends = map(
             by_job, (DEADLINE, "kube_job_status_start_time", "kube_job_status_completion_time")
@@ -108,8 +103,11 @@ class Usage:
         }
 
     def _add_requests(self, pods: dict[PodKey, PodUse]) -> None:
-        each = f"max by (namespace, pod, container, resource) (max_over_time({REQUESTS}[{self._window}]))"
-        for pod, labels, amount in self._rows(pods, f"sum by (namespace, pod, resource) ({each})"):
+        def requested(window: str) -> str:
+            each = f"max by (namespace, pod, container, resource) (max_over_time({REQUESTS}[{window}]))"
+            return f"sum by (namespace, pod, resource) ({each})"
+
+        for pod, labels, amount in _of(pods, self._period.read(requested)):
             resource = labels.get("resource", "")
             if resource == "cpu":
                 pod.cores = amount
@@ -125,19 +123,14 @@ class Usage:
             ("ReplicaSet", "kube_replicaset_owner", "replicaset"),
             ("Job", "kube_job_owner", "job_name"),
         ):
-            owned = f'last_over_time({metric}{{owner_kind!~"|<none>|CronJob"}}[{self._window}])'
-            for series in self._prometheus.query(
-                f"group by (namespace, {label}, owner_kind, owner_name) ({owned})", self._at
-            ):
-                found = series["metric"]
+            owned = f'{metric}{{owner_kind!~"|<none>|CronJob"}}'
+            for found, _ in self._latest(f"group by (namespace, {label}, owner_kind, owner_name)", owned):
                 parents[found.get("namespace"), kind, found.get(label)] = (
                     found["owner_kind"],
                     found.get("owner_name", ""),
                 )
-        placed = f'last_over_time({INFO}{{node!=""}}[{self._window}])'
-        for pod, labels, _ in self._rows(
-            pods, f"group by (namespace, pod, node, created_by_kind, created_by_name) ({placed})"
-        ):
+        placed = self._latest("group by (namespace, pod, node, created_by_kind, created_by_name)", INFO + '{node!=""}')
+        for pod, labels, _ in _of(pods, placed):
             pod.node, kind, name = (
                 labels["node"],
                 labels.get("created_by_kind", "<none>"),
@@ -146,61 +139,69 @@ class Usage:
             pod.owner = pod.owner if kind == "<none>" else parents.get((pod.namespace, kind, name), (kind, name))
         if user_label:
             label, selector = user_series(user_label)
-            labelled = f"last_over_time({selector}[{self._window}])"
-            for pod, labels, _ in self._rows(pods, f"group by (namespace, pod, {label}) ({labelled})"):
-                pod.user = labels[label]
+            for pod, labels, _ in _of(pods, self._latest(f"group by (namespace, pod, {label})", selector)):
+                pod.user = label_value(labels, label)
 
     def _add_host_use(self, pods: dict[PodKey, PodUse]) -> None:
         rates = f"rate({CPU}{CONTAINERS}[{span(max(self.step, RATE_SECONDS))}])"
-        cores = f"(sum by (namespace, pod) (max by (namespace, pod, container) ({rates}))){self._steps}"
-        peaks = f"max by (namespace, pod, container) (max_over_time({MEMORY}{CONTAINERS}[{self._window}]))"
-        for name, expression in {
-            "mean_cores": f"avg_over_time({cores})",
-            "peak_cores": f"max_over_time({cores})",
-            "peak_gibibytes": f"sum by (namespace, pod) ({peaks}) / {2**30}",
-        }.items():
-            for pod, _, value in self._rows(pods, expression):
-                pod.used[name] = value
-        for name, steps in {
-            "cpu": cores,
-            "memory": f"(group by (namespace, pod) ({MEMORY}{CONTAINERS})){self._steps}",
-        }.items():
-            for pod, _, count in self._rows(pods, f"count_over_time({steps})"):
-                pod.coverage[name] = self._covered(pod, count)
-        killed = f'last_over_time({{__name__=~"{ENDINGS}", reason="OOMKilled"}}[{self._window}])'
-        for pod, _, _ in self._rows(pods, f"max by (namespace, pod) ({killed}) > 0"):
+        cores = f"sum by (namespace, pod) (max by (namespace, pod, container) ({rates}))"
+        for pod, steps, mean, peak in self._statistics(pods, cores, _pod_key):
+            pod.coverage["cpu"], pod.used["mean_cores"], pod.used["peak_cores"] = self._covered(pod, steps), mean, peak
+
+        def peak_gibibytes(window: str) -> str:
+            peaks = f"max by (namespace, pod, container) (max_over_time({MEMORY}{CONTAINERS}[{window}]))"
+            return f"sum by (namespace, pod) ({peaks}) / {2**30}"
+
+        for pod, _, value in _of(pods, self._period.read(peak_gibibytes)):
+            pod.used["peak_gibibytes"] = value
+        measured = self._period.over_steps("count", f"group by (namespace, pod) ({MEMORY}{CONTAINERS})")
+        for pod, _, steps in _of(pods, measured):
+            pod.coverage["memory"] = self._covered(pod, steps)
+
+        def killed(window: str) -> str:
+            endings = (f'max_over_time({metric}{{reason="OOMKilled"}}[{window}]) > 0' for metric in ENDINGS)
+            return f"max by (namespace, pod) ({' or '.join(endings)})"
+
+        for pod, _, _ in _of(pods, self._period.read(killed)):
             pod.ran_out_of_memory = True
 
     def _add_gpu_use(self, pods: dict[PodKey, PodUse], gpus: GpuActivity) -> None:
-        activity = f"(avg by ({gpus.by_pod}) ({gpus.known})){self._steps}"
-        for name, expression in {
-            "activity": f"avg_over_time({activity})",
-            "peak_mebibytes": gpus.peak_mebibytes(self._window),
-        }.items():
-            for key, value in gpus.by_key(expression, self._at).items():
-                if key in pods:
-                    pods[key].used[name] = value
-        for key, count in gpus.by_key(f"count_over_time({activity})", self._at).items():
-            if key in pods:
-                pods[key].coverage["gpu"] = self._covered(pods[key], count)
-        for series in self._prometheus.query(gpus.profiles(self._window), self._at):
-            if pod := pods.get(gpus.key(series)):
-                # Under the strategy `single` a slice is requested as a GPU, and a DRA claim is no request at all.
-                pod.profile = series["metric"].get("GPU_I_PROFILE", pod.profile)
-                pod.devices = pod.devices or float(series["value"][1])
+        for pod, steps, mean, peak in self._statistics(pods, f"avg by ({gpus.by_pod}) ({gpus.known})", gpus.key):
+            pod.coverage["gpu"], pod.used["activity"], pod.used["peak_activity"] = self._covered(pod, steps), mean, peak
+        for pod, _, value in _of(pods, self._period.read(gpus.peak_mebibytes), gpus.key):
+            pod.used["peak_mebibytes"] = value
+        for pod, labels, count in _of(pods, self._period.read(gpus.profiles), gpus.key):
+            # Under the strategy `single` a slice is requested as a GPU, and a DRA claim is no request at all.
+            pod.profile = label_value(labels, "GPU_I_PROFILE") or pod.profile
+            pod.devices = pod.devices or count
+
+    def _statistics(
+        self, pods: dict[PodKey, PodUse], expression: str, key: KeyOf
+    ) -> Iterator[tuple[PodUse, float, float, float]]:
+        """For each pod, the number of steps at which the expression has a value, and their mean and their peak."""
+        counts, sums, peaks = (
+            {pod: value for pod, _, value in _of(pods, self._period.over_steps(function, expression), key)}
+            for function in ("count", "sum", "max")
+        )
+        for pod in (pod for pod in counts if pod in sums and pod in peaks):
+            yield pod, counts[pod], sums[pod] / counts[pod], peaks[pod]
+
+    def _latest(self, aggregation: str, selector: str) -> list[Row]:
+        return self._period.read(lambda window: f"{aggregation} (last_over_time({selector}[{window}]))", newer)
 
     def _covered(self, pod: PodUse, steps: float) -> float:
         return min(steps * self.step / 3600 / pod.hours, 1)
 
-    def _by_pod(self, expression: str, label: str = "pod") -> dict[PodKey, float]:
-        series = self._prometheus.query(expression, self._at)
-        return {
-            (each["metric"].get("namespace", ""), each["metric"].get(label, "")): float(each["value"][1])
-            for each in series
-        }
 
-    def _rows(self, pods: dict[PodKey, PodUse], expression: str) -> Iterator[tuple[PodUse, dict[str, str], float]]:
-        for series in self._prometheus.query(expression, self._at):
-            labels, value = series["metric"], float(series["value"][1])
-            if (pod := pods.get((labels.get("namespace"), labels.get("pod")))) and value >= 0:  # which NaN is not
-                yield pod, labels, value
+def _pod_key(labels: dict[str, str]) -> PodKey:
+    return labels.get("namespace", ""), labels.get("pod", "")
+
+
+def _by_name(rows: Iterable[Row], label: str) -> dict[PodKey, float]:
+    return {(labels.get("namespace", ""), labels.get(label, "")): value for labels, value in rows}
+
+
+def _of(
+    pods: dict[PodKey, PodUse], rows: Iterable[Row], key: KeyOf = _pod_key
+) -> Iterator[tuple[PodUse, dict[str, str], float]]:
+    return ((pods[key(labels)], labels, value) for labels, value in rows if key(labels) in pods and value >= 0)

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from gpuproof.cli.options import Overrides, SiteFile
-from gpuproof.monitoring.suggested_rules import Form, PodLabel
+from gpuproof.monitoring.spelling import PodLabel
+from gpuproof.monitoring.suggested_rules import Form
 
 
 def rules(
@@ -24,8 +25,10 @@ def rules(
     from gpuproof.cluster import Cluster
     from gpuproof.core.outcome import InputError, NotVerified
     from gpuproof.kube.errors import Forbidden
+    from gpuproof.monitoring.period import DAY, Period
     from gpuproof.monitoring.prometheus import Prometheus
-    from gpuproof.monitoring.suggested_rules import learn_pod_label, rules_text
+    from gpuproof.monitoring.spelling import Spelling, learn_spelling
+    from gpuproof.monitoring.suggested_rules import rules_text
     from gpuproof.preflight.stacks import OPENSHIFT, rule_home
     from gpuproof.site import load_site
 
@@ -37,12 +40,19 @@ def rules(
             home = rule_home(client)
         on_openshift = "monitoring.openshift.io/v1" in client.api_versions
         form = form or ("alertingrule" if on_openshift else "prometheusrule" if home else "file")
-    if not pod_label:
-        if not site.monitoring.prometheus:
-            raise InputError("set monitoring.prometheus in the site file, or give --pod-label")
-        pod_label = learn_pod_label(Prometheus(site.monitoring.prometheus, client))
-    if not pod_label:
+    spelling = Spelling(pod_label) if pod_label else None
+    if site.monitoring.prometheus:
+        prometheus = Prometheus(site.monitoring.prometheus, client)
+        try:
+            spelling = learn_spelling(Period(prometheus, DAY, prometheus.newest()), pod_label)
+        except NotVerified as reason:
+            if not pod_label:
+                raise
+            typer.echo(f"These rules assume DCGM's usual metric names, since {reason}", err=True)
+    elif not pod_label:
+        raise InputError("set monitoring.prometheus in the site file, or give --pod-label")
+    if not spelling:
         raise NotVerified("no GPU series of the last day names a workload's pod; start a GPU pod, or give --pod-label")
     namespace, labels = (OPENSHIFT, {}) if form == "alertingrule" else home or ("monitoring", {})
     assert form
-    print(rules_text(form, pod_label, namespace, labels), end="")
+    print(rules_text(form, spelling.pod, namespace, labels, spelling.names), end="")

@@ -61,7 +61,7 @@ def start_alert_pods(cluster: Cluster) -> list[AlertPod]:
         UNTOUCHED: None,
     }
     cohorts = {
-        form: cluster.pods.launch_on(placements[form], payload)
+        form: cluster.pods.launch_on(placements[form], payload, labels=site.monitoring.pod_labels)
         for form, payload in payloads.items()
         if placements[form]
     }

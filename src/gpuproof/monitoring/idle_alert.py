@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, fail_on, some
@@ -10,9 +11,12 @@ from gpuproof.core.steps import step
 from gpuproof.core.waiting import wait_for
 from gpuproof.monitoring.alert_pods import BUSY, AlertPod, problem_with, start_alert_pods
 from gpuproof.monitoring.delivery import Delivery
+from gpuproof.monitoring.joins import Term, is_dcgm
 from gpuproof.monitoring.prometheus import Json
 from gpuproof.monitoring.quick import QuickCopy, copy_name
 from gpuproof.monitoring.rules import AlertRule
+from gpuproof.monitoring.selection import Selection, Subject, left_out
+from gpuproof.monitoring.spelling import UTILIZATION, label_value, usual_name
 from gpuproof.monitoring.telemetry import Telemetry
 from gpuproof.site import Site
 from gpuproof.site.lifetimes import require_lifetime
@@ -40,6 +44,7 @@ class IdleAlert:
         self._rule = self._original = rule
         self._telemetry = Telemetry(cluster, rule.prometheus)
         self._pods: list[AlertPod] = []
+        self._pod_labels: dict[str, str] = {}  # for each pod, the label that names it
         self._began = time.monotonic()
         self._reach: AlertReach | None = None
 
@@ -65,7 +70,7 @@ class IdleAlert:
     @step
     def assert_measured(self, idle: list[AlertPod], busy: list[AlertPod]) -> None:
         """Each has series under its own name, and the busy ones read as busy."""
-        labels: dict[str, str] = {}
+        labels = self._pod_labels
 
         def attributed(waiting: list[AlertPod]) -> Iterable[AlertPod]:
             labels.update(self._telemetry.attribution([each.pod for each in waiting]))
@@ -80,7 +85,7 @@ class IdleAlert:
 
     @step
     def assert_fires_for(self, idle: list[AlertPod]) -> None:
-        fail_on(self._blind_spots(idle))
+        self._assert_selected(idle)
 
         def firing(waiting: list[AlertPod]) -> Iterable[AlertPod]:
             states = self._rule.states()
@@ -214,19 +219,50 @@ class IdleAlert:
                 problems.append(problem_with([each], "no-activity-metric", summary))
         fail_on(problems)
 
-    def _blind_spots(self, idle: list[AlertPod]) -> list[Problem]:
-        """A rule that reads no series of a pod cannot fire for it, so there is no need to wait."""
-        if not (selectors := self._original.selectors()):
-            return []
-        series = [each["metric"] for selector in selectors for each in self._rule.prometheus.query(selector)]
-        read = {value for labels in series for value in labels.values()}
-        blind = [each for each in idle if each.pod not in read]
-        name, listed = self._original.name, " or ".join(selectors)
-        sees_whole = len(blind) < len(idle) or any("GPU_I_ID" not in labels for labels in series)
-        if blind and sees_whole and all(each.kind.is_slice for each in blind):
-            return [problem_with(blind, "rule-blind-to-mig", f"{name} is blind to MIG", f"it reads {listed}")]
+    def _assert_selected(self, idle: list[AlertPod]) -> None:
+        """A rule that lacks a series of a pod cannot fire for it, so there is no need to wait."""
+        subjects = {
+            each: Subject(each.pod, each.member.namespace, label, self._telemetry.labels_of(label, each.pod))
+            for each in idle
+            if (label := self._pod_labels.get(each.pod))
+        }
+        look, against = Selection(self._rule.prometheus), dict[AlertPod, list[Term]]()
+
+        def is_settled() -> bool:
+            nonlocal look
+            look = Selection(self._rule.prometheus)
+            for each, subject in subjects.items():
+                against[each] = self._original.terms_against(partial(look.keeps_out, subject))
+            # kube-state-metrics can show a pod later than the exporter does.
+            return all(is_dcgm(term.selector) for terms in against.values() for term in terms)
+
+        timeout = self._site.timeouts.telemetry / 2
+        wait_for("kube-state-metrics to show the pods", is_settled, timeout, self._journal, every=timeout / 4)
+        broken, reasons = dict[AlertPod, list[Term]](), list[str]()
+        for each, terms in against.items():
+            remedies = {term: look.remedy(subjects[each], term) for term in terms}
+            reasons += [left_out(self._original.name, term, remedy) for term, remedy in remedies.items() if remedy]
+            # The rule is at fault only if it would still miss the pod once the site file is mended.
+            faulty = {term for term, remedy in remedies.items() if not remedy}
+            if faulty and (still := self._original.terms_against(faulty.__contains__)):
+                broken[each] = still
+        fail_on([self._blind_spot(broken, look)] if broken else [])
+        if reasons:
+            raise NotVerified(reasons[0])
+
+    def _blind_spot(self, blind: dict[AlertPod, list[Term]], look: Selection) -> Problem:
+        selectors = list(dict.fromkeys(term.selector for terms in blind.values() for term in terms))
+        name, listed = self._original.name, " or ".join(selector.text for selector in selectors)
+        series = [labels for selector in selectors for labels in look.series(selector.text)]
+        sees_whole = any(not label_value(labels, "GPU_I_ID") for labels in series)
+        if (
+            all(each.kind.is_slice for each in blind)
+            and all(map(is_dcgm, selectors))
+            and (sees_whole or all(usual_name(selector.name) == UTILIZATION for selector in selectors))
+        ):
+            return problem_with(list(blind), "rule-blind-to-mig", f"{name} is blind to MIG", f"no slice has {listed}")
         summary = f"{name} reads {listed}, which matches {'none of our series' if series else 'nothing'}"
-        return [problem_with(blind, "rule-matches-nothing", summary)] if blind else []
+        return problem_with(list(blind), "rule-matches-nothing", summary)
 
     def _about_the_rule(self, pods: list[AlertPod], cause: str, summary: str) -> Problem:
         return problem_with(pods, cause, summary, "; ".join(rule["query"] for rule in self._original.rules()))

@@ -4,7 +4,7 @@ import re
 
 from gpuproof.monitoring.prometheus import Json
 from gpuproof.monitoring.promql import Selector, least_age, selectors_read
-from gpuproof.monitoring.telemetry import POD_LABELS
+from gpuproof.monitoring.spelling import POD_LABELS
 
 # These are searched for in lower case.
 GPU = re.compile(r"dcgm|gpu|nvidia|nvml|accelerator")

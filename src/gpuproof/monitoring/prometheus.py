@@ -27,12 +27,23 @@ class Prometheus:
             raise NotVerified("set monitoring.prometheus, or monitoring.expected to false")
         return cls(site.monitoring.prometheus, client, site.monitoring.rules)
 
-    def query(self, expression: str, at: float | None = None) -> list[Json]:
-        return _get(self._source, "query", "result", query=expression, **({"time": str(at)} if at else {}))
+    def query(self, expression: str, at: float | None = None, *, can_shrink: bool = False) -> list[Json]:
+        return _get(self._source, "query", "result", can_shrink, query=expression, **({"time": str(at)} if at else {}))
 
     def now(self) -> float:
         """By its own clock, which stamps its samples."""
-        return float(self.query("vector(time())")[0]["value"][1])
+        return self._clock()[0]
+
+    def newest(self) -> float:
+        """The latest moment that it answers for. VictoriaMetrics stays 30 seconds behind its clock."""
+        return self._clock()[1]
+
+    def _clock(self) -> tuple[float, float]:
+        try:
+            stamp, value = self.query("vector(time())")[0]["value"]
+            return float(stamp), float(value)
+        except (LookupError, TypeError, ValueError):
+            raise NotVerified(f"{self._source.title} does not tell its time") from None
 
     def rules(self) -> list[Json]:
         """Each with its group's interval and file."""
@@ -60,8 +71,8 @@ class Prometheus:
         return {" ".join(each["metric"][name] for name in labels if name in each["metric"]) for each in firing}
 
 
-def _get(source: Source, path: str, key: str, **parameters: str) -> list[Json]:
-    answer = source.json(f"/api/v1/{path}", **parameters, partial_response="false")
+def _get(source: Source, path: str, key: str, can_shrink: bool = False, /, **parameters: str) -> list[Json]:
+    answer = source.json(f"/api/v1/{path}", can_shrink, **parameters, partial_response="false")
     try:
         found, warnings = list(answer["data"][key]), answer.get("warnings")
     except (KeyError, TypeError):

@@ -12,6 +12,7 @@ from promql_parser import BinaryExpr, Expr, LabelModifierType, MatchOp, ParenExp
 
 from gpuproof.core.outcome import NotVerified
 from gpuproof.monitoring.prometheus import quoted
+from gpuproof.monitoring.routing import matches
 
 MOST_OPERATIONS = 150  # the parser's time grows with the cube of their nesting, and in the end it crashes
 OPERATION = r"[-+*/%^([<>]|[=!]=|\b(?i:and|or|unless|atan2)\b"
@@ -25,11 +26,24 @@ class UnparsableRule(NotVerified):
     """A query that is not plain PromQL, such as MetricsQL or one with a function of Thanos."""
 
 
+class Matcher(NamedTuple):
+    """One condition on a label."""
+
+    label: str
+    sign: str
+    value: str
+
+    def holds(self, found: str) -> bool:
+        """Also if it is a pattern that Python cannot read."""
+        return matches(found, self.sign, self.value) is not False
+
+
 class Selector(NamedTuple):
     """Series that a query reads. The name is empty where it is a pattern, or where the query cannot be parsed."""
 
     name: str
     text: str
+    matchers: tuple[Matcher, ...] = ()
 
 
 def seconds_in(span: str) -> float:
@@ -43,41 +57,32 @@ def look_back(query: str, rules: list[Rule]) -> float:
     def leave(node: Expr) -> None:
         age = oldest.pop() + sum(max(seconds, 0) for seconds in _durations(node, "range", "offset"))
         if isinstance(node, VectorSelector):
-            used, rest = _recordings(_selector(node).name, rules)
+            used, rest = recordings(selector_of(node).name, rules)
             age += max((look_back(rule["query"], rest) + float(rule["interval"]) for rule in used), default=0)
         oldest[-1] = max(oldest[-1], age)
 
-    promql_parser.walk(_parse(query), lambda _: oldest.append(0), leave)
+    promql_parser.walk(parse(query), lambda _: oldest.append(0), leave)
     return oldest[0]
 
 
 def least_age(query: str, pod_labels: Collection[str]) -> float:
     """How long a pod's GPU series must exist before the query can return it. Only `and SERIES offset` proves any."""
-    return _least_age(_parse(query), pod_labels) if _is_parsable(query) else 0
+    return _least_age(parse(query), pod_labels) if is_parsable(query) else 0
 
 
 def selectors_read(query: str, rules: list[Rule]) -> Iterator[Selector]:
     """Every selector, recording rules included. A query that cannot be parsed comes whole, as a nameless one."""
     for selector in _selectors(query):
-        if not _recordings(selector.name, rules)[0]:
+        if not recordings(selector.name, rules)[0]:
             yield selector
         for name in _possible_names(selector):
-            used, rest = _recordings(name, rules)
+            used, rest = recordings(name, rules)
             for rule in used:
                 yield from selectors_read(rule["query"], rest)
 
 
-def gpu_selectors(query: str, rules: list[Rule]) -> list[str] | None:
-    """Those of dcgm-exporter's series, in one query or one on each line. None if it may read GPUs in another way."""
-    queries = [query] if _is_parsable(query) else query.splitlines()
-    read = [selector for each in queries for selector in selectors_read(each, rules)]
-    if any(not selector.name or ":" in selector.name for selector in read):
-        return None
-    return list(dict.fromkeys(each.text for each in read if each.name.lower().startswith("dcgm_"))) or None
-
-
 def reads_recordings(query: str, rules: list[Rule]) -> bool:
-    return any(_recordings(name, rules)[0] for selector in _selectors(query) for name in _possible_names(selector))
+    return any(recordings(name, rules)[0] for selector in _selectors(query) for name in _possible_names(selector))
 
 
 def scaled(query: str, factor: float) -> str:
@@ -87,7 +92,7 @@ def scaled(query: str, factor: float) -> str:
         return found[1] or re.sub(SPAN, lambda span: f"{math.ceil(seconds_in(span[0]) * factor)}s", found[0])
 
     def lengths(text: str) -> list[float]:
-        nodes = _nodes(_parse(text))
+        nodes = nodes_of(parse(text))
         return [abs(seconds) for node in nodes for seconds in _durations(node, "range", "step", "offset")]
 
     wanted = [math.ceil(seconds * factor) for seconds in lengths(query)]
@@ -99,12 +104,12 @@ def scaled(query: str, factor: float) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _parse(query: str) -> Expr:
+def parse(query: str) -> Expr:
     try:
         if len(re.findall(OPERATION, re.sub(STRING_OR_COMMENT, " ", query))) > MOST_OPERATIONS:
             raise ValueError(f"it has more than {MOST_OPERATIONS} operators and brackets")
         root = promql_parser.parse(query)
-        for node in _nodes(root):
+        for node in nodes_of(root):
             _durations(node, "range", "step", "offset")  # one that is too long for Python overflows only when read
         return root
     except (ValueError, OverflowError) as error:
@@ -114,9 +119,9 @@ def _parse(query: str) -> Expr:
         ) from None
 
 
-def _is_parsable(query: str) -> bool:
+def is_parsable(query: str) -> bool:
     try:
-        _parse(query)
+        parse(query)
     except UnparsableRule:
         return False
     return True
@@ -126,7 +131,7 @@ def _excerpt(text: str) -> str:
     return " ".join(text.split())[:160]
 
 
-def _nodes(root: Expr) -> list[Expr]:
+def nodes_of(root: Expr) -> list[Expr]:
     found: list[Expr] = []
     promql_parser.walk(root, found.append)
     return found
@@ -138,27 +143,32 @@ def _durations(node: Expr, *fields: str) -> list[float]:
 
 
 def _selectors(query: str) -> list[Selector]:
-    if not _is_parsable(query):
+    if not is_parsable(query):
         return [Selector("", query)]
-    return [_selector(node) for node in _nodes(_parse(query)) if isinstance(node, VectorSelector)]
+    return [selector_of(node) for node in nodes_of(parse(query)) if isinstance(node, VectorSelector)]
 
 
-def _selector(node: VectorSelector) -> Selector:
+def selector_of(node: VectorSelector) -> Selector:
+    def sign_of(matcher: promql_parser.Matcher) -> str:
+        return next(sign for operator, sign in MATCH_SIGNS if operator == matcher.op)
+
     def written(matcher: promql_parser.Matcher) -> str:
         label = matcher.name if re.fullmatch(r"[A-Za-z_]\w*", matcher.name, re.ASCII) else quoted(matcher.name)
-        return label + next(sign for operator, sign in MATCH_SIGNS if operator == matcher.op) + quoted(matcher.value)
+        return label + sign_of(matcher) + quoted(matcher.value)
 
     matchers = node.matchers.matchers
     named = (each.value for each in matchers if each.name == "__name__" and each.op == MatchOp.Equal)
     labels = " or ".join(",".join(map(written, group)) for group in node.matchers.or_matchers or [matchers])
-    return Selector(node.name or next(named, ""), (node.name or "") + (f"{{{labels}}}" if labels else ""))
+    text = (node.name or "") + (f"{{{labels}}}" if labels else "")
+    conditions = tuple(Matcher(each.name, sign_of(each), each.value) for each in matchers if each.name != "__name__")
+    return Selector(node.name or next(named, ""), text, conditions)
 
 
 def _possible_names(selector: Selector) -> list[str]:
     return [selector.name] if selector.name else list(dict.fromkeys(re.findall(r"[\w:]+", selector.text)))
 
 
-def _recordings(name: str, rules: list[Rule]) -> tuple[list[Rule], list[Rule]]:
+def recordings(name: str, rules: list[Rule]) -> tuple[list[Rule], list[Rule]]:
     """The rules that record this name, and the others; a rule may refer to itself."""
     used = [rule for rule in rules if rule["type"] == "recording" and rule["name"] == name]
     return used, [rule for rule in rules if rule not in used] if used else rules

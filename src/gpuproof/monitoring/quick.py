@@ -13,7 +13,7 @@ from gpuproof.monitoring import promql
 from gpuproof.monitoring.loading import stored_rule, why_not_loaded
 from gpuproof.monitoring.prometheus import quoted
 from gpuproof.monitoring.rules import AlertRule
-from gpuproof.monitoring.telemetry import POD_LABELS
+from gpuproof.monitoring.spelling import POD_LABELS
 
 MARK = "gpuproof_run"
 # These say who manages an object; on a copy they would invite that tool to prune it.

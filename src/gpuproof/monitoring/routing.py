@@ -37,7 +37,7 @@ def possible_routes(route: Route, known: dict[str, str], absent: str | None = No
     receiver, found = route.get("receiver") or inherited, list[Match]()
     surely_taken = may_have_stopped = False
     for child in route.get("routes") or []:
-        outcomes = [_matches(known.get(name, absent), operator, value) for name, operator, value in _matchers(child)]
+        outcomes = [matches(known.get(name, absent), operator, value) for name, operator, value in _matchers(child)]
         if False in outcomes:
             continue
         is_certain = all(outcomes) and not may_have_stopped
@@ -62,7 +62,7 @@ def _matchers(route: Route) -> Iterator[tuple[str, str, str]]:
         yield name, operator, value
 
 
-def _matches(label: str | None, operator: str, value: str) -> bool | None:
+def matches(label: str | None, operator: str, value: str) -> bool | None:
     if label is None or not operator:
         return None
     try:

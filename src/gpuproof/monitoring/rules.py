@@ -1,5 +1,6 @@
 """An alert rule as Prometheus has it: whether it is loaded, how long it needs, and whom it would reach."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem
@@ -7,9 +8,10 @@ from gpuproof.kube.client import Client
 from gpuproof.kube.kinds import Object
 from gpuproof.monitoring.alertmanager import Alertmanager
 from gpuproof.monitoring.destinations import other_alertmanagers
+from gpuproof.monitoring.joins import Term, terms_against
 from gpuproof.monitoring.loading import why_not_loaded
 from gpuproof.monitoring.prometheus import Prometheus
-from gpuproof.monitoring.promql import gpu_selectors, look_back
+from gpuproof.monitoring.promql import look_back
 from gpuproof.site import Site
 
 
@@ -49,9 +51,9 @@ class AlertRule:
         spans = (seconds_to_fire(rule | {"duration": rule["keepFiringFor"]}, everything) for rule in self.rules())
         return max(spans, default=0) + self._site.timeouts.alert_margin
 
-    def selectors(self) -> list[str] | None:
-        everything = self.prometheus.rules()
-        return gpu_selectors("\n".join(rule["query"] for rule in self.rules()), everything)
+    def terms_against(self, keeps_out: Callable[[Term], bool]) -> list[Term]:
+        """Those for which it cannot fire for a pod, given a test of one term on that pod."""
+        return terms_against((rule["query"] for rule in self.rules()), self.prometheus.rules(), keeps_out)
 
     def states(self) -> dict[str, set[str]]:
         """By each label value of its alerts, and so by pod, whatever the label is called."""

@@ -4,29 +4,21 @@ from typing import Any, Literal
 
 import yaml
 
-from gpuproof.monitoring.prometheus import Prometheus
+from gpuproof.monitoring.spelling import DEVICE, ENGINE, TEMPERATURE, UTILIZATION, PodLabel, Spelling
 
 Form = Literal["file", "prometheusrule", "alertingrule"]
-PodLabel = Literal["exported_pod", "pod"]
 
-UTILIZATION, ENGINE, TEMPERATURE = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_PROF_GR_ENGINE_ACTIVE", "DCGM_FI_DEV_GPU_TEMP"
 HOST = "Hostname, hostname"  # dcgm-exporter renamed it; grouping by both does no harm
 WINDOW_MINUTES, COVERAGE, IDLE_BELOW = 60, 0.8, 0.01
 MINUTES_IDLE = {"GPUIdle": 60, "GPUIdleSecondWarning": 105, "GPUIdleFinalWarning": 120}
 RUNNING = 'kube_pod_status_phase{phase="Running"}'
 
 
-def learn_pod_label(prometheus: Prometheus, seconds: float = 86400) -> PodLabel | None:
-    """From any pod that held a GPU in that time. An unallocated GPU looks the same in both dialects."""
-    labels: tuple[PodLabel, ...] = ("exported_pod", "pod")
-    for label in labels:
-        if prometheus.query(f"count(last_over_time({TEMPERATURE}{allocated(label)}[{round(seconds)}s]))"):
-            return label
-    return None
-
-
-def rules_text(form: Form, pod_label: PodLabel, namespace: str, labels: dict[str, str]) -> str:
-    document: dict[str, Any] = {"groups": [{"name": "gpu-idle", "rules": _rules(pod_label)}]}
+def rules_text(
+    form: Form, pod_label: PodLabel, namespace: str, labels: dict[str, str], names: dict[str, str] | None = None
+) -> str:
+    """`names` has what the cluster calls each metric, where that is known."""
+    document: dict[str, Any] = {"groups": [{"name": "gpu-idle", "rules": _rules(Spelling(pod_label, names or {}))}]}
     if form != "file":
         version, kind = {
             "prometheusrule": ("monitoring.coreos.com/v1", "PrometheusRule"),
@@ -38,22 +30,23 @@ def rules_text(form: Form, pod_label: PodLabel, namespace: str, labels: dict[str
     return heading + yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=200)
 
 
-def _rules(pod: PodLabel) -> list[dict[str, Any]]:
-    namespace, held = pod.replace("pod", "namespace"), allocated(pod)
-    device, window = f"{namespace}, {pod}, UUID, GPU_I_ID, {HOST}", f"{WINDOW_MINUTES}m"
-    present = f"{UTILIZATION}{held} or {ENGINE}{held}"
+def _rules(spelling: Spelling) -> list[dict[str, Any]]:
+    pod, namespace, temperature = spelling.pod, spelling.namespace, spelling.name(TEMPERATURE)
+    utilization, engine = spelling.held(UTILIZATION), spelling.held(ENGINE)
+    device, window = f"{namespace}, {pod}, {DEVICE}, {HOST}", f"{WINDOW_MINUTES}m"
+    present = f"{utilization} or {engine}"
     running = f"{RUNNING} == 1"
     if pod != "pod":
         running = f'label_join(label_join({running}, "{pod}", "", "pod"), "{namespace}", "", "namespace")'
     idle = f"""\
 # The larger of the two metrics: a slice lacks the first, and the second can stick at 0.
 max by ({device}) (
-  label_replace(max_over_time({UTILIZATION}{held}[{window}]) / 100, "source", "utilization", "", "")
-  or max_over_time({ENGINE}{held}[{window}])
+  label_replace(max_over_time({utilization}[{window}]) / 100, "source", "utilization", "", "")
+  or max_over_time({engine}[{window}])
 ) < {IDLE_BELOW}
 # Seen now, a window ago, and for most of the time between.
 and on ({device}) ({present})
-and on ({device}) ({UTILIZATION}{held} offset {window} or {ENGINE}{held} offset {window})
+and on ({device}) ({utilization} offset {window} or {engine} offset {window})
 and on ({device}) count_over_time((group by ({device}) ({present}))[{window}:1m]) >= {COVERAGE * WINDOW_MINUTES:g}
 # A deleted pod's labels can linger. Without kube-state-metrics, this term lets all through.
 and on ({namespace}, {pod}) (
@@ -63,11 +56,11 @@ and on ({namespace}, {pod}) (
 """
     who, host = f"{{{{ $labels.{namespace} }}}}/{{{{ $labels.{pod} }}}}", "{{ $labels.Hostname }}{{ $labels.hostname }}"
     silent = f"""\
-group by ({HOST}) (last_over_time({TEMPERATURE}[1d])) unless group by ({HOST}) ({TEMPERATURE})
+group by ({HOST}) (last_over_time({temperature}[1d])) unless group by ({HOST}) ({temperature})
 or group by (instance) (up{{job=~".*dcgm.*"}} == 0)
-or absent({TEMPERATURE})
+or absent({temperature})
 """
-    unmeasured = f"group by ({device}) ({TEMPERATURE}{held}) unless on ({device}) ({present})\n"
+    unmeasured = f"group by ({device}) ({spelling.held(TEMPERATURE)}) unless on ({device}) ({present})\n"
     return [
         *(
             _alert(name, idle, minutes - WINDOW_MINUTES, f"{who} has left a GPU on {host} idle for {minutes} minutes.")
@@ -87,11 +80,6 @@ def _alert(name: str, expression: str, minutes: int, summary: str) -> dict[str, 
         "labels": {"severity": "warning"},
         "annotations": {"summary": summary},
     }
-
-
-def allocated(pod: PodLabel) -> str:
-    """With honorLabels, an unallocated GPU takes the exporter's own pod from the scrape target."""
-    return '{pod!="", pod!~".*dcgm-exporter.*"}' if pod == "pod" else '{exported_pod!=""}'
 
 
 class _Dumper(yaml.SafeDumper):

@@ -49,6 +49,7 @@ class PodLauncher(Launcher[Cohort]):
         payload: Payload | None = None,
         *,
         image: str | None = None,
+        labels: Mapping[str, str] | None = None,
         adjust: Callable[[Object], Object] = lambda spec: spec,
     ) -> Cohort:
         run, site, launch = self.run, self.site, LaunchId(self.run)
@@ -62,7 +63,7 @@ class PodLauncher(Launcher[Cohort]):
             return adjust(as_plain_pod(common, site, launch.name, payload))
 
         def create(member: Member) -> None:
-            metadata = run.metadata(member.name, member.namespace, launch.pod_labels)
+            metadata = run.metadata(member.name, member.namespace, {**(labels or {}), **launch.pod_labels})
             cohort.permit.create(cohort.client, POD, POD.new(metadata, spec=spec_of(member)))
 
         tracker = Tracker(run.client, members, launch.selector)

@@ -30,6 +30,7 @@ from gpuproof.perf.coverage import cover
 from gpuproof.pods.diagnosis import explain_refusal
 from gpuproof.pods.manifests import as_plain_pod, is_openshift, pod_spec
 from gpuproof.pods.members import Member, Outlook
+from gpuproof.preflight import monitoring
 from gpuproof.preflight.estimate import estimate
 from gpuproof.preflight.lines import Line
 from gpuproof.preflight.quota import needs_of_one_notebook, shortfalls
@@ -65,7 +66,9 @@ class Doctor:
             "quota": self._quota,
             "workloads": self._workloads,
             "durations": self._durations,
+            "GPU metrics": lambda: monitoring.metrics(self._cluster),
             "idle alert": self._alert,
+            "idle rule": lambda: monitoring.selection(self._cluster),
             "presets": self._presets,
         }
         for topic, look in topics.items():
@@ -264,7 +267,9 @@ class Doctor:
         unseen = [f"someone whom we cannot see ({audience.unseen})"] if audience.unseen else []
         if reached := ", ".join(audience.receivers + unseen):
             consent = "" if settings.notify_receivers else "; allow that with monitoring.notify_receivers"
-            yield Line("missing" if consent else "ok", f"it could notify {reached}{consent}")
+            yield Line(
+                "missing" if consent else "ok", f"it could notify {reached}, by firing {some(audience.rules)}{consent}"
+            )
         if not (manager := rule.alertmanager):
             if not reached:
                 yield Line("ok", "it would notify nobody, since there is no Alertmanager")

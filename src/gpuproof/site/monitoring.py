@@ -3,11 +3,13 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from gpuproof.site.values import ExistingFile, Namespace, Section, Timeout, Url
 
 SERVICE = r"^[-a-z0-9]+/(https:)?[-a-z0-9]+:[-a-z0-9]+(/[-\w]+)*$"
+LABEL_NAME = r"[A-Za-z0-9]([-.\w]{0,61}[A-Za-z0-9])?"
+LABEL_KEY = rf"([a-z0-9]([-.a-z0-9]{{0,251}}[a-z0-9])?/)?{LABEL_NAME}"
 Percent = Annotated[float, Field(ge=1, le=100)]
 
 
@@ -57,7 +59,7 @@ class Load(Section):
     percents: Annotated[tuple[Percent, ...], Field(min_length=1, max_length=50)] = (10, 30, 50, 70, 90)
     """The share of the time that each stage keeps the GPU busy."""
     stage: Annotated[Timeout, Field(ge=2)] = 60
-    """Keep it at twice the exporter's interval or more."""
+    """Keep it at twice the exporter's interval or more. It is lengthened if Prometheus scrapes less often than that."""
     tolerance: Annotated[float, Field(gt=0, lt=100)] = 8
     """Points by which a reading may differ from its stage."""
     size: Annotated[int, Field(ge=16, le=16384)] = 2048
@@ -81,9 +83,21 @@ class Monitoring(Section):
     """A page that shows the notifications which a receiver got, with the same keys again."""
     idle_alert: str | None = None
     """The name of your idle-GPU alert."""
+    pod_labels: dict[str, str] = Field(default_factory=dict)
+    """For the idle and busy pods, if your alert covers only pods with certain labels."""
     notify_receivers: bool = False
     """Allow idle GPU pods to fire alerts that reach someone, or whose receivers cannot be seen. `doctor` lists who."""
     quick: Quick = Quick()
     """For when an hour is too long."""
     load: Load = Load()
     """The staged load."""
+
+    @field_validator("pod_labels")
+    @classmethod
+    def _are_labels(cls, labels: dict[str, str]) -> dict[str, str]:
+        for key, value in labels.items():
+            if not re.fullmatch(LABEL_KEY, key, re.ASCII) or not re.fullmatch(f"({LABEL_NAME})?", value, re.ASCII):
+                raise ValueError(f"{key}={value} is not a Kubernetes label")
+            if key.startswith("gpuproof.io/"):
+                raise ValueError(f"gpuproof sets {key} itself")
+        return labels

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from gpuproof.audit.data import AuditData, Finding, by_job, coverage_of, detection
 from gpuproof.audit.usage import PHASE, REQUESTS, share_of_a_card
+from gpuproof.monitoring.spelling import MEMORY_USED
 from gpuproof.monitoring.suggested_rules import IDLE_BELOW
 from gpuproof.site.audit import FitsMig, IdleGpu
 
@@ -35,7 +36,7 @@ def idle_gpu(data: AuditData, settings: IdleGpu) -> Iterator[Finding]:
         )
 
 
-@detection("", PHASE, REQUESTS, ACTIVITY, "DCGM_FI_DEV_FB_USED")
+@detection("", PHASE, REQUESTS, ACTIVITY, MEMORY_USED)
 def fits_mig(data: AuditData, settings: FitsMig) -> Iterator[Finding]:
     """Whole GPUs where a MIG slice would do."""
     offered = {pool.kind.profile for pool in data.fleet.pools if pool.kind.is_slice and pool.kind.is_exclusive}

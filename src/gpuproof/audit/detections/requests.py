@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuproof.audit.data import AuditData, Finding, by, by_job, coverage_of, detection
 from gpuproof.audit.detections.gpus import ACTIVITY
-from gpuproof.audit.usage import CPU, DEADLINE, MEMORY, PHASE, REQUESTS
+from gpuproof.audit.usage import CPU, DEADLINE, MEMORY, PHASE, REQUESTS, PodUse
 from gpuproof.site.audit import LowEfficiency, SerialJobs, TimeLimits, UnusedMemory
 
 ONE_CORE = (0.85, 1.1)
@@ -17,15 +17,26 @@ def low_efficiency(data: AuditData, settings: LowEfficiency) -> Iterator[Finding
         if pods := data.measured("gpu", (pod for pod in own if pod.devices)):
             held = sum(pod.gpus * pod.hours for pod in pods)
             used = sum(pod.gpus * pod.hours * pod.used["activity"] for pod in pods)
-            if used <= settings.gpu * held:
-                evidence = f"{used / held:.0%} of {held:,.4g} GPU-hours used"
-                yield Finding(user, "GPUs", evidence, held - used, "GPU-hours", coverage_of(pods, "gpu"))
+            most = sum(pod.gpus * pod.hours * _most_activity(pod) for pod in pods)
+            if most <= settings.gpu * held:
+                evidence = f"{'at most ' * (most > used)}{most / held:.0%} of {held:,.4g} GPU-hours used"
+                yield Finding(user, "GPUs", evidence, held - most, "GPU-hours", coverage_of(pods, "gpu"))
+            elif used <= settings.gpu * held:
+                for pod in (pod for pod in pods if pod.may_read_low_by > 1):
+                    data.cannot_tell[pod.job] = (
+                        f"it reads {pod.used['activity']:.0%}, but a {pod.profile} slice may read as little as "
+                        f"{1 / pod.may_read_low_by:.0%} when it is always busy"
+                    )
         if pods := data.measured("cpu", (pod for pod in own if pod.cores and not pod.devices)):
             held = sum(pod.cores * pod.hours for pod in pods)
             used = sum(pod.used["mean_cores"] * pod.hours for pod in pods)
             if used <= settings.cpu * held and held - used >= settings.least_cpu_hours:
                 evidence = f"{used / held:.0%} of {held:,.0f} core-hours used"
                 yield Finding(user, "CPUs", evidence, held - used, "core-hours", coverage_of(pods, "cpu"))
+
+
+def _most_activity(pod: PodUse) -> float:
+    return max(pod.used["activity"], min(pod.used["activity"] * pod.may_read_low_by, 1))
 
 
 @detection("Ask for a little more than the peak.", PHASE, REQUESTS, MEMORY)

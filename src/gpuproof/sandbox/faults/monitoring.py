@@ -90,6 +90,23 @@ def label_dialects(world: World) -> None:
     world.monitoring.host_label, world.monitoring.honors_labels = "hostname", True
 
 
+def legacy_metric_names(world: World) -> None:
+    """exports DCGM's old lower-case names, with pod_name for the pod"""
+    world.monitoring.has_legacy_names, world.monitoring.rule_metric = True, "dcgm_fi_prof_gr_engine_active"
+
+
+def name_patterns_refused(world: World) -> None:
+    """refuses a pattern on __name__, as Google Managed Prometheus does"""
+    world.monitoring.refuses_name_patterns = True
+
+
+def rule_for_notebooks_only(world: World) -> None:
+    """has a sound rule that covers only pods with the label notebook-name"""
+    pod = "pod_name" if world.monitoring.has_legacy_names else "exported_pod"
+    notebooks = f'label_replace(kube_pod_labels{{label_notebook_name!=""}}, "{pod}", "$1", "pod", "(.+)")'
+    world.monitoring.rule_tail = f" and on ({pod}) {notebooks}"
+
+
 def metrics_forbidden(world: World) -> None:
     """answers 403 from Prometheus"""
     world.monitoring.is_forbidden = True

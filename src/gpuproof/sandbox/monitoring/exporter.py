@@ -16,6 +16,13 @@ from gpuproof.sandbox.world.settings import MonitoringSetup
 
 COLLECT_SECONDS = 1.0
 NOISE_FLOOR = 0.000001  # real scrapes of an idle device are rarely exactly zero
+# As with the exporter's 1.x list of metrics, and DCGM_EXPORTER_USE_OLD_NAMESPACE. Other metrics are in lower case.
+LEGACY = {
+    "DCGM_FI_DEV_GPU_UTIL": "dcgm_gpu_utilization",
+    "DCGM_FI_DEV_GPU_TEMP": "dcgm_gpu_temp",
+    "DCGM_FI_DEV_FB_USED": "dcgm_fb_used",
+}
+LEGACY_LABELS = {"UUID": "uuid", "pod": "pod_name", "namespace": "pod_namespace", "container": "container_name"}
 
 
 class Exporters:
@@ -45,7 +52,7 @@ class Exporters:
             raise web.HTTPServiceUnavailable
         self._note_holders(kubelet)
         registry = CollectorRegistry(auto_describe=False)
-        registry.register(_NodeCollector(kubelet, self._activity, self._holders, self._setup.host_label))
+        registry.register(_NodeCollector(kubelet, self._activity, self._holders, self._setup))
         return web.Response(body=generate_latest(registry), content_type="text/plain")
 
     def _note_holders(self, kubelet: Kubelet) -> None:
@@ -65,16 +72,19 @@ class _NodeCollector(Collector):
     """One node's readings, under dcgm-exporter's names and labels."""
 
     def __init__(
-        self, kubelet: Kubelet, activity: dict[str, float], holders: dict[str, dict[str, str]], host_label: str
+        self, kubelet: Kubelet, activity: dict[str, float], holders: dict[str, dict[str, str]], setup: MonitoringSetup
     ) -> None:
-        self._kubelet, self._activity, self._holders, self._host_label = kubelet, activity, holders, host_label
+        self._kubelet, self._activity, self._holders, self._setup = kubelet, activity, holders, setup
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         families: dict[str, GaugeMetricFamily] = {}
         for device in self._kubelet.node.devices:
             labels = self._labels(device) | self._holders.get(device.uuid, {})
+            if self._setup.has_legacy_names:
+                labels = {LEGACY_LABELS.get(key, key): value for key, value in labels.items()}
             for field, value in self._readings(device).items():
                 name = f"DCGM_FI_{field}"
+                name = LEGACY.get(name, name.lower()) if self._setup.has_legacy_names else name
                 families.setdefault(name, GaugeMetricFamily(name, field)).add_sample(name, labels, value)
         yield from families.values()
 
@@ -84,6 +94,7 @@ class _NodeCollector(Collector):
             "PROF_GR_ENGINE_ACTIVE": max(activity, NOISE_FLOOR) * device.engine_reading,
             "PROF_SM_ACTIVE": 0.8 * activity * device.engine_reading,  # no kernel fills every multiprocessor
             "DEV_GPU_TEMP": round(32 + 35 * activity),
+            "DEV_FB_USED": 100 if device.uuid in self._holders else 1,
         }
         return readings if device.profile else readings | {"DEV_GPU_UTIL": round(100 * activity)}
 
@@ -94,7 +105,7 @@ class _NodeCollector(Collector):
             "pci_bus_id": f"00000000:{0x17 + device.card_index:02X}:00.0",
             "device": f"nvidia{device.card_index}",
             "modelName": device.model.name,
-            self._host_label: self._kubelet.node.name,
+            self._setup.host_label: self._kubelet.node.name,
             "DCGM_FI_DRIVER_VERSION": device.driver,
         }
         return labels | ({"GPU_I_PROFILE": device.profile, "GPU_I_ID": str(device.instance)} if device.profile else {})

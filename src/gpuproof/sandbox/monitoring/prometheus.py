@@ -56,9 +56,10 @@ class Prometheus:
         """The site's own monitoring, with a window of seconds where a real rule has an hour."""
         setup = self._setup
         held = 'pod!~"nvidia-dcgm-exporter.*"' if setup.honors_labels else 'exported_pod!=""'
+        held = 'pod_name!=""' if setup.has_legacy_names else held
         activity = f"{setup.rule_metric}{{{', '.join([held, *setup.rule_matchers])}}}"
         idle = f"max_over_time({activity}[5s]) < {setup.rule_threshold} and {activity} and {activity} offset 5s"
-        rule = {"alert": IDLE_ALERT, "expr": idle, "for": "2s", "labels": {"severity": "warning"}}
+        rule = {"alert": IDLE_ALERT, "expr": idle + setup.rule_tail, "for": "2s", "labels": {"severity": "warning"}}
         spec: Object = {"ruleSelector": {"matchLabels": RULE_SELECTOR}, "ruleNamespaceSelector": {}}
         if setup.has_second_alertmanager:
             secret = {"name": "prometheus-main-additional-alertmanager-configs", "key": "alertmanager-configs.yaml"}

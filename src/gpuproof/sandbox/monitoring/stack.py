@@ -1,6 +1,7 @@
 """The cluster's monitoring stack, published as OpenShift publishes it: read-only, behind the cluster's tokens."""
 
 import asyncio
+import re
 import ssl
 from pathlib import Path
 
@@ -90,15 +91,18 @@ class Monitoring:
                 raise web.HTTPUnauthorized(text="Unauthorized")
             if self._world.monitoring.is_forbidden:
                 raise web.HTTPForbidden(text="Forbidden (verb=get, resource=prometheuses, subresource=api)")
-            if backend == self.prometheus.url and (answer := self._in_place_of_prometheus(request.path)) is not None:
+            if backend == self.prometheus.url and (answer := self._in_place_of_prometheus(request)) is not None:
                 return answer
             async with aiohttp.request("GET", backend + request.path, params=request.query, ssl=tls) as reply:
                 return web.Response(status=reply.status, body=await reply.read(), content_type=reply.content_type)
 
         return [web.get("/api/{rest:.*}", forward)]
 
-    def _in_place_of_prometheus(self, path: str) -> web.Response | None:
-        setup = self._world.monitoring
+    def _in_place_of_prometheus(self, request: web.Request) -> web.Response | None:
+        setup, path = self._world.monitoring, request.path
+        if setup.refuses_name_patterns and re.search(r"__name__\s*[=!]~", request.query.get("query", "")):
+            error = "=~ is an unsupported matchtype for the __name__ label"
+            return web.json_response({"status": "error", "errorType": "bad_data", "error": error}, status=400)
         if setup.is_prometheus_down:
             return web.Response(status=503, text="Application is not available")
         if path == "/api/v1/rules" and not setup.shows_rules:

@@ -33,6 +33,8 @@ def _lines(pod: Object, is_running: bool) -> Iterator[str]:
     made_by = {f"created_by_{key}": owner.get(key, "<none>") for key in ("kind", "name")}
     yield f"{series('kube_pod_status_phase', **who, phase='Running')} {int(is_running)}\n"
     yield f"{series('kube_pod_info', **who, node=spec['nodeName'], **made_by)} 1\n"
+    own = {"label_" + re.sub(r"\W", "_", key): value for key, value in metadata.get("labels", {}).items()}
+    yield f"{series('kube_pod_labels', **who, **own)} 1\n"
     for container in spec["containers"]:
         for resource, amount in container.get("resources", {}).get("requests", {}).items():
             labels = {"container": container["name"], "resource": re.sub(r"\W", "_", resource)}

@@ -41,15 +41,18 @@ class MonitoringSetup:
 
     host_label: str = "Hostname"
     honors_labels: bool = False
+    has_legacy_names: bool = False
     names_pods: bool = True
     keeps_labels: bool = False
     rule_labels: dict[str, str] = field(default_factory=lambda: {"release": "monitoring"})
     rule_metric: str = "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
     rule_matchers: list[str] = field(default_factory=list)
+    rule_tail: str = ""  # further terms
     rule_threshold: float = 0.01
     is_forbidden: bool = False
     is_prometheus_down: bool = False
     shows_rules: bool = True
+    refuses_name_patterns: bool = False
     is_silenced: bool = False
     is_muted: bool = False
     routes_alerts: bool = True
