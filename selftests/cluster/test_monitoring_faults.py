@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from gpuproof.sandbox.monitoring import victoria_metrics
 from gpuproof.sandbox.monitoring.alertmanager import find_program
 from selftests.harness import gpuproof, settings
 
@@ -64,6 +65,9 @@ FAILURES = {
 CAUSES = {"alert-muted": "alert-silenced"}  # any other is named after its fault
 PAST_PROMETHEUS = ("alert-silenced", "alert-muted", "alert-unrouted", "alert-undelivered")
 TESTED = {*FAILURES, "label-dialects", "metrics-forbidden", "prometheus-lost", "rules-hidden", "second-alertmanager"}
+OTHER_STACK = ("victoria-metrics", "name-patterns-refused", "legacy-metric-names", "rule-for-notebooks-only")
+ODD_READINGS = ("slow-scrape", "slices-read-low")
+TESTED |= {*OTHER_STACK, *ODD_READINGS}
 
 
 @pytest.mark.caught
@@ -94,6 +98,29 @@ def test_other_label_dialects_pass_with_a_note_and_shape_the_rules(sandbox_with,
     assert "kind: PrometheusRule" in printed
     assert "release: monitoring" in printed
     assert "exported_pod" not in printed
+
+
+@pytest.mark.skipif(not victoria_metrics.is_installed(), reason="needs victoria-metrics")
+@pytest.mark.survived(*OTHER_STACK)
+def test_the_idle_alert_passes_on_another_stack_once_our_pods_have_the_rules_labels(sandbox_with, tmp_path):
+    sandbox = sandbox_with(*OTHER_STACK, platform="kubeflow")
+    examined = gpuproof("doctor", "--site", sandbox.site)
+    labelled = settings(monitoring__pod_labels={"notebook-name": "gpuproof"})
+    outcome = sandbox.run(tmp_path, "-k", f"{ALERT} or exported", *labelled).expect("passed")
+
+    assert (examined.returncode, "such labels in monitoring.pod_labels" in examined.stdout) == (10, True)
+    assert "GPU series name a pod in the label pod_name." in outcome.collected("notes")
+    assert "dcgm_gpu_utilization{pod_name" in gpuproof("rules", "--site", sandbox.site).stdout
+
+
+@pytest.mark.survived(*ODD_READINGS)
+def test_the_staged_load_allows_for_a_slow_scrape_and_a_slice_that_reads_low(sandbox_with, tmp_path):
+    keys = settings(monitoring__load__percents=[30, 90])
+    outcome = sandbox_with(*ODD_READINGS).run(tmp_path, "-k", "staged_load", *keys).expect("passed")
+
+    notes = " ".join(outcome.collected("notes"))
+    assert "since GPUs are scraped every 3s" in notes
+    assert "MIG 3g.20gb, DCGM_FI_PROF_GR_ENGINE_ACTIVE reads 1/3 of the load" in notes
 
 
 @pytest.mark.undecided("metrics-forbidden")

@@ -1,5 +1,7 @@
 """Which rules idle pods could fire, whom those could notify, and what happens where either cannot be seen."""
 
+import itertools
+
 import pytest
 import yaml
 
@@ -11,6 +13,8 @@ from gpuproof.monitoring.promql import seconds_in
 from gpuproof.monitoring.rules import AlertRule
 from gpuproof.monitoring.suggested_rules import rules_text
 from gpuproof.monitoring.telemetry import Telemetry
+from gpuproof.preflight import monitoring
+from gpuproof.site.audit import Audit
 from selftests.unit.monitoring_stack import IDLE, Stack, alerting, answer
 
 RECORDED = [
@@ -111,6 +115,18 @@ def test_our_own_rules_count_from_the_minute_at_which_they_fire(label):
     assert within(14) == []
     assert within(59) == ["GPUActivityUnknown"]
     assert within(105) == ["GPUIdle", "GPUIdleSecondWarning", "GPUActivityUnknown"]
+
+
+def test_doctor_names_the_other_rules_that_need_consent_and_whom_they_reach(stack):
+    stack.load(alerting('DCGM_FI_PROF_SM_ACTIVE{exported_pod!=""} < 0.2', "GPUUnderused"))
+    lines = list(
+        itertools.islice(
+            monitoring.metrics(Cluster(stack.site().model_copy(update={"audit": Audit(rehearsal=300)}), stack)), 2
+        )
+    )
+
+    assert [line.state for line in lines] == ["missing", "missing"]
+    assert all("firing GPUUnderused would notify mail (email)" in line.text for line in lines)
 
 
 def test_the_idle_alert_counts_whatever_it_reads_and_when_it_is_not_listed(stack):

@@ -1,5 +1,6 @@
 """Reading a rule's PromQL, and an Alertmanager's routes."""
 
+import re
 import shutil
 import subprocess
 from types import SimpleNamespace
@@ -10,7 +11,8 @@ import yaml
 from gpuproof.core.outcome import NotVerified
 from gpuproof.kube.kinds import PROMETHEUS, ROUTE
 from gpuproof.monitoring.idle_rules import fired_by_idle_pods
-from gpuproof.monitoring.promql import gpu_selectors, look_back, reads_recordings, scaled
+from gpuproof.monitoring.joins import terms_against
+from gpuproof.monitoring.promql import look_back, reads_recordings, scaled
 from gpuproof.monitoring.routing import integrations, possible_receivers
 from gpuproof.monitoring.suggested_rules import rules_text
 from gpuproof.preflight.stacks import find_endpoints
@@ -43,22 +45,37 @@ def test_how_far_a_query_looks_back(query, seconds):
     assert look_back(query, RECORDED) == seconds
 
 
+def lacking(query, rules, absent="DCGM_[AB]"):
+    """The selectors that keep the query from firing, for a pod that has none of the absent metrics."""
+    terms = terms_against([query], rules, lambda term: bool(re.fullmatch(absent, term.selector.name)))
+    return [term.selector.text for term in terms]
+
+
 @pytest.mark.parametrize(
     ("query", "selectors"),
     [
         ('avg by (DCGM_FI_DRIVER_VERSION) (rate(DCGM_B{pod=~"a}|DCGM_C"}[5m]))', ['DCGM_B{pod=~"a}|DCGM_C"}']),
         (r'DCGM_B{a=~"\\d\"", "b.c"!=""} offset 1h', [r'DCGM_B{a=~"\\d\"","b.c"!=""}']),
         ('DCGM_B{a="1" or b!~"2"}', ['DCGM_B{a="1" or b!~"2"}']),
-        ("DCGM_B < 1\nDCGM_C < 1", ["DCGM_B", "DCGM_C"]),
-        ("DCGM_B < 1\nDCGM_C default 0", None),
         ("gpu:peak or DCGM_B", ["DCGM_A", "DCGM_B"]),
-        ('DCGM_B or {__name__=~"DCGM_.*"}', None),
-        ("DCGM_B or recorded:elsewhere", None),
-        ("nvidia_smi_utilization < 1", None),
+        ("DCGM_C < 1 and quantile_over_time(0.9, DCGM_B[1h]) < 1", ["DCGM_B"]),
+        ("DCGM_C / ignoring (source) gpu:peak", ["DCGM_A"]),
+        ("(DCGM_C and DCGM_A) or (DCGM_B unless DCGM_C)", ["DCGM_A", "DCGM_B"]),
+        ("DCGM_B or DCGM_C", []),
+        ("DCGM_C unless DCGM_B > 0", []),
+        ("DCGM_C and on () DCGM_B", []),
+        ("DCGM_C and on (modelName) DCGM_B", []),
+        ("DCGM_C < scalar(avg(DCGM_B))", []),
+        ("DCGM_C and on (pod) absent(DCGM_B)", []),
+        ('DCGM_C and on (pod) label_replace(DCGM_B, "pod", "$1", "pod", "(.*)-0")', []),
+        ("DCGM_B < 1\nDCGM_C default 0", []),
+        ('DCGM_B or {__name__=~"DCGM_.*"}', []),
+        ("DCGM_B or recorded:elsewhere", []),
+        ("nvidia_smi_utilization < 1", []),
     ],
 )
-def test_a_rule_is_called_blind_only_when_all_that_it_reads_is_known(query, selectors):
-    assert gpu_selectors(query, RECORDED) == selectors
+def test_a_rule_is_called_blind_only_when_it_surely_needs_what_a_pod_lacks(query, selectors):
+    assert lacking(query, RECORDED) == selectors
 
 
 SHORTENED = {
@@ -117,7 +134,7 @@ def test_a_rule_that_cannot_be_parsed_fails_closed_if_it_may_read_gpus(form):
     ]
 
     assert [rule["name"] for rule in fired_by_idle_pods(loaded, 600, None)] == ["Direct", "Recorded", "Indirect"]
-    assert gpu_selectors(direct, loaded) is gpu_selectors("odd:work or DCGM_B", loaded) is None
+    assert lacking(direct, loaded) == lacking("odd:work or DCGM_B", loaded) == []
     assert (reads_recordings(direct, loaded), reads_recordings(recorded, loaded)) == (False, True)
     for query in (direct, "odd:work < 1"):
         with pytest.raises(NotVerified, match="cannot parse"):
@@ -130,6 +147,7 @@ def test_a_rule_that_cannot_be_parsed_fails_closed_if_it_may_read_gpus(form):
 def test_the_deepest_rules_that_are_parsed_are_read(query):
     assert look_back(query, []) == 0
     assert len(fired_by_idle_pods([alerting(query)], 0, None)) == 1
+    assert lacking(query, []) == ["DCGM_A"]
 
 
 ROUTES = {

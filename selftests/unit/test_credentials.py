@@ -1,9 +1,13 @@
 """What a kubeconfig says about who we are."""
 
+import certifi
 import pytest
 
+from gpuproof.core.outcome import NotVerified
+from gpuproof.core.web import Reply, Web
 from gpuproof.kube.client import Client
-from gpuproof.site import load_site
+from gpuproof.monitoring.prometheus import Prometheus
+from gpuproof.site import Site, load_site
 from selftests.harness import gpuproof
 
 TOKEN = "plain-words-that-look-like-no-token"
@@ -44,3 +48,23 @@ def test_we_act_as_whom_the_kubeconfig_says(api):
 
 def test_the_site_files_user_gets_none_of_the_kubeconfigs_groups(api):
     assert headers_sent(api, ACTING, "impersonate=student") == [("Impersonate-User", "student")]
+
+
+def test_a_pods_own_token_is_sent_to_prometheus(api, tmp_path, monkeypatch):
+    def refuse(_, url, authorization):
+        sent.append(authorization)
+        return Reply(403, "Forbidden")
+
+    sent = []
+    (tmp_path / "token").write_text(TOKEN)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(api.server_port))
+    monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_CERT_FILENAME", certifi.where())
+    monkeypatch.setattr(Web, "get", refuse)
+    endpoint = {"url": "https://thanos.example", "cluster_token": True}
+    site = Site.model_validate({"in_cluster": True, "monitoring": {"prometheus": endpoint}})
+
+    with pytest.raises(NotVerified, match="bind the ClusterRole cluster-monitoring-view to this user"):
+        Prometheus.of(site, Client(site)).now()
+    assert sent == [f"Bearer {TOKEN}"]

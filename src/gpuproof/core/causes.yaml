@@ -346,7 +346,7 @@ Monitoring:
     means: The rule's selectors match none of the idle pods' series.
     next: correct the selector; OpenShift pins a rule in a user project to that project, so use an AlertingRule
   rule-blind-to-mig:
-    means: The rule reads only metrics that MIG slices lack.
+    means: The rule needs a metric that MIG slices lack.
     next: slices have no GPU_UTIL; use DCGM_FI_PROF_GR_ENGINE_ACTIVE too, as gpuproof rules does
   alert-never-fires:
     means: The alert did not fire for an idle pod in the time that its rule needs.

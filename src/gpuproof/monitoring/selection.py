@@ -8,18 +8,10 @@ from gpuproof.monitoring.promql import Matcher, Selector
 from gpuproof.monitoring.spelling import HOST_LABELS, NAMESPACE_LABELS, label_value
 
 Labels = dict[str, str]
+CONTAINER_LABELS = {"container", "exported_container", "container_name"}
 # These come from the exporter or from its scrape. Any other label of a GPU series is taken to be the pod's own.
 EXPORTER_LABELS = {*FACTS, *HOST_LABELS, "gpu_i_profile", "modelname", "device", "pci_bus_id", "dcgm_fi_driver_version"}
-EXPORTER_LABELS |= {
-    "job",
-    "instance",
-    "service",
-    "endpoint",
-    "cluster",
-    "container",
-    "exported_container",
-    "container_name",
-}
+EXPORTER_LABELS |= {"job", "instance", "service", "endpoint", "cluster", *CONTAINER_LABELS}
 OF_EVERY_POD = ("kube_pod_labels", "kube_pod_info", "kube_pod_status_phase", "kube_pod_owner")
 
 GIVE_LABELS = "give the idle and busy pods such labels in monitoring.pod_labels"

@@ -22,7 +22,7 @@ DEVICE = "UUID, uuid, GPU_I_ID, gpu_i_id"  # grouping by a label that no series 
 
 
 def names_of(*metrics: str) -> list[str]:
-    """Each name that an exporter may give to these metrics."""
+    """Each name that these metrics may have: the usual one, that in lower case, and the exporter's old one."""
     return [name for metric in metrics for name in (metric, metric.lower(), LEGACY.get(metric)) if name]
 
 
@@ -66,9 +66,8 @@ def learn_spelling(period: Period, pod: PodLabel | None = None) -> Spelling | No
         if found := {labels.get("name") for labels, _ in present}:
             known = {metric: [name for name in names_of(metric) if name in found] for metric in METRICS}
             # A metric that no GPU has yet, such as GPU_UTIL where all are sliced, will be spelled like the rest.
-            is_legacy = found.isdisjoint(METRICS)
-            guess = {metric: names_of(metric)[-1] if is_legacy else metric for metric in METRICS}
-            return Spelling(label, {metric: next(iter(known[metric]), guess[metric]) for metric in METRICS})
+            style = 0 if found & set(METRICS) else 1 if found & {each.lower() for each in LEGACY} else -1
+            return Spelling(label, {each: next(iter(known[each]), names_of(each)[style]) for each in METRICS})
     return Spelling(pod) if pod else None
 
 

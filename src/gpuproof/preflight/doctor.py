@@ -30,7 +30,7 @@ from gpuproof.perf.coverage import cover
 from gpuproof.pods.diagnosis import explain_refusal
 from gpuproof.pods.manifests import as_plain_pod, is_openshift, pod_spec
 from gpuproof.pods.members import Member, Outlook
-from gpuproof.preflight import monitoring
+from gpuproof.preflight import idle_rule, monitoring
 from gpuproof.preflight.estimate import estimate
 from gpuproof.preflight.lines import Line
 from gpuproof.preflight.quota import needs_of_one_notebook, shortfalls
@@ -68,7 +68,7 @@ class Doctor:
             "durations": self._durations,
             "GPU metrics": lambda: monitoring.metrics(self._cluster),
             "idle alert": self._alert,
-            "idle rule": lambda: monitoring.selection(self._cluster),
+            "idle rule": lambda: idle_rule.selection(self._cluster),
             "presets": self._presets,
         }
         for topic, look in topics.items():

@@ -100,4 +100,6 @@ class Monitoring(Section):
                 raise ValueError(f"{key}={value} is not a Kubernetes label")
             if key.startswith("gpuproof.io/"):
                 raise ValueError(f"gpuproof sets {key} itself")
+            if key.startswith("kueue.x-k8s.io/"):
+                raise ValueError(f"remove {key}, and name the LocalQueue in the site key queue")
         return labels

@@ -4,7 +4,9 @@ import asyncio
 
 from gpuproof.sandbox.errors import SandboxError
 from gpuproof.sandbox.monitoring.alertmanager import find_program
+from gpuproof.sandbox.monitoring.victoria_metrics import is_installed
 from gpuproof.sandbox.simulation import Simulation
+from gpuproof.sandbox.world.hardware import A100, install_cards
 from gpuproof.sandbox.world.settings import NAMESPACE, World
 
 
@@ -98,6 +100,28 @@ def legacy_metric_names(world: World) -> None:
 def name_patterns_refused(world: World) -> None:
     """refuses a pattern on __name__, as Google Managed Prometheus does"""
     world.monitoring.refuses_name_patterns = True
+
+
+def victoria_metrics(world: World) -> None:
+    """runs VictoriaMetrics and vmalert in place of Prometheus"""
+    if not is_installed():
+        raise SandboxError("this fault needs VictoriaMetrics; on Debian, install victoria-metrics")
+    world.monitoring.is_victoria_metrics = True
+    world.site["timeouts.telemetry"] = "20s"  # it can take ten seconds to find a new series
+
+
+def slow_scrape(world: World) -> None:
+    """scrapes the exporters only once in a stage of the staged load"""
+    world.monitoring.scrape_seconds = 3
+
+
+def slices_read_low(world: World) -> None:
+    """has 3g slices, whose engine activity reads a third of the truth"""
+    for node in (node for node in world.nodes if node.name.startswith("a100-")):
+        node.devices = install_cards(node.name, A100, 1, ("3g.20gb",) * 2)
+        for device in node.devices:
+            device.engine_reading = 1 / 3
+    world.site["scale.claim.profile"], world.class_size = "3g.20gb", 4
 
 
 def rule_for_notebooks_only(world: World) -> None:

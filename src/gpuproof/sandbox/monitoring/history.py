@@ -19,7 +19,7 @@ LOADED = "history_loaded"
 
 def routes(pods: list[PastPod]) -> list[web.RouteDef]:
     now = time.time()
-    lines = itertools.chain((line for pod in pods for line in _lines(pod, now)), [f"{LOADED} 1 {now * 1000:.0f}\n"])
+    lines = itertools.chain((line for pod in pods for line in lines_of(pod, now)), [f"{LOADED} 1 {now * 1000:.0f}\n"])
 
     async def next_lines(request: web.Request) -> web.Response:
         return web.Response(text="".join(itertools.islice(lines, LINES_A_SCRAPE)))
@@ -27,7 +27,7 @@ def routes(pods: list[PastPod]) -> list[web.RouteDef]:
     return [web.get("/history", next_lines)]
 
 
-def _lines(pod: PastPod, now: float) -> Iterator[str]:
+def lines_of(pod: PastPod, now: float) -> Iterator[str]:
     start = now - pod.began * 3600
     end, who = start + pod.hours * 3600, {"namespace": pod.namespace, "pod": pod.name}
     times = [start + step * SAMPLE_SECONDS for step in range(round((end - start) / SAMPLE_SECONDS))] + [end]

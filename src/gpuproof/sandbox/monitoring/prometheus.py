@@ -29,12 +29,14 @@ class Prometheus:
         self._rules = supervisor.folder / "prometheus-main-rulefiles-0"  # as the operator names it
 
     def start(self, exporter_port: int, alertmanagers: list[str]) -> None:
-        supervisor, credentials = self._supervisor, self._credentials
         self._rules.mkdir()
         (self._rules / "stock.yaml").write_text(yaml.safe_dump({"groups": [STOCK_RULES]}))
-        address = f"127.0.0.1:{supervisor.reserve_port()}"
+        address = f"127.0.0.1:{self._supervisor.reserve_port()}"
         self.url = f"http://{address}"
-        configuration = self._configuration(exporter_port, address)
+        self._run(address, self._configuration(exporter_port, address), alertmanagers)
+
+    def _run(self, address: str, configuration: Object, alertmanagers: list[str]) -> None:
+        supervisor, credentials = self._supervisor, self._credentials
         if alertmanagers:
             files = {"ca_file": credentials.ca, "cert_file": credentials.certificate, "key_file": credentials.key}
             tls = {"scheme": "https", "tls_config": {key: str(path) for key, path in files.items()}}
@@ -82,7 +84,7 @@ class Prometheus:
     async def has_loaded_rules(self) -> bool:
         selected = RULE_SELECTOR.items() <= self._setup.rule_labels.items()
         alerts = await self._get("/api/v1/rules?type=alert") or ""
-        sees_itself = "__name__" in (await self._get("/api/v1/query?query=prometheus_build_info") or "")
+        sees_itself = "__name__" in (await self._get('/api/v1/query?query=go_info{job="prometheus"}') or "")
         return sees_itself and (not selected or '"health":"ok"' in alerts)
 
     async def until_history_is_loaded(self) -> None:
@@ -127,6 +129,7 @@ class Prometheus:
             "scrape_configs": [
                 {
                     "job_name": "nvidia-dcgm-exporter",
+                    "scrape_interval": f"{self._setup.scrape_seconds}s",
                     "honor_labels": self._setup.honors_labels,
                     "static_configs": targets,
                 },

@@ -14,6 +14,7 @@ from gpuproof.sandbox.monitoring import history, state_metrics
 from gpuproof.sandbox.monitoring.alertmanager import Alertmanager, find_program
 from gpuproof.sandbox.monitoring.exporter import Exporters
 from gpuproof.sandbox.monitoring.prometheus import IDLE_ALERT, Prometheus
+from gpuproof.sandbox.monitoring.victoria_metrics import VictoriaMetrics
 from gpuproof.sandbox.nodes.kubelet import Kubelets
 from gpuproof.sandbox.processes import Supervisor
 from gpuproof.sandbox.world.settings import World
@@ -29,7 +30,8 @@ class Monitoring:
         self, world: World, programs: Path, supervisor: Supervisor, credentials: Credentials, api_port: int
     ) -> None:
         self._world, self._supervisor, self._credentials, self._api_port = world, supervisor, credentials, api_port
-        self.prometheus = Prometheus(programs, supervisor, world, credentials)
+        server = VictoriaMetrics if world.monitoring.is_victoria_metrics else Prometheus
+        self.prometheus = server(programs, supervisor, world, credentials)
         self.alertmanager: Alertmanager | None = None
         self._ports: dict[str, int] = {}
         self._known_tokens: set[str] = set()

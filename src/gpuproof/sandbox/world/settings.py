@@ -39,6 +39,8 @@ class ApiTrouble:
 class MonitoringSetup:
     """How the exporters, the idle rule and Alertmanager are set up."""
 
+    is_victoria_metrics: bool = False
+    scrape_seconds: int = 1
     host_label: str = "Hostname"
     honors_labels: bool = False
     has_legacy_names: bool = False
