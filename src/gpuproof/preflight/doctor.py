@@ -28,6 +28,7 @@ from gpuproof.perf.coverage import cover
 from gpuproof.pods.diagnosis import explain_refusal
 from gpuproof.pods.manifests import as_plain_pod, is_openshift, pod_spec
 from gpuproof.pods.members import Member, Outlook
+from gpuproof.preflight import idle_rule, monitoring
 from gpuproof.preflight.demands import Demand, demand_of_notebooks, demand_of_pods, demands_of_workloads
 from gpuproof.preflight.estimate import estimate
 from gpuproof.preflight.gpu_nodes import gpu_node_lines, inventory_lines
@@ -73,7 +74,9 @@ class Doctor:
             "queue": self._queue,
             "workloads": self._workloads,
             "durations": self._durations,
+            "GPU metrics": lambda: monitoring.metrics(self._cluster),
             "idle alert": self._alert,
+            "idle rule": lambda: idle_rule.selection(self._cluster),
             "presets": self._presets,
         }
         for topic, look in topics.items():
@@ -269,7 +272,9 @@ class Doctor:
         unseen = [f"someone whom we cannot see ({audience.unseen})"] if audience.unseen else []
         if reached := ", ".join(audience.receivers + unseen):
             consent = "" if settings.notify_receivers else "; allow that with monitoring.notify_receivers"
-            yield Line("missing" if consent else "ok", f"it could notify {reached}{consent}")
+            yield Line(
+                "missing" if consent else "ok", f"it could notify {reached}, by firing {some(audience.rules)}{consent}"
+            )
         if not (manager := rule.alertmanager):
             if not reached:
                 yield Line("ok", "it would notify nobody, since there is no Alertmanager")

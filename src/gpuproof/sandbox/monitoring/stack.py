@@ -1,6 +1,7 @@
 """The cluster's monitoring stack, published as OpenShift publishes it: read-only, behind the cluster's tokens."""
 
 import asyncio
+import re
 import ssl
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from gpuproof.sandbox.monitoring import history, state_metrics
 from gpuproof.sandbox.monitoring.alertmanager import Alertmanager, find_program
 from gpuproof.sandbox.monitoring.exporter import Exporters
 from gpuproof.sandbox.monitoring.prometheus import IDLE_ALERT, Prometheus
+from gpuproof.sandbox.monitoring.victoria_metrics import VictoriaMetrics
 from gpuproof.sandbox.nodes.kubelet import Kubelets
 from gpuproof.sandbox.processes import Supervisor
 from gpuproof.sandbox.world.settings import World
@@ -28,7 +30,8 @@ class Monitoring:
         self, world: World, programs: Path, supervisor: Supervisor, credentials: Credentials, api_port: int
     ) -> None:
         self._world, self._supervisor, self._credentials, self._api_port = world, supervisor, credentials, api_port
-        self.prometheus = Prometheus(programs, supervisor, world, credentials)
+        server = VictoriaMetrics if world.monitoring.is_victoria_metrics else Prometheus
+        self.prometheus = server(programs, supervisor, world, credentials)
         self.alertmanager: Alertmanager | None = None
         self._ports: dict[str, int] = {}
         self._known_tokens: set[str] = set()
@@ -90,15 +93,18 @@ class Monitoring:
                 raise web.HTTPUnauthorized(text="Unauthorized")
             if self._world.monitoring.is_forbidden:
                 raise web.HTTPForbidden(text="Forbidden (verb=get, resource=prometheuses, subresource=api)")
-            if backend == self.prometheus.url and (answer := self._in_place_of_prometheus(request.path)) is not None:
+            if backend == self.prometheus.url and (answer := self._in_place_of_prometheus(request)) is not None:
                 return answer
             async with aiohttp.request("GET", backend + request.path, params=request.query, ssl=tls) as reply:
                 return web.Response(status=reply.status, body=await reply.read(), content_type=reply.content_type)
 
         return [web.get("/api/{rest:.*}", forward)]
 
-    def _in_place_of_prometheus(self, path: str) -> web.Response | None:
-        setup = self._world.monitoring
+    def _in_place_of_prometheus(self, request: web.Request) -> web.Response | None:
+        setup, path = self._world.monitoring, request.path
+        if setup.refuses_name_patterns and re.search(r"__name__\s*[=!]~", request.query.get("query", "")):
+            error = "=~ is an unsupported matchtype for the __name__ label"
+            return web.json_response({"status": "error", "errorType": "bad_data", "error": error}, status=400)
         if setup.is_prometheus_down:
             return web.Response(status=503, text="Application is not available")
         if path == "/api/v1/rules" and not setup.shows_rules:
