@@ -7,7 +7,7 @@ import pytest
 from gpuproof.sandbox.faults import FAULTS
 from gpuproof.sandbox.preinstalled import CONTROLLER_POD
 from gpuproof.sandbox.world.fleets import small
-from selftests.cluster import test_gpu_faults, test_monitoring_faults
+from selftests.cluster import test_autoscaling, test_gpu_faults, test_monitoring_faults
 from selftests.harness import CLASS, eventually, run, settings
 
 SHARED_DEVICE = small()[1].devices[0].uuid
@@ -68,7 +68,7 @@ TESTED_APART |= {"tenant-waited", "job-suspended", "token-ignored"}  # in test_s
 
 
 def test_no_fault_goes_untested():
-    elsewhere = test_gpu_faults.TESTED | test_monitoring_faults.TESTED
+    elsewhere = test_gpu_faults.TESTED | test_monitoring_faults.TESTED | test_autoscaling.TESTED
 
     assert FAULTS.keys() == FAILURES.keys() | NUISANCES.keys() | TESTED_APART | elsewhere
 

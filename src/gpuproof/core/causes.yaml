@@ -29,6 +29,13 @@ Capacity and admission:
   unschedulable:
     means: The scheduler finds no node, for a reason that gpuproof does not know.
     next: read the scheduler's message
+  no-scale-up:
+    means: The autoscaler will not or cannot add a node to a pool under `autoscaled`.
+    next: read the autoscaler's event; compare the pool's labels, taints and maximum size, and the cloud's quota, with the
+      site file
+  slow-scale-up:
+    means: No node of an autoscaled pool had come for a pod when timeouts.ready ran out.
+    next: read the autoscaler's log, see whether the new node joined and offers its GPUs, or raise timeouts.ready
   gpu-quota:
     means: A ResourceQuota allows fewer GPUs than the class needs.
     next: raise the quota, or use a namespace that allows the whole class
@@ -389,6 +396,14 @@ Not the cluster's fault:
   nodes-busy:
     means: Other people's pods use the nodes' CPUs or memory.
     next: run when they are free
+    fails: false
+  cloud-has-no-gpus:
+    means: The cloud provider has no machine to give to an autoscaled pool.
+    next: run later, and consider reserving capacity for the class
+    fails: false
+  scaled-down:
+    means: The autoscaler removed a node that a pod was using, or was about to use.
+    next: run again, or have the autoscaler wait longer before it removes a node
     fails: false
   connection-lost:
     means: The connection to a command in a pod broke.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from gpuproof.kube.kinds import Object, labels_of
 from gpuproof.kube.requests import amounts_requested
 from gpuproof.site import Claim
+from gpuproof.site.model import AutoscaledPool
 
 PRODUCT_LABEL = "nvidia.com/gpu.product"
 DRA_DRIVER = "gpu.nvidia.com"
@@ -126,6 +127,7 @@ class Placement:
     count: int = 1
     node: str | None = None
     avoid: tuple[str, ...] = ()  # nodes with the same product label but other devices, or that a waiting pod wants
+    autoscaled: tuple[tuple[str, str], ...] = ()  # the selector of a pool that may grow for the pod
 
     @classmethod
     def without_claim(cls, node: str | None) -> "Placement":
@@ -158,6 +160,30 @@ class GpuNode:
 
 
 @dataclass
+class NodePool:
+    """An autoscaled pool's nodes, at one moment."""
+
+    settings: AutoscaledPool
+    nodes: list[str] = field(default_factory=list)
+    starting: list[str] = field(default_factory=list)  # these and those leaving are no part of the fleet
+    leaving: list[str] = field(default_factory=list)
+    room: dict[str, Counter[str]] = field(default_factory=dict)  # the CPU and memory that others leave on each node
+    room_when_new: Counter[str] = field(default_factory=Counter)  # beside the daemons
+
+    @property
+    def selector(self) -> tuple[tuple[str, str], ...]:
+        return tuple(self.settings.selector.items())
+
+    @property
+    def all_nodes(self) -> list[str]:
+        return [*self.nodes, *self.starting, *self.leaving]
+
+    @property
+    def nodes_to_come(self) -> int:
+        return max(self.settings.max_nodes - len(self.nodes) - len(self.leaving), 0)
+
+
+@dataclass
 class Fleet:
     """The cluster's nodes and their devices, at one moment."""
 
@@ -167,6 +193,11 @@ class Fleet:
     has_tenants: set[str] = field(default_factory=set)  # nodes that run more than their own daemons
     dra_drivers: dict[str, str] = field(default_factory=dict)  # the version on each node that has no labels
     missing: dict[str, int] = field(default_factory=dict)  # devices that a node should offer and does not
+    autoscaled: list[NodePool] = field(default_factory=list)
+
+    @property
+    def autoscaled_nodes(self) -> dict[str, AutoscaledPool]:
+        return {node: pool.settings for pool in self.autoscaled for node in pool.nodes}
 
     @property
     def intended(self) -> list[Pool]:

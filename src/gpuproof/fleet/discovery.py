@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from gpuproof.fleet.autoscaling import is_daemon, sort_autoscaled_nodes
 from gpuproof.fleet.devices import (
     DRA_DRIVER,
     GPU_RESOURCE,
@@ -56,6 +57,7 @@ def discover(client: Client, site: Site, run_id: str = "", scheduling: Object | 
     for pool in pools:
         pool.obstacle = obstacle_on(nodes[pool.node], site, scheduling or site_scheduling(site))
     fleet.pools = sorted(pools, key=lambda pool: (pool.node, pool.kind))
+    sort_autoscaled_nodes(fleet, site, pods, run_id)
     mark_wanted_pools(fleet, pods, claims, run_id)
     return fleet
 
@@ -63,7 +65,7 @@ def discover(client: Client, site: Site, run_id: str = "", scheduling: Object | 
 def _note_tenant(fleet: Fleet, pod: Object) -> None:
     node, priority = pod["spec"]["nodeName"], pod["spec"].get("priority", 0)
     fleet.lowest_priority[node] = min(priority, fleet.lowest_priority.get(node, priority))
-    if not any(owner["kind"] in ("DaemonSet", "Node") for owner in pod["metadata"].get("ownerReferences", [])):
+    if not is_daemon(pod):
         fleet.has_tenants.add(node)
 
 

@@ -29,6 +29,7 @@ def capacities(fleet: Fleet) -> dict[str, dict[str, int]]:
 def missing_devices(fleet: Fleet, site: Site, seen: dict[str, dict[str, int]]) -> dict[str, int]:
     """By node, against the inventory and what the run has seen. A card that offers nothing counts as one."""
     now, listed = capacities(fleet), {node: group.resources for group in site.inventory for node in group.nodes}
+    listed |= {node: pool.resources for node, pool in fleet.autoscaled_nodes.items()}
     missing = {}
     for node in sorted({*now, *listed, *seen} - set(site.limits.exclude_nodes)):
         expected = Counter(listed.get(node)) | Counter(seen.get(node))

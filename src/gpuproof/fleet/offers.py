@@ -16,6 +16,7 @@ class Offer:
     claim: Claim
     pools: list[Pool]
     unsuitable: list[Pool] = field(default_factory=list)  # under the same resource
+    may_grow: bool = False  # an autoscaled pool has such devices, or has no node that would tell
 
     @property
     def usable(self) -> list[Pool]:
@@ -38,6 +39,8 @@ class Offer:
         """Too little capacity fails. Enough capacity that is occupied or set aside is only unverified."""
         not_ours = [pool for pool in self.pools if not pool.is_intended]
         room, free = self.room(self.usable), self.room(self.usable, "free")
+        if room < wanted and self.may_grow:
+            raise NotVerified(f"the autoscaled nodes that are up have room for {room} of {wanted} {noun}")
         if room + self.room(not_ours) < wanted:
             raise CheckFailed(*self._shortages(room, wanted, noun))
         if room < wanted:
@@ -83,4 +86,14 @@ def offer_for(fleet: Fleet, claim: Claim) -> Offer:
         offers.append(offer := Offer(claim, []))
         for pool in (pool for pool in fleet.pools if pool.kind.resource == resource):
             (offer.pools if pool.kind.satisfies(claim) else offer.unsuitable).append(pool)
-    return max(offers, key=lambda offer: (offer.room(offer.usable), offer.room(offer.pools)), default=Offer(claim, []))
+    autoscaled, has_an_empty_pool = fleet.autoscaled_nodes, not all(pool.nodes for pool in fleet.autoscaled)
+
+    def size(offer: Offer) -> tuple[int, int]:
+        at_most = sum(
+            autoscaled[pool.node].max_nodes * pool.capacity for pool in offer.usable if pool.node in autoscaled
+        )
+        return max(offer.room(offer.usable), at_most), offer.room(offer.pools)
+
+    best = max(offers, key=size, default=Offer(claim, []))
+    best.may_grow = has_an_empty_pool or any(pool.node in autoscaled for pool in best.usable)
+    return best

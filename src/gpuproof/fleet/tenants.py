@@ -40,12 +40,12 @@ def mark_wanted_pools(fleet: Fleet, pods: list[Object], claims: list[Object], ru
     for name, offered in pools.items():
         node = fleet.nodes[name]
         theirs = [pod for pod in hosted[name] if labels_of(pod).get(RUN_LABEL) != run_id]
-        room_without_us, room_now = _room(node, theirs), _room(node, hosted[name])
+        room_without_us, room_now = room_beside(node, theirs), room_beside(node, hosted[name])
         for pod, devices in wishes:
             if pod["status"].get("nominatedNodeName") == name:
                 _mark(offered, WaitingPod(full_name(pod), is_blocked_by_us=bool(devices)))
             elif devices and not node["spec"].get("unschedulable") and may_run_on(pod["spec"], node):
-                needs = _needs(pod)
+                needs = cpu_and_memory(pod["spec"])
                 if needs <= room_without_us and _fit(devices, offered, beside_ours=False):
                     # A DRA claim's selectors are not evaluated, so it may want the very devices that we hold.
                     fits_now = needs <= room_now and _fit(devices, offered, beside_ours=True)
@@ -60,14 +60,14 @@ def _mark(pools: list[Pool], pod: WaitingPod) -> None:
             pool.wanted_by = pod
 
 
-def _needs(pod: Object) -> Counter[str]:
-    return amounts_requested(pod["spec"], ALSO_NEEDED.__contains__, MILLI)
+def cpu_and_memory(spec: Object) -> Counter[str]:
+    return amounts_requested(spec, ALSO_NEEDED.__contains__, MILLI)
 
 
-def _room(node: Object, pods: list[Object]) -> Counter[str]:
+def room_beside(node: Object, pods: list[Object]) -> Counter[str]:
     allocatable = node["status"].get("allocatable", {})
     total = Counter({name: int(parse_quantity(allocatable.get(name, "0")) * MILLI) for name in ALSO_NEEDED})
-    return total - sum(map(_needs, pods), Counter[str]())
+    return total - sum((cpu_and_memory(pod["spec"]) for pod in pods), Counter[str]())
 
 
 def _fit(devices: Counter[str], pools: list[Pool], *, beside_ours: bool) -> bool:

@@ -13,10 +13,12 @@ OUT_OF_SERVICE = ("node-lost", "node-cordoned")
 
 @step
 def assert_inventory_matches(fleet: Fleet, site: Site) -> None:
-    if not site.inventory:
+    if not (site.inventory or site.autoscaled):
         raise NotVerified("the site file has no 'inventory' to compare with; gpuproof init writes one")
     offered = offered_by_node(fleet)
     expected = {name: (group.product, group.resources) for group in site.inventory for name in group.nodes}
+    for name, pool in fleet.autoscaled_nodes.items():
+        expected[name] = offered[name][0] if name in offered else "any model", pool.resources
     obstacles = {pool.node: pool.obstacle for pool in fleet.pools if pool.obstacle}
     nodes: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name in sorted((offered.keys() | expected.keys()) - set(site.limits.exclude_nodes)):

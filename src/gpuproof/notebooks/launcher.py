@@ -1,10 +1,12 @@
 """Launches notebooks, on whichever platform the cluster has."""
 
+from collections import Counter
 from functools import cached_property
 
 from gpuproof.core.outcome import CheckFailed, NotApplicable, NotVerified
 from gpuproof.core.records import StepsRecord
 from gpuproof.core.steps import step
+from gpuproof.fleet.autoscaling import needs_of
 from gpuproof.fleet.devices import Placement
 from gpuproof.kube.kinds import Object
 from gpuproof.notebooks.cohort import NotebookCohort
@@ -39,6 +41,11 @@ class NotebookLauncher(Launcher[NotebookCohort]):
     @property
     def scheduling(self) -> Object:
         return self.platform.scheduling
+
+    @property
+    def cpu_and_memory(self) -> Counter[str]:
+        size = self.site.notebooks
+        return needs_of([{"cpu": size.cpu, "memory": size.memory}, *self.platform.sidecars])
 
     @step
     def launch(self, count: int = 1, claim: AnyClaim = None, *, node: str | None = None) -> NotebookCohort:

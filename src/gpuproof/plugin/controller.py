@@ -15,13 +15,14 @@ import pytest
 from gpuproof import __version__
 from gpuproof.core.exiting import INCOMPLETE, describe_crash, discard_unwritable_output, report_crash
 from gpuproof.core.redaction import redact
+from gpuproof.fleet.autoscaling import nodes_by_pool
 from gpuproof.kube.errors import Forbidden, KubeError
 from gpuproof.kube.kinds import NODE, name_of
 from gpuproof.kube.run import random_name
 from gpuproof.nodes.releases import find_releases
 from gpuproof.perf.baselines import load_baselines
 from gpuproof.plugin.context import RunContext
-from gpuproof.plugin.final_cleanup import clean_up
+from gpuproof.plugin.final_cleanup import clean_up, note_added_nodes
 from gpuproof.plugin.last_failed import remember_what_did_not_pass
 from gpuproof.plugin.options import read_site_offline, rerun_command
 from gpuproof.plugin.outputs import Outputs, take_outputs
@@ -55,6 +56,7 @@ class RunController:
         self._context: RunContext | None = None
         self._heartbeat: Heartbeat | None = None
         self._trouble: str | None = None
+        self._autoscaled_before: dict[str, set[str]] = {}
         self.early_status: int | None = None
 
     def begin(self) -> RunContext | None:
@@ -71,6 +73,7 @@ class RunController:
             with suppress(Forbidden):  # the gate then checks the names against the inventory alone
                 if run.site.limits.exclude_nodes:
                     refuse_unknown_exclusions(run.site, list(map(name_of, run.client.items(NODE, metadata_only=True))))
+                self._autoscaled_before = nodes_by_pool(run.client, run.site)
             self._results.releases = find_releases(run.client)
             self._outputs.open(self._results)
         except KubeError as error:
@@ -156,6 +159,7 @@ class RunController:
                 self._heartbeat.stop()
                 keep = self._options.keep and not stopped
                 unclean = clean_up(self._context.run, results, lambda text: self._say(f"  ... {text}"), keep=keep)
+                results.notes += note_added_nodes(self._context.run, self._autoscaled_before)
         if results.checks:
             close_scope(results.scope, [check.id for check in results.checks], self._deselected)
         results.unfinished = (

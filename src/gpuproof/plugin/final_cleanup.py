@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from gpuproof.core.journal import Journal
+from gpuproof.fleet.autoscaling import left_running, nodes_by_pool
 from gpuproof.kube.cleanup import Cleanup
 from gpuproof.kube.errors import Forbidden, KubeError
 from gpuproof.kube.run import Run
@@ -33,3 +34,11 @@ def clean_up(run: Run, results: Results, progress: Callable[[str], None], *, kee
         if find_preset(results.scope.preset).must_be_whole:
             results.scope.reductions.append(f"it had no {unseen}")
     return None
+
+
+def note_added_nodes(run: Run, before: dict[str, set[str]]) -> list[str]:
+    """We never remove a node ourselves."""
+    try:
+        return left_running(before, nodes_by_pool(run.client.variant(patience=3), run.site)) if before else []
+    except KubeError as error:
+        return [f"The autoscaled pools may have nodes left running, which could not be counted: {error}"]

@@ -133,8 +133,10 @@ class Cohort(Launch):
 
         def are_back() -> bool:
             # Its pods are gone by now, so what others hold there, in this run or not, is no concern of it.
-            now = {pool.key: pool.allocatable for pool in discover(self.client, self.site, self.run.id).pools}
-            short[:] = [pool.node for pool in before if now.get(pool.key, 0) < pool.allocatable]
+            fleet = discover(self.client, self.site, self.run.id)
+            now = {pool.key: pool.allocatable for pool in fleet.pools}
+            scaled_down = self.fleet.autoscaled_nodes.keys() - fleet.nodes.keys()
+            short[:] = [p.node for p in before if now.get(p.key, 0) < p.allocatable and p.node not in scaled_down]
             return not short
 
         if not wait_for("the devices to come back", are_back, self.site.timeouts.settle, self.journal, every=3):

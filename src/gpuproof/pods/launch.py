@@ -14,6 +14,7 @@ from gpuproof.fleet.devices import DeviceKind, Fleet
 from gpuproof.kube.cleanup import Cleanup
 from gpuproof.kube.run import LAUNCH_LABEL, Run, random_name
 from gpuproof.pods import timeline
+from gpuproof.pods.autoscaler_events import with_autoscaling
 from gpuproof.pods.commands import Commands
 from gpuproof.pods.diagnosis import PULLS_THROTTLED, diagnose
 from gpuproof.pods.evidence import gather_evidence
@@ -113,6 +114,7 @@ class Launch:
             self.journal.note(f"Gave up after timeouts.ready ({show_duration(self.site.timeouts.ready)}).")
         for member in self.members:
             member.pull_was_cached |= self.fleet.has_image(member.node, member.image)
+            member.node_is_new |= bool(member.placement.autoscaled) and member.node not in self.fleet.nodes
         if throttled := sum(PULLS_THROTTLED in " ".join(member.pull_failures.values()) for member in self.members):
             self.journal.note(f"{throttled} {self.noun} met '{PULLS_THROTTLED}' at first.")
         if skewed := timeline.skewed_nodes(self.members):
@@ -160,4 +162,5 @@ class Launch:
     def _diagnoses(self, members: Iterable[Member]) -> Iterator[tuple[Member, Finding]]:
         nodes = self.node_watch.nodes if self.node_watch else {}
         for member in (member for member in members if not member.is_ready):
-            yield member, diagnose(member, self._sharing_a_quota[member.namespace], nodes.get(member.node or ""))
+            finding = diagnose(member, self._sharing_a_quota[member.namespace], nodes.get(member.node or ""))
+            yield member, with_autoscaling(finding, member, nodes, self.site)

@@ -2,6 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from gpuproof.core.documents import first_complaint
 from gpuproof.core.outcome import CheckFailed, InputError, NotVerified, Problem
 from gpuproof.core.steps import step
+from gpuproof.fleet.autoscaling import needs_of, spread
 from gpuproof.fleet.devices import DeviceKind, Fleet, Placement, Pool
 from gpuproof.fleet.discovery import obstacle_on, site_scheduling
 from gpuproof.fleet.offers import offer_for
@@ -54,6 +56,11 @@ class Launcher(ABC, Generic[Launched]):
     def scheduling(self) -> Object:
         """The tolerations and node selector that the pods get."""
         return site_scheduling(self.site)
+
+    @property
+    def cpu_and_memory(self) -> Counter[str]:
+        """What one member needs of its node."""
+        return needs_of([{"cpu": self.site.pods.cpu, "memory": self.site.pods.memory}])
 
     @abstractmethod
     def launch_on(self, placements: list[Placement]) -> Launched: ...
@@ -102,6 +109,9 @@ class Launcher(ABC, Generic[Launched]):
         if is_claimless:
             return [Placement.without_claim(node)] * count
         offer = offer_for(fleet, wanted)
+        is_short = offer.room(offer.usable, "free") < count
+        if offer.may_grow and node is None and not for_load and (is_short or self.gate.has_whole_fleet):
+            return spread(fleet, offer, count, self.cpu_and_memory)
         offer.require_room(count, self.noun, self.site.limits.max_gpus)
         if self.gate.has_whole_fleet and not for_load and node is None:
             return [offer.placement] * count
@@ -118,7 +128,7 @@ class Launcher(ABC, Generic[Launched]):
             raise InputError(f"launch cannot use node={node!r}: the cluster has no such node")
         if obstacle := obstacle_on(fleet.nodes[node], self.site, self.scheduling):
             raise NotVerified(f"{node} cannot take our {self.noun}: it is {obstacle.words}")
-        return replace(fleet, pools=[pool for pool in fleet.pools if pool.node == node])
+        return replace(fleet, autoscaled=[], pools=[pool for pool in fleet.pools if pool.node == node])
 
     def _admit(self, members: list[Member], spec_of: Callable[[Member], Object]) -> Permit:
         one_of_each = {member.placement: member for member in members}

@@ -129,6 +129,9 @@ def claim_template_spec(placement: Placement) -> Object:
 
 def _affinity(site: Site, placement: Placement) -> Object:
     """By affinity, never by nodeName, so that the scheduler and its rules stay in the path."""
+    if placement.autoscaled:  # an autoscaler knows no other label of a node to come, and Karpenter takes no matchFields
+        labels = [{"key": key, "operator": "In", "values": [value]} for key, value in placement.autoscaled]
+        return _requiring({"matchExpressions": labels})
     names = (
         [("In", placement.node)]
         if placement.node
@@ -142,5 +145,9 @@ def _affinity(site: Site, placement: Placement) -> Object:
     products = sorted({kind.product for kind in placement.kinds})
     if all(products) and not placement.is_dra and not placement.node:
         term["matchExpressions"] = [{"key": PRODUCT_LABEL, "operator": "In", "values": products}]
+    return _requiring(term)
+
+
+def _requiring(term: Object) -> Object:
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
     return {"affinity": {"nodeAffinity": required}} if term else {}

@@ -47,6 +47,8 @@ class Member:
     failure: Finding | None = None  # what happened to it that no later state undoes
     pod_was_deleted: bool = False  # by someone else; set only if that is its failure
     pull_was_cached: bool = False
+    autoscaler_event: tuple[str, str] | None = None  # the newest one's reason and message
+    node_is_new: bool = False
     stopped_by_us: bool = False
     our_stop: str | None = None  # the value that we stopped it with, which a late watch may still deliver
     devices: list[Object] | None = None

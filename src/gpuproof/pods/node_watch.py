@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Self
 
 from gpuproof.core.waiting import repeat
+from gpuproof.fleet.autoscaling import is_in
 from gpuproof.fleet.devices import Fleet
 from gpuproof.kube.kinds import NODE, Object, name_of
 from gpuproof.kube.watch import Watch
@@ -18,7 +19,7 @@ class NodeWatch:
     """With `strain`, it also holds the cluster to the site's limits; a single pod cannot be to blame for those."""
 
     def __init__(self, gate: Gate, fleet: Fleet, strain: Strain | None) -> None:
-        self.nodes = dict(fleet.nodes)
+        self.nodes, self._autoscaled = dict(fleet.nodes), fleet.autoscaled
         self._gate, self._strain = gate, strain
         self._stopped, self._is_strained = threading.Event(), False
         self._watches = ExitStack()
@@ -48,9 +49,17 @@ class NodeWatch:
     def _sample(self) -> None:
         if error := self._node_watch.error or (self._strain and self._strain.error):
             raise error
+        self._keep_below_the_ceilings()
         if self._strain:
             self._strain.sample()
             self._judge_strain(self._strain)
+
+    def _keep_below_the_ceilings(self) -> None:
+        """The gate has counted the room beforehand, but a new node may be smaller than those that it saw."""
+        for pool in self._autoscaled:
+            size = sum(is_in(pool.settings, node) for node in list(self.nodes.values()) if node["status"])
+            if size > max(pool.settings.max_nodes, len(pool.all_nodes)):
+                self._gate.stop_the_run(f"the pool {pool.settings} grew to {size} nodes, past its max_nodes")
 
     def _judge_strain(self, strain: Strain, *, last: bool = False) -> None:
         problems = list(strain.problems(list(self.nodes.values()), last=last))

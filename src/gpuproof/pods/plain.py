@@ -17,6 +17,8 @@ from gpuproof.pods.tracker import Tracker
 from gpuproof.site.launching import PodContents
 from gpuproof.workloads.bundle import Payload
 
+NO_SCALE_DOWN = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+
 
 class PodLauncher(Launcher[Cohort]):
     """The `pods` fixture."""
@@ -63,6 +65,7 @@ class PodLauncher(Launcher[Cohort]):
 
         def create(member: Member) -> None:
             metadata = run.metadata(member.name, member.namespace, launch.pod_labels)
+            metadata |= {"annotations": NO_SCALE_DOWN} if site.autoscaled else {}
             cohort.permit.create(cohort.client, POD, POD.new(metadata, spec=spec_of(member)))
 
         tracker = Tracker(run.client, members, launch.selector)

@@ -29,10 +29,13 @@ ORDER: tuple[str, ...] = get_args(Phase)
 
 def phases_of(member: Member) -> dict[str, float]:
     marks, phases = member.marks, {}
+    names = {
+        "pull": "cached_pull" if member.pull_was_cached else "cold_pull",
+        "scheduling": "scale_up" if member.node_is_new else "scheduling",
+    }
     for phase, (end, *starts) in PHASES.items():
         if end in marks and (begun := [marks[start] for start in starts if start in marks]):
-            name = ("cached_pull" if member.pull_was_cached else "cold_pull") if phase == "pull" else phase
-            phases[name] = max(marks[end] - max(begun), 0)  # two watches can deliver out of order
+            phases[names.get(phase, phase)] = max(marks[end] - max(begun), 0)  # two watches can deliver out of order
     return phases
 
 

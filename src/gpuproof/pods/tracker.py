@@ -6,6 +6,7 @@ from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
 from gpuproof.kube.kinds import EVENT, NOTEBOOK, POD, Kind, Object, is_deleting, name_of
 from gpuproof.kube.watch import Listener, Watch
+from gpuproof.pods.autoscaler_events import is_an_autoscalers
 from gpuproof.pods.diagnosis import ending_in, failure_of
 from gpuproof.pods.members import Finding, Member, Outlook
 
@@ -87,7 +88,9 @@ class Tracker:
             return
         if message in ("Error: ErrImagePull", "Error: ImagePullBackOff"):  # these would hide the registry's words
             return
-        if about.get("kind") == POD.name and (ending := ending_in(event)):
+        if is_an_autoscalers(event):
+            member.autoscaler_event = event["reason"], message
+        elif about.get("kind") == POD.name and (ending := ending_in(event)):
             # This explains more than the exit that it leads to, which may have been seen first.
             if member.failure is None or member.failure.cause in ("crash-loop", "exited"):
                 member.failure = ending

@@ -93,7 +93,8 @@ class Gate:
         """The fleet as it is now. What `--keep` has kept counts as someone else's."""
         fleet = discover(self.run.client, self._site, "" if self.keep else self.run.id, scheduling)
         node_rules.refuse_unknown_exclusions(self._site, fleet.nodes)
-        fleet.missing = missing_devices(fleet, self._site, self._reservations.remember(capacities(fleet)))
+        lasting = {node: each for node, each in capacities(fleet).items() if node not in fleet.autoscaled_nodes}
+        fleet.missing = missing_devices(fleet, self._site, self._reservations.remember(lasting))
         for pool in fleet.intended:
             pool.held_by_this_check = pool.used_by_us if self._lease else 0
             if pool.wanted_by:
@@ -108,6 +109,9 @@ class Gate:
                 f"devices that should exist are not offered, and were not checked: "
                 f"{some(f'{count} on {node}' for node, count in fleet.missing.items())}"
             )
+        for pool in fleet.autoscaled:
+            if pool.starting:
+                self.journal.note(f"Left out, since they were still starting: {some(pool.starting)}.")
         return fleet
 
     def reserve(self, requests: list[Request]) -> list[Placement]:
@@ -186,12 +190,13 @@ class Gate:
         for name in {spec.get("priorityClassName") for spec in specs.values()}:
             node_rules.refuse_to_preempt(self.run.client, name, fleet, set().union(*nodes.values()))
         for placement, count in Counter(claims).items():
+            node_rules.refuse_to_pass_the_ceiling(fleet, placement, specs[placement], count)
             pools = [pool for pool in fleet.pools if pool.node in nodes[placement] and pool.kind in placement.kinds]
             if waiting := next(filter(None, (pool.wanted_by for pool in pools)), None):
                 raise NotVerified(f"the pod {waiting.name} waits for devices that we were about to take")
             # The placements were counted earlier, perhaps before a long wait for other checks.
             is_occupied = any(pool.used_by_others or pool.held_by_this_check for pool in pools)
-            if is_occupied and sum(pool.free // placement.count for pool in pools) < count:
+            if is_occupied and not placement.autoscaled and sum(pool.free // placement.count for pool in pools) < count:
                 raise NotVerified(f"the {placement.resource} devices that we were about to take are no longer free")
 
     def _refuse_harm_unseen(self, claims: list[Placement], specs: dict[Placement, Object], refusal: Forbidden) -> None:

@@ -1,10 +1,12 @@
-"""Where a pod may go: never to an excluded node, and never where it could preempt someone else's."""
+"""Where a pod may go: never to an excluded node, past a pool's ceiling, or where it could preempt someone else's."""
 
 import difflib
 from collections.abc import Collection
 
 from gpuproof.core.outcome import InputError, NotVerified, some
+from gpuproof.fleet.autoscaling import room_in
 from gpuproof.fleet.devices import Fleet, Placement, gpus_requested
+from gpuproof.fleet.tenants import cpu_and_memory
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ApiError
 from gpuproof.kube.kinds import POD, PRIORITY_CLASS, Object, name_of
@@ -41,6 +43,15 @@ def possible_nodes(fleet: Fleet, site: Site, placement: Placement, spec: Object)
     if excluded := sorted(nodes & set(site.limits.exclude_nodes)):
         raise NotVerified(f"a pod could run on {some(excluded)}, which limits.exclude_nodes rules out")
     return nodes
+
+
+def refuse_to_pass_the_ceiling(fleet: Fleet, placement: Placement, spec: Object, count: int) -> None:
+    for pool in (pool for pool in fleet.autoscaled if pool.selector == placement.autoscaled):
+        devices = [each for each in fleet.pools if each.kind in placement.kinds]
+        # One pod cannot need more than one node, whose size we do not know before it exists.
+        room = room_in(pool, devices, placement.count, cpu_and_memory(spec)) or min(pool.nodes_to_come, not pool.nodes)
+        if count > room:
+            raise NotVerified(f"{count} more pods would take {pool.settings} past its {pool.settings.max_nodes} nodes")
 
 
 def refuse_to_preempt(client: Client, priority_class: str | None, fleet: Fleet, nodes: set[str]) -> None:

@@ -62,7 +62,7 @@ class Simulation:
         self.write_kubeconfig(credentials.admin_token)
         await self._install(preinstalled.definitions(self.platform) + preinstalled.namespaces(self.platform))
         await wait_until("the CRDs", self._serves_definitions)
-        await self._install([item for node in world.nodes for item in node.objects(port("node"))])
+        await self._install([item for node in world.nodes if not node.lost for item in node.objects(port("node"))])
         self.control_plane.start_controllers(supervisor)
         await self._install(preinstalled.objects(world, self.platform))
         await self._install([admission.configuration(hook, port("webhook"), credentials.ca_bundle) for hook in hooks])
@@ -82,6 +82,10 @@ class Simulation:
         settings = site_file.tuning(world) | self.platform.site_keys() | self.monitoring.published_keys()
         await self._install(site_file.published(settings, credentials))
         site_file.write(self._folder / "site.yaml", world, credentials, settings | self.monitoring.own_keys())
+
+    @property
+    def kubelet_port(self) -> int:
+        return self._supervisor.port("node")
 
     def write_kubeconfig(self, token: str) -> None:
         port = self.control_plane.port if self.world.api_trouble == ApiTrouble() else self._supervisor.port("proxy")

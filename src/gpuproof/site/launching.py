@@ -26,6 +26,7 @@ Phase = Literal[
     "pod_creation",
     "volume",
     "scheduling",
+    "scale_up",
     "cold_pull",
     "cached_pull",
     "start",

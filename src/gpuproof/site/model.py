@@ -1,6 +1,7 @@
 """The site file: everything that gpuproof is told about a cluster."""
 
 from collections import Counter
+from itertools import permutations
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -35,6 +36,20 @@ class NodeGroup(Section):
     """Node names."""
     resources: Annotated[dict[ResourceName, Count], Field(min_length=1)]
     """What each node offers, by resource or device class."""
+
+
+class AutoscaledPool(Section):
+    """A pool of GPU nodes that an autoscaler grows and shrinks."""
+
+    selector: Annotated[dict[str, str], Field(min_length=1)]
+    """Labels that every node of the pool has, and that the autoscaler knows before the node exists."""
+    resources: Annotated[dict[ResourceName, Count], Field(min_length=1)]
+    """What each node offers, by resource or device class."""
+    max_nodes: Count
+    """gpuproof launches nothing that would take the pool past this size."""
+
+    def __str__(self) -> str:
+        return ",".join(f"{key}={value}" for key, value in self.selector.items())
 
 
 class Timeouts(Section):
@@ -137,6 +152,8 @@ class Site(Section):
     """A Kueue LocalQueue for every pod and notebook."""
     inventory: list[NodeGroup] = Field(default_factory=list)
     """The GPU nodes that should exist."""
+    autoscaled: list[AutoscaledPool] = Field(default_factory=list, max_length=100)
+    """Node pools that grow on demand. Naming one here is your consent to grow it, which costs money."""
     gpus: Gpus = Gpus()
     """What the GPU nodes should be like."""
     pods: Pods = Pods()
@@ -172,6 +189,14 @@ class Site(Section):
         if twice := [name for name, count in counts.items() if count > 1]:
             raise ValueError(f"the node {twice[0]} is listed twice")
         return groups
+
+    @field_validator("autoscaled")
+    @classmethod
+    def _each_pool_once(cls, pools: list[AutoscaledPool]) -> list[AutoscaledPool]:
+        for one, other in permutations(pools, 2):
+            if one.selector.items() <= other.selector.items():
+                raise ValueError(f"the selector {one} also selects the nodes of {other}")
+        return pools
 
     @model_validator(mode="after")
     def _names_its_cluster(self) -> Self:

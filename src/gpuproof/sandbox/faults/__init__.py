@@ -3,12 +3,12 @@
 import inspect
 from collections.abc import Callable
 
-from gpuproof.sandbox.faults import gpus, launching, monitoring, nuisances, tenants, waste
+from gpuproof.sandbox.faults import autoscaling, gpus, launching, monitoring, nuisances, tenants, waste
 from gpuproof.sandbox.world.settings import World
 
 FAULTS: dict[str, Callable[[World], None]] = {
     name.replace("_", "-"): function
-    for module in (launching, gpus, monitoring, nuisances, tenants, waste)
+    for module in (launching, autoscaling, gpus, monitoring, nuisances, tenants, waste)
     for name, function in vars(module).items()
     if inspect.isfunction(function) and function.__module__ == module.__name__ and not name.startswith("_")
 }
