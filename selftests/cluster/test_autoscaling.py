@@ -2,7 +2,7 @@
 
 import pytest
 
-from selftests.harness import CLASS, eventually, settings
+from selftests.harness import CLASS, eventually, gpuproof, settings
 
 GROWS = "tests/functional/test_autoscaling.py"
 INVENTORY, MATMUL = "tests/functional/test_inventory.py", "tests/perf/test_workloads.py::test_matmul_is_right_and_fast"
@@ -17,6 +17,9 @@ def pool_nodes(sandbox):
 @pytest.mark.survived("autoscaled")
 def test_a_pool_is_tested_from_zero_nodes_and_never_past_its_ceiling(sandbox_with, tmp_path):
     sandbox = sandbox_with("autoscaled")
+    examined = gpuproof("doctor", "--site", sandbox.site)
+    assert examined.returncode == 0, examined.stdout
+    assert "has 0 of at most 2 nodes" in examined.stdout
     assert pool_nodes(sandbox) == []
 
     outcome = sandbox.run(tmp_path / "class", INVENTORY, GROWS, MATMUL, CLASS).expect("passed")

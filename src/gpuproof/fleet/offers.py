@@ -45,10 +45,7 @@ class Offer:
             raise CheckFailed(*self._shortages(room, wanted, noun))
         if room < wanted:
             raise NotVerified(f"the excluded nodes leave room for {room} of {wanted} {noun}")
-        if cap and wanted * self.claim.count > cap:
-            raise NotVerified(
-                f"{wanted} {noun} need {wanted * self.claim.count} devices, and limits.max_gpus allows {cap}"
-            )
+        self.require_within_the_cap(wanted, noun, cap)
         if free < wanted:
             theirs = sum(pool.used_by_others for pool in self.usable)
             reasons = [f"other people's pods hold {theirs} of the {self._described} devices"]
@@ -57,6 +54,12 @@ class Offer:
             if waiting := sorted({pool.wanted_by.name for pool in self.usable if pool.wanted_by}):
                 reasons.append(f"some are left for the waiting {some(waiting, 3)}")
             raise NotVerified(f"only {free} of {wanted} {noun} fit now: {', '.join(reasons)}; run when they are free")
+
+    def require_within_the_cap(self, wanted: int, noun: str, cap: int | None) -> None:
+        if cap and wanted * self.claim.count > cap:
+            raise NotVerified(
+                f"{wanted} {noun} need {wanted * self.claim.count} devices, and limits.max_gpus allows {cap}"
+            )
 
     @property
     def _described(self) -> Claim:

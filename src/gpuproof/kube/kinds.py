@@ -67,6 +67,7 @@ DATA_SCIENCE_CLUSTERS = tuple(
     Kind("DataScienceCluster", f"datasciencecluster.opendatahub.io/{version}", "datascienceclusters")
     for version in ("v2", "v1")
 )
+KARPENTER_POOL = Kind("NodePool", "karpenter.sh/v1", "nodepools")
 CLUSTER_POLICY = Kind("ClusterPolicy", "nvidia.com/v1", "clusterpolicies")
 GPU_CLUSTER = Kind("GPUCluster", "nvidia.com/v1alpha1", "gpuclusters")
 PROMETHEUS = Kind("Prometheus", "monitoring.coreos.com/v1", "prometheuses")

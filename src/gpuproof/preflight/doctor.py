@@ -11,6 +11,7 @@ from gpuproof.cluster import Cluster
 from gpuproof.core.causes import find_cause
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import CheckFailed, NotApplicable, NotVerified, some
+from gpuproof.fleet.autoscaling import needs_of
 from gpuproof.fleet.devices import DeviceKind, Fleet, Placement
 from gpuproof.fleet.discovery import discover, site_scheduling
 from gpuproof.fleet.offers import offer_for
@@ -30,6 +31,7 @@ from gpuproof.perf.coverage import cover
 from gpuproof.pods.diagnosis import explain_refusal
 from gpuproof.pods.manifests import as_plain_pod, is_openshift, pod_spec
 from gpuproof.pods.members import Member, Outlook
+from gpuproof.preflight.autoscaling import describe_pools, room_with_growth
 from gpuproof.preflight.estimate import estimate
 from gpuproof.preflight.lines import Line
 from gpuproof.preflight.quota import needs_of_one_notebook, shortfalls
@@ -58,6 +60,7 @@ class Doctor:
         topics: dict[str, Callable[[], Iterator[Line]]] = {
             "permissions": self._permissions,
             "inventory": self._inventory,
+            "autoscaling": lambda: describe_pools(self._fleet, self._site) if self._site.autoscaled else iter(()),
             "pods": self._pods,
             "notebooks": self._notebooks,
             "images": self._images,
@@ -165,6 +168,14 @@ class Doctor:
 
     def _room(self, fleet: Fleet, wanted: int, noun: str) -> Line:
         offer = offer_for(fleet, self._site.scale.claim)
+        if offer.may_grow:
+            size, sidecars = (
+                (self._site.pods, []) if noun == "pods" else (self._site.notebooks, self._platform.sidecars)
+            )
+            offer.require_within_the_cap(wanted, noun, self._site.limits.max_gpus)
+            return room_with_growth(
+                fleet, offer, wanted, needs_of([{"cpu": size.cpu, "memory": size.memory}, *sidecars])
+            )
         offer.require_room(wanted, noun, self._site.limits.max_gpus)
         refuse_to_preempt(self._client, self._site.priority_class, fleet, fleet.nodes_for(offer.placement))
         return Line(

@@ -19,6 +19,7 @@ from gpuproof.kube.kinds import CONFIG_MAP, NAMESPACE, Object, labels_of
 from gpuproof.nodes.labels import doubtful_counts, drivers_by_node, is_allowed, usual_driver
 from gpuproof.nodes.operator import find_policy
 from gpuproof.notebooks.platforms import detect_platform
+from gpuproof.preflight.autoscaling import autoscaler_warnings
 from gpuproof.preflight.stacks import find_endpoints, gpu_alerts
 from gpuproof.site import Site
 
@@ -97,6 +98,7 @@ def draft_site(cluster: Cluster, ca_file: str) -> Draft:
         "monitoring": {"prometheus": None, "alertmanager": None, "idle_alert": None, "notify_receivers": False}
         | find_endpoints(client, notebooks.get("ca_file")),
     }
+    draft.warnings += autoscaler_warnings(client, fleet)
     with suppress(NotVerified):
         draft.warnings += [f"{node}: {summary}" for node, summary in doubtful_counts(fleet, site)]
     with suppress(Forbidden):

@@ -17,6 +17,7 @@ from gpuproof.workloads import catalog
 
 # Allowances, with the images already on the nodes.
 LAUNCH_SECONDS, CLASS_LAUNCH_SECONDS, ADDED_WORKLOAD_SECONDS = 60, 180, 120
+SCALE_UP_SECONDS = 300
 PAYLOAD_SECONDS = 15  # the longest built-in one, on an H200
 SECONDS_TO_TIME_A_NEIGHBOUR = 2
 
@@ -75,6 +76,8 @@ def _functional(site: Site, fleet: Fleet, alert_seconds: float) -> Iterator[Cost
     watchable = grouped([pool for pool in fleet.intended if pool.kind.is_exclusive], lambda pool: pool.kind.hardware)
     subjects = sum(min(len(IDLE_FORMS) + 1, sum(pool.free for pool in pools)) for pools in watchable.values())
     yield Cost("test_claiming_pod_sees_exactly_its_device", LAUNCH_SECONDS, _kinds(fleet))
+    if site.autoscaled:
+        yield Cost("test_autoscaled_pools_add_a_node", len(site.autoscaled) * SCALE_UP_SECONDS, 1)
     yield Cost("test_claimless_pod_sees_no_gpu", LAUNCH_SECONDS, one)
     yield Cost("test_shared_memory_suffices", LAUNCH_SECONDS, one)
     yield Cost("test_images_support_each_gpu_model", LAUNCH_SECONDS, one)
