@@ -7,7 +7,7 @@ import pytest
 from gpuproof.sandbox.faults import FAULTS
 from gpuproof.sandbox.preinstalled import CONTROLLER_POD
 from gpuproof.sandbox.world.fleets import small
-from selftests.cluster import test_causes, test_gpu_faults, test_monitoring_faults, test_queues
+from selftests.cluster import test_autoscaling, test_causes, test_gpu_faults, test_monitoring_faults, test_queues
 from selftests.harness import CLASS, eventually, run, settings
 
 SHARED_DEVICE = small()[1].devices[0].uuid
@@ -69,7 +69,8 @@ TESTED_APART |= {"no-internal-registry", "open-data-hub", "istio", "no-jupyter",
 
 
 def test_no_fault_goes_untested():
-    elsewhere = test_causes.TESTED | test_gpu_faults.TESTED | test_monitoring_faults.TESTED | test_queues.TESTED
+    modules = (test_autoscaling, test_causes, test_gpu_faults, test_monitoring_faults, test_queues)
+    elsewhere = {fault for module in modules for fault in module.TESTED}
 
     assert FAULTS.keys() == FAILURES.keys() | NUISANCES.keys() | TESTED_APART | elsewhere
 

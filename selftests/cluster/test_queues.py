@@ -77,7 +77,7 @@ def test_a_queue_for_one_gpu_model_that_is_below_the_class(sandbox_with, tmp_pat
     assert causes(outcome) == {"queue-too-small"}
     assert "2 of 10 notebooks are over the ClusterQueue gpus: it allows 8 nvidia.com/gpu" in outcome.output
     assert "room for 8 of 10 notebooks; raise its nominalQuota to 10" in said
-    assert "h100-1 would not be tested" in said
+    assert "the GPUs of h100-1 are in no flavor of the ClusterQueue gpus" in said
     assert "matmul: 1 of 16 devices" in outcome.output
 
 

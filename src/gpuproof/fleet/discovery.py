@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpuproof.fleet.autoscaling import is_daemon, sort_autoscaled_nodes
 from gpuproof.fleet.cards import nvidia_labels, unexplained_replicas
 from gpuproof.fleet.clouds import GKE, INSTANCE_TYPE, cloud_gpus
 from gpuproof.fleet.devices import (
@@ -65,6 +66,7 @@ def discover(client: Client, site: Site, run_id: str = "", scheduling: Object | 
     for pool in pools:
         pool.obstacle = obstacle_on(nodes[pool.node], site, scheduling or site_scheduling(site)) or pool.obstacle
     fleet.pools = sorted(pools, key=lambda pool: (pool.node, pool.kind))
+    sort_autoscaled_nodes(fleet, site, pods, run_id)
     mark_pools_outside_the_queue(client, site, fleet)
     mark_wanted_pools(fleet, pods, claims, run_id)
     return fleet
@@ -73,7 +75,7 @@ def discover(client: Client, site: Site, run_id: str = "", scheduling: Object | 
 def _note_tenant(fleet: Fleet, pod: Object) -> None:
     node, priority = pod["spec"]["nodeName"], pod["spec"].get("priority", 0)
     fleet.lowest_priority[node] = min(priority, fleet.lowest_priority.get(node, priority))
-    if not any(owner["kind"] in ("DaemonSet", "Node") for owner in pod["metadata"].get("ownerReferences", [])):
+    if not is_daemon(pod):
         fleet.has_tenants.add(node)
 
 

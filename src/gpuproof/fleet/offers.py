@@ -18,6 +18,7 @@ class Offer:
     pools: list[Pool]
     unsuitable: list[Pool] = field(default_factory=list)  # under the same resource
     untestable: str | None = None  # why there are no pools, where that is no fault of the cluster's
+    may_grow: bool = False  # an autoscaled pool has such devices, or has no node that would tell
 
     @property
     def usable(self) -> list[Pool]:
@@ -43,16 +44,15 @@ class Offer:
         room, free = self.room(self.usable), self.room(self.usable, "free")
         if self.untestable:
             raise NotVerified(self.untestable)
+        if room < wanted and self.may_grow:
+            raise NotVerified(f"the autoscaled nodes that are up have room for {room} of {wanted} {noun}")
         if self._beyond_us and room < wanted <= room + self.room(not_ours + self._beyond_us):
             raise NotVerified(f"there is room for {room} of {wanted} {noun}: {'; '.join(our_limits(self.pools))}")
         if room + self.room(not_ours) < wanted:
             raise CheckFailed(*self._shortages(room, wanted, noun))
         if room < wanted:
             raise NotVerified(f"the excluded nodes leave room for {room} of {wanted} {noun}")
-        if cap and wanted * self.claim.count > cap:
-            raise NotVerified(
-                f"{wanted} {noun} need {wanted * self.claim.count} devices, and limits.max_gpus allows {cap}"
-            )
+        self.require_within_the_cap(wanted, noun, cap)
         if free < wanted:
             theirs = sum(pool.used_by_others for pool in self.usable)
             reasons = [f"other people's pods hold {theirs} of the {self._described} devices"]
@@ -61,6 +61,12 @@ class Offer:
             if waiting := sorted({pool.wanted_by.name for pool in self.usable if pool.wanted_by}):
                 reasons.append(f"some are left for the waiting {some(waiting, 3)}")
             raise NotVerified(f"only {free} of {wanted} {noun} fit now: {', '.join(reasons)}; run when they are free")
+
+    def require_within_the_cap(self, wanted: int, noun: str, cap: int | None) -> None:
+        if cap and wanted * self.claim.count > cap:
+            raise NotVerified(
+                f"{wanted} {noun} need {wanted * self.claim.count} devices, and limits.max_gpus allows {cap}"
+            )
 
     @property
     def _beyond_us(self) -> list[Pool]:
@@ -90,7 +96,8 @@ class Offer:
 
 def why_untestable(fleet: Fleet, claim: Claim) -> str | None:
     """A cluster whose GPUs gpuproof cannot test does not lack GPUs."""
-    if fleet.untested and (not fleet.pools or AMD_RESOURCE.fullmatch(claim.resource or "")):
+    has_no_others = not (fleet.pools or fleet.autoscaled)
+    if fleet.untested and (has_no_others or AMD_RESOURCE.fullmatch(claim.resource or "")):
         return f"gpuproof cannot test the GPUs of {'; '.join(list_untested(fleet.untested))}"
     return None
 
@@ -103,4 +110,14 @@ def offer_for(fleet: Fleet, claim: Claim) -> Offer:
         offers.append(offer := Offer(claim, []))
         for pool in (pool for pool in fleet.pools if pool.kind.resource == resource):
             (offer.pools if pool.kind.satisfies(claim) else offer.unsuitable).append(pool)
-    return max(offers, key=lambda offer: (offer.room(offer.usable), offer.room(offer.pools)), default=Offer(claim, []))
+    autoscaled, has_an_empty_pool = fleet.autoscaled_nodes, not all(pool.nodes for pool in fleet.autoscaled)
+
+    def size(offer: Offer) -> tuple[int, int]:
+        at_most = sum(
+            autoscaled[pool.node].max_nodes * pool.capacity for pool in offer.usable if pool.node in autoscaled
+        )
+        return max(offer.room(offer.usable), at_most), offer.room(offer.pools)
+
+    best = max(offers, key=size, default=Offer(claim, []))
+    best.may_grow = has_an_empty_pool or any(pool.node in autoscaled for pool in best.usable)
+    return best

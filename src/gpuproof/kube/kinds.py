@@ -84,6 +84,7 @@ DSC_INITIALIZATIONS = tuple(
 )
 VIRTUAL_SERVICE = Kind("VirtualService", "networking.istio.io/v1beta1", "virtualservices")
 AUTHORIZATION_POLICY = Kind("AuthorizationPolicy", "security.istio.io/v1beta1", "authorizationpolicies")
+KARPENTER_POOL = Kind("NodePool", "karpenter.sh/v1", "nodepools")
 CLUSTER_POLICY = Kind("ClusterPolicy", "nvidia.com/v1", "clusterpolicies")
 GPU_CLUSTER = Kind("GPUCluster", "nvidia.com/v1alpha1", "gpuclusters")
 PROMETHEUS = Kind("Prometheus", "monitoring.coreos.com/v1", "prometheuses")

@@ -19,10 +19,12 @@ Offered = tuple[str, dict[str, int]]  # a product, and the count of each resourc
 @step
 def assert_inventory_matches(fleet: Fleet, site: Site) -> None:
     offered, excluded = offered_by_node(fleet), set(site.limits.exclude_nodes)
-    expected = expected_by_node(site)
+    expected, has_expectations = expected_by_node(site), site.inventory or site.autoscaled
+    for name, pool in fleet.autoscaled_nodes.items():
+        expected[name] = offered[name][0] if name in offered else "any model", pool.resources
     nodes: dict[Fault, list[str]] = defaultdict(list)
     for name in sorted((offered.keys() | expected.keys()) - excluded):
-        if site.inventory and (fault := _fault(fleet, name, offered.get(name), expected.get(name))):
+        if has_expectations and (fault := _fault(fleet, name, offered.get(name), expected.get(name))):
             nodes[fault].append(name)
     fail_on(Problem(*fault, nodes=names) for fault, names in nodes.items())
     if untested := {name: fleet.untested[name] for name in untested_nodes(fleet) if name not in excluded}:
@@ -30,7 +32,7 @@ def assert_inventory_matches(fleet: Fleet, site: Site) -> None:
             f"not tested, since gpuproof cannot test such GPUs: {'; '.join(list_untested(untested))}. "
             "For a verdict on the other nodes, add these to limits.exclude_nodes"
         )
-    if not site.inventory:
+    if not has_expectations:
         raise NotVerified("the site file has no 'inventory' to compare with; gpuproof init writes one")
 
 

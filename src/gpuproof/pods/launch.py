@@ -14,6 +14,7 @@ from gpuproof.kube.cleanup import Cleanup
 from gpuproof.kube.kueue import queue_labels
 from gpuproof.kube.run import LAUNCH_LABEL, Run, random_name
 from gpuproof.pods import timeline
+from gpuproof.pods.autoscaler_events import with_autoscaling
 from gpuproof.pods.commands import Commands
 from gpuproof.pods.diagnosis import diagnose
 from gpuproof.pods.evidence import gather_evidence
@@ -117,6 +118,7 @@ class Launch:
         self.queueing.note_unqueued()
         for member in self.members:
             member.pull_was_cached |= self.fleet.has_image(member.node, member.image)
+            member.node_is_new |= bool(member.placement.autoscaled) and member.node not in self.fleet.nodes
         if throttled := sum(PULLS_THROTTLED in " ".join(member.pull_failures.values()) for member in self.members):
             self.journal.note(f"{throttled} {self.noun} met '{PULLS_THROTTLED}' at first.")
         if skewed := timeline.skewed_nodes(self.members):
@@ -165,4 +167,5 @@ class Launch:
         nodes = self.node_watch.nodes if self.node_watch else {}
         for member in (member for member in members if not member.is_ready):
             held_back = self.queueing.explain(member) or self.quotas.explain(member)
-            yield member, held_back or diagnose(member, self.quotas.sharing(member), nodes.get(member.node or ""))
+            finding = diagnose(member, self.quotas.sharing(member), nodes.get(member.node or ""))
+            yield member, held_back or with_autoscaling(finding, member, nodes, self.site)

@@ -144,6 +144,9 @@ def claim_template_spec(placement: Placement) -> Object:
 
 def _affinity(site: Site, placement: Placement, further: list[Object]) -> Object:
     """By affinity, never by nodeName, so that the scheduler and its rules stay in the path."""
+    if placement.autoscaled:  # an autoscaler knows no other label of a node to come, and Karpenter takes no matchFields
+        labels = [{"key": key, "operator": "In", "values": [value]} for key, value in placement.autoscaled]
+        return _requiring({"matchExpressions": [*labels, *further]})
     names = (
         [("In", placement.node)]
         if placement.node
@@ -159,5 +162,9 @@ def _affinity(site: Site, placement: Placement, further: list[Object]) -> Object
         term["matchExpressions"] = [{"key": PRODUCT_LABEL, "operator": "In", "values": products}]
     if further:
         term["matchExpressions"] = [*term.get("matchExpressions", []), *further]
+    return _requiring(term)
+
+
+def _requiring(term: Object) -> Object:
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
     return {"affinity": {"nodeAffinity": required}} if term else {}

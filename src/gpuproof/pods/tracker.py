@@ -7,6 +7,7 @@ from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
 from gpuproof.kube.kinds import EVENT, NOTEBOOK, POD, Kind, Object, is_deleting, name_of
 from gpuproof.kube.watch import Listener, Watch
+from gpuproof.pods.autoscaler_events import is_an_autoscalers
 from gpuproof.pods.diagnosis import disruption_of, ending_in, failure_of
 from gpuproof.pods.members import Finding, Member, Outlook
 from gpuproof.pods.node_errors import SET_UP_ERRORS
@@ -101,7 +102,9 @@ class Tracker:
             return
         if event.get("reason") in ("Pulling", "Pulled", *SET_UP_ERRORS):  # a restarted notebook is set up anew
             member.is_set_up = event["reason"] not in SET_UP_ERRORS
-        if about.get("kind") == POD.name and (ending := ending_in(event)):
+        if is_an_autoscalers(event):
+            member.autoscaler_event = event["reason"], message
+        elif about.get("kind") == POD.name and (ending := ending_in(event)):
             # This explains more than the exit that it leads to, which may have been seen first.
             if member.failure is None or member.failure.cause in ("crash-loop", "exited"):
                 member.failure = ending

@@ -10,6 +10,7 @@ from gpuproof.cluster import Cluster
 from gpuproof.core.causes import find_cause
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import CheckFailed, NotApplicable, NotVerified, some
+from gpuproof.fleet.autoscaling import needs_of
 from gpuproof.fleet.devices import DeviceKind, Fleet, Placement
 from gpuproof.fleet.discovery import discover, site_scheduling
 from gpuproof.fleet.offers import offer_for
@@ -29,6 +30,7 @@ from gpuproof.pods.diagnosis import explain_refusal
 from gpuproof.pods.manifests import as_plain_pod, is_openshift, pod_spec
 from gpuproof.pods.members import Member, Outlook
 from gpuproof.preflight import idle_rule, monitoring
+from gpuproof.preflight.autoscaling import describe_pools, room_with_growth
 from gpuproof.preflight.demands import Demand, demand_of_notebooks, demand_of_pods, demands_of_workloads
 from gpuproof.preflight.estimate import estimate
 from gpuproof.preflight.gpu_nodes import gpu_node_lines, inventory_lines
@@ -64,6 +66,7 @@ class Doctor:
             "permissions": self._permissions,
             "inventory": lambda: inventory_lines(self._fleet, self._site),
             "GPU nodes": lambda: gpu_node_lines(self._fleet, self._site),
+            "autoscaling": lambda: describe_pools(self._fleet, self._site) if self._site.autoscaled else iter(()),
             "pods": self._pods,
             "notebooks": self._notebooks,
             "platform": lambda: examine_release(self._platform),
@@ -171,6 +174,14 @@ class Doctor:
 
     def _room(self, fleet: Fleet, wanted: int, noun: str, claim: Claim | None = None) -> Line:
         offer = offer_for(fleet, claim or self._site.scale.claim)
+        if offer.may_grow:
+            size, sidecars = (
+                (self._site.pods, []) if noun == "pods" else (self._platform.site.notebooks, self._platform.sidecars)
+            )
+            offer.require_within_the_cap(wanted, noun, self._site.limits.max_gpus)
+            return room_with_growth(
+                fleet, offer, wanted, needs_of([{"cpu": size.cpu, "memory": size.memory}, *sidecars])
+            )
         offer.require_room(wanted, noun, self._site.limits.max_gpus)
         refuse_to_preempt(self._client, self._site.priority_class, fleet, fleet.nodes_for(offer.placement))
         return Line(

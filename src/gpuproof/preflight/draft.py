@@ -20,6 +20,7 @@ from gpuproof.kube.kinds import CONFIG_MAP, NAMESPACE, Object, labels_of
 from gpuproof.nodes.labels import doubtful_counts, drivers_by_node, is_allowed, usual_driver
 from gpuproof.nodes.operator import find_policy
 from gpuproof.notebooks.platforms import detect_platform
+from gpuproof.preflight.autoscaling import autoscaler_warnings
 from gpuproof.preflight.gpu_nodes import drafted_keys
 from gpuproof.preflight.images import draft_pods
 from gpuproof.preflight.platforms import draft_platform
@@ -113,7 +114,7 @@ def draft_site(cluster: Cluster, ca_file: str) -> Draft:
     }
     keys, warnings = drafted_keys(fleet, site)
     draft.settings |= {section: draft.settings.get(section, {}) | values for section, values in keys.items()}
-    draft.warnings += warnings
+    draft.warnings += warnings + autoscaler_warnings(client, fleet)
     with suppress(NotVerified):
         draft.warnings += [f"{node}: {summary}" for node, summary in doubtful_counts(fleet, site)]
     with suppress(Forbidden):

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from gpuproof.core.outcome import some
 from gpuproof.fleet.devices import Fleet
-from gpuproof.fleet.queued import OUTSIDE_QUEUE
 from gpuproof.kube import kinds, kueue
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
@@ -31,7 +30,7 @@ def examine_queue(client: Client, site: Site, fleet: Fleet, demands: list[Demand
         reason = kueue.not_applied(site, some(ignored, 3))
         yield Line("ok", reason) if site.limits.allow_unqueued else Line("missing", f"{reason}; {kueue.HOW_TO_APPLY}")
     elif queues := kueue.readable_queues(client):
-        lines = [*_closed(client, site, queues, namespaces), *_outside(fleet)]
+        lines = list(_closed(client, site, queues, namespaces))
         lines += (line for demand in demands for line in _too_small(site.queue, queues, fleet, demand))
         yield from dict.fromkeys(lines) or [Line("ok", f"the queue {site.queue} would admit the class")]
     else:
@@ -110,13 +109,3 @@ def _too_small(name: str, queues: kueue.Queues, fleet: Fleet, demand: Demand) ->
                     f"({show_amount(reserved)} in use): room for {int(max(most - reserved, 0) // each)} of {count} "
                     f"{demand.noun}; raise its nominalQuota to {show_amount(asked + reserved)}",
                 )
-
-
-def _outside(fleet: Fleet) -> Iterator[Line]:
-    outside = {p.node: p.obstacle for p in fleet.pools if p.obstacle and p.obstacle.cause == OUTSIDE_QUEUE}
-    if outside:
-        yield Line(
-            "missing",
-            f"{some(outside)} would not be tested, being {next(iter(outside.values())).words}; "
-            "add a flavor for them, or name them in limits.exclude_nodes",
-        )

@@ -69,7 +69,7 @@ class Simulation:
         await self._install(preinstalled.definitions(self.platform, self._kinds))
         await self._install(preinstalled.namespaces(self.platform))
         await wait_until("the CRDs", self._serves_definitions)
-        await self._install([item for node in world.nodes for item in node.objects(port("node"))])
+        await self._install([item for node in world.nodes if not node.lost for item in node.objects(port("node"))])
         self.control_plane.start_controllers(supervisor)
         await self._install(
             preinstalled.objects(world, self.platform) + self._kueue.objects() + self._projects.objects()
@@ -95,6 +95,10 @@ class Simulation:
         await self._install(site_file.published(settings, credentials))
         settings |= self.platform.own_keys()
         site_file.write(self._folder / "site.yaml", world, credentials, settings | self.monitoring.own_keys())
+
+    @property
+    def kubelet_port(self) -> int:
+        return self._supervisor.port("node")
 
     def write_kubeconfig(self, token: str) -> None:
         port = self.control_plane.port if self.world.api_trouble == ApiTrouble() else self._supervisor.port("proxy")
