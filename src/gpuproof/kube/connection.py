@@ -37,6 +37,7 @@ class Connection:
         self._lock = threading.RLock()
         self.context = site.context or "in-cluster"
         self.plugin_error = ""  # from the last time that the kubeconfig's credential plugin ran
+        self._renew_at = math.inf
         self._load()
         self._has_credential = not self.plugin_error
         self.server: str = self.settings.host.rstrip("/")
@@ -109,7 +110,7 @@ class Connection:
             urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
         self.settings, self.pool, self.impersonation = settings, pool, impersonation
         self._loaded_at = time.monotonic()
-        self._renew_at: float = max(expires - RENEWAL_SECONDS, time.time() + RENEWAL_SECONDS)
+        self._renew_at = max(expires - RENEWAL_SECONDS, time.time() + RENEWAL_SECONDS)
 
     def _log_in(self, loader: Any, settings: Any) -> float:
         """Return when the credential expires."""

@@ -69,7 +69,7 @@ def assert_images_run_on_each_model(cluster: Cluster) -> None:
 def drivers_in_pods(cluster: Cluster, nodes: list[str]) -> dict[str, str]:
     """Each node's driver, as one of its devices reports it. A node without a free device is left out."""
     usable = {p.node: p for p in cluster.read_fleet().pools if p.node in nodes and p.free and not p.obstacle}
-    pools, drivers = list(usable.values()), {}
+    pools, drivers = list(usable.values()), dict[str, str]()
     at_once = cluster.site.limits.max_gpus or MOST_AT_ONCE
     for start in range(0, len(pools), at_once):
         cohort = cluster.pods.launch_on(cluster.gate.reserve([([pool], 1) for pool in pools[start : start + at_once]]))

@@ -66,7 +66,7 @@ def doubtful_counts(fleet: Fleet, site: Site) -> Iterator[tuple[str, str]]:
 
 def remarks_on_nodes(fleet: Fleet) -> list[str]:
     """What is unusual about the GPU nodes, and no fault."""
-    nodes = defaultdict(dict[str, None])
+    nodes: dict[str, dict[str, None]] = defaultdict(dict)
     for pool in fleet.intended:
         labels = nvidia_labels(labels_of(fleet.nodes[pool.node]))
         if pool.remark:

@@ -105,7 +105,7 @@ def _built_for(image: str) -> tuple[Version, Version] | None:
 
 
 def _without_kernels(fleet: Fleet, image: str) -> list[str]:
-    unserved, built_for = {}, _built_for(image)
+    unserved, built_for = dict[str, None](), _built_for(image)
     for pool in fleet.intended:
         capability = _capability(labels_of(fleet.nodes[pool.node]), pool.kind.model)
         if built_for and capability and not built_for[0] <= capability <= built_for[1]:

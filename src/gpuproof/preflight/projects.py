@@ -29,7 +29,7 @@ def template_objects(client: Client) -> list[Object]:
 
 def new_namespace(site: Site, template: list[Object], requester: str = "") -> Object:
     """Its metadata, once we have labelled it."""
-    given = next((each["metadata"] for each in template if each.get("kind") == "Project"), {})
+    given: Object = next((each["metadata"] for each in template if each.get("kind") == "Project"), {})
     labels = (given.get("labels") or {}) | DASHBOARD_LABEL | (MANAGED_NAMESPACE if site.queue else {})
     return {"labels": labels, "annotations": (given.get("annotations") or {}) | {REQUESTER: requester}}
 

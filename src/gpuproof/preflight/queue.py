@@ -106,6 +106,6 @@ def _too_small(name: str, queues: kueue.Queues, fleet: Fleet, demand: Demand) ->
                 yield Line(
                     "would fail" if asked > most and demand.is_class else "missing",
                     f"the ClusterQueue {queue.name} allows {show_amount(most)} {resource} "
-                    f"({show_amount(reserved)} in use): room for {int(max(most - reserved, 0) // each)} of {count} "
+                    f"({show_amount(reserved)} in use): room for {max(int((most - reserved) // each), 0)} of {count} "
                     f"{demand.noun}; raise its nominalQuota to {show_amount(asked + reserved)}",
                 )

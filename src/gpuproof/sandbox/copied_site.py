@@ -57,7 +57,7 @@ def write_baselines(path: Path, world: World) -> None:
     for line in (line for line in stored["baselines"] if A100.product in line["hardware"]):
         profile = line["hardware"].partition(" MIG ")[2]
         by_units[int(profile[0]) if profile else 0].append(line)
-    lines = {}
+    lines: dict[object, dict[str, object]] = {}
     for node in world.nodes:
         for device in {device.name: device for device in node.devices}.values():
             units = min(device.multiprocessors // MULTIPROCESSORS_A_UNIT, 3) if device.profile else 0

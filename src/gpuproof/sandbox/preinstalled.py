@@ -21,8 +21,8 @@ CLUSTER_SCOPED = (
     "DataScienceCluster",
     "DSCInitialization",
     "ClusterPolicy",
+    *("ClusterQueue", "ResourceFlavor", "Project", "ProjectRequest", "ClusterResourceQuota"),
 )
-CLUSTER_SCOPED += ("ClusterQueue", "ResourceFlavor", "Project", "ProjectRequest", "ClusterResourceQuota")
 ANY_FIELD: Object = {"x-kubernetes-preserve-unknown-fields": True}
 POD_FIELDS_BEFORE_DRA = (
     "activeDeadlineSeconds affinity automountServiceAccountToken enableServiceLinks imagePullSecrets initContainers "

@@ -42,7 +42,7 @@ class Kueue:
         nominal = [{"name": name, "nominalQuota": amount} for name, amount in quota.items()]
         reserved = [{"name": name, "total": str(setup.used_by_others)} for name in gpus]
         group = {"coveredResources": list(quota), "flavors": [{"name": f, "resources": nominal} for f in setup.flavors]}
-        spec = {
+        spec: Object = {
             "namespaceSelector": {},
             "resourceGroups": [group],
             "stopPolicy": "Hold" if setup.is_stopped else "None",

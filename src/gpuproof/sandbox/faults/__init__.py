@@ -3,7 +3,17 @@
 import inspect
 from collections.abc import Callable
 
-from gpuproof.sandbox.faults import autoscaling, gpus, launching, monitoring, nuisances, platforms, queues, tenants, waste
+from gpuproof.sandbox.faults import (
+    autoscaling,
+    gpus,
+    launching,
+    monitoring,
+    nuisances,
+    platforms,
+    queues,
+    tenants,
+    waste,
+)
 from gpuproof.sandbox.world.settings import World
 
 FAULTS: dict[str, Callable[[World], None]] = {

@@ -23,7 +23,7 @@ class VictoriaMetrics(Prometheus):
         scraping = {"global": {"scrape_interval": "1s"}, "scrape_configs": configuration["scrape_configs"]}
         (supervisor.folder / "scraping.yaml").write_text(yaml.safe_dump(scraping))
         evaluator = f"127.0.0.1:{supervisor.reserve_port()}"
-        storing = {
+        storing: dict[str, object] = {
             "httpListenAddr": address,
             "storageDataPath": "tsdb",
             "promscrape.config": "scraping.yaml",
@@ -31,7 +31,7 @@ class VictoriaMetrics(Prometheus):
             "search.latencyOffset": f"{SECONDS_BEHIND}s",
             "vmalert.proxyURL": f"http://{evaluator}",
         }
-        evaluating = {
+        evaluating: dict[str, object] = {
             "httpListenAddr": evaluator,
             "datasource.url": self.url,
             "rule": self._rules / "*.yaml",

@@ -72,7 +72,7 @@ class ListedNode(BaseModel):
         return self
 
 
-class _Loader(yaml.composer.Composer, yaml.CBaseLoader):  # type: ignore[misc]
+class _Loader(yaml.composer.Composer, yaml.CBaseLoader):
     """libyaml's parser for speed, under Python's composer, since libyaml's own crashes on deep nesting.
 
     JSON is YAML too. Scalars stay text, so that an unquoted label means what was typed.
