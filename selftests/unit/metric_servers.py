@@ -111,6 +111,7 @@ class Front:
             return Reply(504, "<html><body><h1>504 Gateway Time-out</h1></body></html>")
         if not self.ignores_case:
             return self._get(web, address.geturl())
-        parameters["query"] = re.sub(r"dcgm_fi_\w+", lambda name: name[0].upper(), query)
+        as_stored = re.sub(r"dcgm_fi_\w+", lambda name: name[0].upper(), query)
+        parameters["query"] = as_stored.replace("hostname=", "Hostname=")
         reply = self._get(web, address._replace(query=urlencode(parameters)).geturl())
         return Reply(reply.status, re.sub(r'"(DCGM_\w+|UUID|GPU_I_\w+|Hostname)"', lambda n: n[0].lower(), reply.body))

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from gpuproof.core.outcome import NotVerified
-from gpuproof.kube.kinds import PROMETHEUS, ROUTE
+from gpuproof.kube.kinds import PROMETHEUS
 from gpuproof.monitoring.idle_rules import fired_by_idle_pods
 from gpuproof.monitoring.joins import terms_against
 from gpuproof.monitoring.promql import look_back, reads_recordings, scaled
@@ -188,7 +188,8 @@ def test_a_receiver_without_an_integration_is_told_apart():
 def test_init_finds_kube_prometheus_stack():
     target = {"namespace": "obs", "name": "stack-alertmanager", "port": "http-web", "pathPrefix": "/"}
     server = {"metadata": {"namespace": "obs"}, "spec": {"routePrefix": "/", "alerting": {"alertmanagers": [target]}}}
-    found = find_endpoints(SimpleNamespace(items=lambda kind, *_: {PROMETHEUS: [server], ROUTE: []}[kind]), None)
+    client = SimpleNamespace(items=lambda kind, *_: {PROMETHEUS: [server]}[kind], get=lambda *_: None)
+    found = find_endpoints(client, None)
 
     assert [Endpoint(**each).service for each in found.values()] == [
         "obs/prometheus-operated:9090",

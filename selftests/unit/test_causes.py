@@ -10,8 +10,8 @@ from selftests.harness import ROOT
 
 SHAPE = r"[a-z]+(?:-[a-z]+)*"
 CAUSE_NAME = re.compile(r"(\w+_)?causes?(_\w+)?|LIMITS_OF_SIZE|OUT_OF_SERVICE", re.I)
-# It marks nodes that are not ours to check, and never becomes a problem.
-NOT_REPORTED = {"node-excluded"}
+# These mark nodes that we may not or cannot check, and never become a problem.
+NOT_REPORTED = {"node-excluded", "not-testable"}
 
 
 def nodes_in(files):

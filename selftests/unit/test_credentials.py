@@ -203,3 +203,12 @@ def test_the_environments_socks_proxy_matters_only_where_it_would_be_used(api, m
     for name in ("NO_PROXY", "no_proxy"):
         monkeypatch.setenv(name, "127.0.0.1")
     assert client_of(api).call("GET", "/version")["gitVersion"] == "v1.34.0"
+
+
+def test_a_server_on_this_machine_is_never_asked_through_the_environments_proxy(api, monkeypatch):
+    for name in ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"):
+        monkeypatch.setenv(name, f"http://127.0.0.1:{api.server_port}")
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+
+    assert client_of(api).connection.settings.proxy is None

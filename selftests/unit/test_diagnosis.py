@@ -1,326 +1,255 @@
-"""Each kind of trouble that a scheduler, a kubelet, a runtime, a registry or CUDA reports gets its own cause."""
+"""Causes and timelines for states that the sandbox does not produce."""
+
+import threading
+from contextlib import nullcontext
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from gpuproof.core.causes import all_causes, find_cause
-from gpuproof.payload.errors import cause_of
+from gpuproof.core.journal import Journal
+from gpuproof.core.records import Percentiles
+from gpuproof.fleet.devices import DeviceKind, Fleet, Placement
+from gpuproof.kube.run import Run
+from gpuproof.kube.traffic import Traffic
+from gpuproof.monitoring.rules import seconds_to_fire
+from gpuproof.notebooks import hold as classwork
 from gpuproof.payload.protocol import PayloadError
-from gpuproof.pods.diagnosis import diagnose, ending_in
-from selftests.unit.replay import IMAGE, notebook, replay, replay_cuda
+from gpuproof.pods import commands, tracker
+from gpuproof.pods.diagnosis import diagnose, explain_refusal, failure_of
+from gpuproof.pods.evidence import read_log
+from gpuproof.pods.judgements import wrong_devices
+from gpuproof.pods.members import Finding, Member, Outlook
+from gpuproof.pods.strain import Strain
+from gpuproof.pods.timeline import phases_of
+from gpuproof.site import Site
+from gpuproof.workloads.bundle import Payload
 
-MASTERS = "3 node(s) had untolerated taint {node-role.kubernetes.io/master: }"
-OTHERS = "2 node(s) didn't match Pod's node affinity/selector"
-UNNAMED = "1 node(s) had untolerated taint(s)"
-NO_GPU = "Insufficient nvidia.com/gpu"
-HOOK = "OCI runtime create failed: error running prestart hook #0: exit status 1, stderr: nvidia-container-cli: "
-COUNT = "CUDA initialization: Unexpected error from cudaGetDeviceCount(). Error "
-NO_CONSTRAINT = "unable to validate against any security context constraint: [provider restricted-v2:"
-RUNNING = {"state": {"running": {}}}
-READY = RUNNING | {"ready": True}
-
-
-def waiting(reason, message="", **fields):
-    return {"image": IMAGE, "state": {"waiting": {"reason": reason, "message": message}}, **fields}
+SLICE = DeviceKind("nvidia.com/gpu", "NVIDIA-A100-SXM4-40GB", "1g.5gb", product="any")
 
 
-def ended(status, reason="Error", message=""):
-    last = {"terminated": {"exitCode": status, "reason": reason, "message": message}}
-    return waiting("CrashLoopBackOff", restartCount=2, lastState=last)
+def member(status=None, node=None, **fields):
+    pod = {"metadata": {"name": "a-0"}, "spec": {"nodeName": node}, "status": status or {}}
+    return Member("a", "course", "a", "image", Placement((SLICE,)), 1, pod=pod, **fields)
 
 
-def containers(main, init=None, **sidecars):
-    return {
-        "initContainerStatuses": [{"name": name, **state} for name, state in (init or {}).items()],
-        "containerStatuses": [{"name": name, **state} for name, state in {**sidecars, "notebook": main}.items()],
-    }
-
-
-@pytest.mark.parametrize(
-    ("nodes", "clauses", "cause"),
-    [
-        (4, f"1 node(s) had volume node affinity conflict, {MASTERS}", "volume-unreachable"),
-        (5, f"{UNNAMED}, 2 node(s) didn't match PersistentVolume's node affinity, {OTHERS}", "volume-unreachable"),
-        (9, f"1 node(s) had no available volume zone, 8 {NO_GPU}", "volume-unreachable"),
-        (4, f"1 node(s) didn't find available persistent volumes to bind, {MASTERS}", "volume-unbound"),
-        (9, f"1 node(s) exceed max volume count, 8 {NO_GPU}", "attach-limit"),
-        (8, f"2 Insufficient cpu, {MASTERS}, 5 {NO_GPU}", "too-few-slices"),  # no node has a GPU to spare
-        (8, f"2 Insufficient cpu, {MASTERS}, 4 {NO_GPU}", "node-full"),
-        (5, f"2 cannot allocate all claims, {MASTERS}. still not schedulable", "too-few-slices"),
-        (2, f"2 {NO_GPU}. no new claims to deallocate", "too-few-slices"),
-        (5, f"{OTHERS}, {MASTERS}", "no-matching-node"),
-        (6, f"1 node(s) were unschedulable, {OTHERS}, {MASTERS}", "node-cordoned"),
-        (4, f"1 node(s) had untolerated taint {{node.kubernetes.io/unreachable: }}, {MASTERS}", "node-lost"),
-        (4, f"1 node(s) had untolerated taint {{node.kubernetes.io/disk-pressure: }}, {MASTERS}", "node-pressure"),
-        (3, f"1 node(s) had taint {{sku: gpu}}, that the pod didn't tolerate, {OTHERS}", "untolerated-taint"),
-        (3, MASTERS, "untolerated-taint"),
-        (3, f"{UNNAMED}, {OTHERS}", "unschedulable"),
-        (2, "1 node(s) had untolerated taint {sku: gpu}, 1 node(s) were unschedulable", "unschedulable"),
-        (4, f"1 node(s) didn't match pod anti-affinity rules, {MASTERS}", "unschedulable"),
-        (4, f"1 cannot align pod, 3 {NO_GPU}", "unschedulable"),
-        (4, 'persistentvolumeclaim "home" is being deleted', "unschedulable"),
-    ],
-)
-def test_the_nodes_nearest_to_fitting_give_the_cause(nodes, clauses, cause):
-    preemption = f"preemption: 0/{nodes} nodes are available: {nodes} Preemption is not helpful for scheduling."
-    problem, _ = replay(scheduler=f"0/{nodes} nodes are available: {clauses}. {preemption}")
-
-    assert problem.cause == cause
-    assert cause in all_causes()
-    assert clauses.partition(". ")[0] in problem.words
-    assert "preemption" not in problem.words
-
-
-def test_a_volume_in_another_zone_points_to_the_binding_mode():
-    problem, _ = replay(scheduler=f"0/4 nodes are available: 1 node(s) had volume node affinity conflict, {MASTERS}.")
-
-    assert "volumeBindingMode: WaitForFirstConsumer" in problem.advice
-
-
-@pytest.mark.parametrize(
-    ("spec", "clauses", "cause"),
-    [
-        ({"taints": [{"key": "upgrade", "effect": "NoSchedule"}]}, f"{UNNAMED}, {OTHERS}", "untolerated-taint"),
-        ({"unschedulable": True}, f"1 node(s) were unschedulable, 2 {NO_GPU}", "node-cordoned"),
-        ({"taints": [{"key": "node.kubernetes.io/disk-pressure", "effect": "NoSchedule"}]}, UNNAMED, "node-pressure"),
-    ],
-)
-def test_the_nodes_settle_what_the_message_leaves_open(spec, clauses, cause):
-    problem, _ = replay(scheduler=f"0/3 nodes are available: {clauses}.", node={"spec": spec})
-
-    assert (problem.cause, problem.nodes) == (cause, ["gpu-1"])
-
-
-@pytest.mark.parametrize(
-    ("reason", "message", "cause"),
-    [
-        (
-            "TopologyAffinityError",
-            "Pod was rejected: Resources cannot be allocated with Topology locality",
-            "numa-rejected",
-        ),
-        ("UnexpectedAdmissionError", "Pod was rejected: Allocate failed due to no healthy devices", "device-admission"),
-        ("UnexpectedAdmissionError", "Pod Allocate failed due to not enough cpus available", "kubelet-rejected"),
-        ("OutOfnvidia.com/gpu", "Pod Node didn't have enough resource: nvidia.com/gpu", "device-admission"),
-        ("OutOfcpu", "Pod Node didn't have enough resource: cpu", "kubelet-rejected"),
-        ("Evicted", "Pod was rejected: The node had condition: [DiskPressure]. ", "kubelet-rejected"),
-        ("SomethingNew", "Pod was rejected: for a new reason", "kubelet-rejected"),
-        ("Evicted", "The node was low on resource: memory. ", "pod-failed"),
-    ],
-)
-def test_a_pod_that_was_refused_is_told_from_one_that_was_ended(reason, message, cause):
-    problem, _ = replay({"phase": "Failed", "reason": reason, "message": message})
-
-    assert (problem.cause, problem.nodes, problem.words) == (cause, ["gpu-1"], message)
-    assert reason in problem.summary
-
-
-@pytest.mark.parametrize(
-    "state",
-    [
-        lambda message: ended(128, "StartError", message),
-        lambda message: ended(128, "ContainerCannotRun", message),
-        lambda message: waiting("CreateContainerError", message),
-    ],
-    ids=["containerd", "docker", "cri-o"],
-)
 @pytest.mark.parametrize(
     ("message", "cause"),
     [
-        (HOOK + "ldcache error: process /sbin/ldconfig terminated with signal 9", "container-toolkit"),
-        (HOOK + "requirement error: unsatisfied condition: cuda>=12.6", "driver-too-old"),
-        (HOOK + "initialization error: nvml error: driver/library version mismatch", "driver-mismatch"),
-        ("CDI device injection failed: unresolvable CDI devices k8s.example/gpu=0", "container-toolkit"),
-        ("container init was OOM-killed (memory limit too low?)", "out-of-memory"),
-        ("something new", "container-error"),
+        (
+            "exceeded quota: q, requested: requests.nvidia.com/gpu=1, used: requests.nvidia.com/gpu=8, "
+            "limited: requests.nvidia.com/gpu=8",
+            "gpu-quota",
+        ),
+        ("exceeded quota: q, requested: limits.cpu=1100m, used: limits.cpu=99, limited: limits.cpu=100", "quota"),
+        (
+            "exceeded quota: q, requested: limits.cpu=1100m, used: limits.cpu=999, limited: limits.cpu=1k",
+            "quota-in-use",
+        ),
+        ("failed quota: q: must specify cpu,memory", "quota-incomplete"),
+        ('admission webhook "validation.gatekeeper.sh" denied the request: [images] not allowed', "policy-denied"),
+        ("unable to validate against any security context constraint: [...]", "security-refused"),
+        ("something new", "create-refused"),
     ],
 )
-def test_a_container_that_never_ran_did_not_crash(message, cause, state):
-    problem, _ = replay(containers(state(message)), logs={"notebook": ""})
-
-    assert (problem.cause, problem.nodes, problem.words) == (cause, ["gpu-1"], message)
-    assert "never started" in problem.summary
+def test_refusals(message, cause):
+    assert explain_refusal(message, 200, Outlook.FINAL).cause == cause
 
 
 @pytest.mark.parametrize(
-    "status",
+    ("message", "cause"),
     [
-        containers(waiting("PodInitializing"), {"istio": ended(255)}),
-        containers(READY, istio=ended(255)),
-        containers(waiting("PodInitializing"), {"istio": RUNNING}),
+        ("0/9 nodes are available: 9 Insufficient nvidia.com/gpu.", "too-few-slices"),
+        ("0/9 nodes are available: 1 Insufficient nvidia.com/gpu, 8 Insufficient memory.", "node-full"),
+        ("0/9 nodes are available: 9 node(s) had untolerated taint {a: b}.", "untolerated-taint"),
     ],
-    ids=["init container", "sidecar", "init container that hangs"],
 )
-def test_the_container_at_fault_is_named_and_its_log_quoted(status):
-    log = "".join(f"line {number}\n" for number in range(20)) + "unable to initialize table 'nat'\n"
-    problem, evidence = replay(status, logs={"istio": log})
+def test_a_volume_that_waits_for_its_pod_is_not_blamed(message, cause):
+    unscheduled = {"conditions": [{"type": "PodScheduled", "status": "False", "message": message}]}
 
-    assert problem.summary.endswith("container istio")
-    assert problem.words.endswith("line 19\nunable to initialize table 'nat'")
-    assert evidence["notebook.istio.log"] == log
+    assert diagnose(member(unscheduled, volume={"spec": {}, "status": {"phase": "Pending"}}), 200, None).cause == cause
 
 
-def test_the_evidence_has_the_log_of_every_container_that_ran():
-    _, evidence = replay(containers(ended(1), proxy=READY), logs={"notebook": "ours", "proxy": "theirs"})
+def test_a_restart_counts_even_after_recovery():
+    container = {
+        "name": "a",
+        "state": {"running": {}},
+        "lastState": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}},
+    }
 
-    assert (evidence["notebook.log"], evidence["notebook.proxy.log"]) == ("ours", "theirs")
-
-
-@pytest.mark.parametrize(("state", "cause"), [(ended(137, "OOMKilled"), "out-of-memory"), (RUNNING, "probe-failing")])
-def test_a_sidecars_trouble_is_not_put_down_to_the_image_or_the_site_file(state, cause):
-    events = [{"reason": "Unhealthy", "container": name, "message": f"{name} failed"} for name in ("proxy", "notebook")]
-    problem, _ = replay(containers(READY, proxy=state), events=events)
-
-    assert problem.cause == cause
-    assert problem.summary.endswith("in the container proxy")
-    assert problem.words in ("OOMKilled", "proxy failed")
-    assert "the cluster adds that container" in problem.advice
+    assert failure_of(member({"containerStatuses": [container]}, "gpu-1")).cause == "out-of-memory"
 
 
-def test_a_sidecar_that_is_stopped_after_the_work_is_not_blamed():
-    done, stopped = ({"state": {"terminated": {"exitCode": status}}} for status in (0, 143))
-
-    assert replay(containers(done, {"proxy": stopped}))[0].summary.endswith("exited with status 0")
+def ended(status):
+    return {"containerStatuses": [{"name": "a", "restartCount": 1, "state": {"terminated": {"exitCode": status}}}]}
 
 
-def test_a_mount_that_failed_only_at_first_is_not_blamed_for_a_slow_pull():
-    events = [{"reason": "FailedMount", "message": "failed to sync configmap cache"}]
-    status = containers(waiting("ContainerCreating"))
+@pytest.mark.parametrize("event_comes_first", [True, False])
+@pytest.mark.parametrize(
+    ("reason", "message", "exit_status", "cause"),
+    [
+        ("Killing", "Container a failed liveness probe, will be restarted", 0, "probe-failing"),
+        ("Killing", "Container a failed startup probe, will be restarted", 137, "probe-failing"),
+        ("DeadlineExceeded", "Pod was active on the node longer than the specified deadline", 137, "deadline-exceeded"),
+        ("Killing", "Stopping container a", 1, "crash-loop"),
+    ],
+)
+def test_a_node_that_ends_a_container_is_not_a_crash(
+    reason, message, exit_status, cause, event_comes_first, monkeypatch
+):
+    listeners = {}
 
-    assert replay(status, events=events)[0].cause == "container-error"
-    assert replay(status, events=[*events, {"type": "Normal", "reason": "Pulling"}])[0].cause == "slow-start"
+    def watch(client, kind, namespace, tell, selector):
+        return SimpleNamespace(start=lambda: listeners.update({kind.name: tell}))
+
+    monkeypatch.setattr(tracker, "Watch", watch)
+    notebook = member(is_notebook=True)
+    tracker.Tracker(None, [notebook], "").start()
+    pod = member(ended(exit_status), "gpu-1").pod | {"metadata": {"name": "a", "uid": "1"}}
+    notebook.pod = pod
+    event = {"involvedObject": {"kind": "Pod", "name": "a-0"}, "type": "Normal", "reason": reason, "message": message}
+
+    for kind, item in [("Event", event), ("Pod", pod)][:: 1 if event_comes_first else -1]:
+        listeners[kind](item, False, 0)
+
+    assert diagnose(notebook, 1, None).cause == cause
 
 
-def test_a_volume_that_does_not_come_back_after_a_restart_is_blamed():
-    events = [{"type": "Normal", "reason": "Pulled"}, {"reason": "FailedAttachVolume", "message": "Multi-Attach error"}]
-    problem, _ = replay(containers(waiting("ContainerCreating")), events=events)
+def test_a_pod_that_its_node_is_ending_has_no_failing_probe():
+    unready = {"conditions": [{"type": "Ready", "status": "False", "reason": "PodFailed"}]}
 
-    assert (problem.cause, problem.words) == ("container-error", "Multi-Attach error")
+    assert diagnose(member(unready, "gpu-1", marks={"running": 0}), 1, None).cause == "pod-failed"
+
+
+def test_a_kubelets_apology_is_not_taken_for_the_log():
+    def log(*_, previous):
+        return "unable to retrieve container logs for containerd://f856" if previous else "last words"
+
+    client = SimpleNamespace(variant=lambda **_: SimpleNamespace(log=log))
+
+    assert read_log(client, member(ended(1), "gpu-1")) == "last words"
+
+
+def test_a_killed_command_waits_for_its_pods_status(monkeypatch):
+    killed = SimpleNamespace(write_line=len, wait=lambda _: None, exit_status=137, stdout="", stderr="")
+    monkeypatch.setattr(commands, "Command", lambda *_: nullcontext(killed))
+    pod, reason = member(), Finding("out-of-memory", "ran out of memory")
+    threading.Timer(0.5, setattr, (pod, "failure", reason)).start()
+
+    with pytest.raises(PayloadError, match="killed"):
+        commands.Commands(SimpleNamespace(abandon=threading.Event()), Site(context="any")).run(pod, Payload("probe"))
+    assert pod.failure is reason
 
 
 @pytest.mark.parametrize(
-    ("reason", "message", "quoted", "advice"),
+    ("seen", "is_wrong"),
     [
-        ("FailedMount", "Unable to attach or mount volumes: timed out", "mount.nfs: access denied", "CSI driver"),
-        ("FailedCreatePodSandBox", "no IP addresses available", "no IP addresses available", "network plugin"),
-        ("FailedPrepareDynamicResources", "not registered", "not registered", "DRA driver"),
+        ([("MIG-1", "NVIDIA A100-SXM4-40GB MIG 1g.5gb")], False),
+        ([("MIG-1", "A100-SXM4-40GB")], False),
+        ([], True),
+        ([("MIG-1", "NVIDIA A100-SXM4-40GB MIG 1g.5gb"), ("MIG-2", "NVIDIA A100-SXM4-40GB MIG 1g.5gb")], True),
+        ([("GPU-1", "NVIDIA A100-SXM4-40GB")], True),
+        ([("MIG-1", "NVIDIA A100-SXM4-40GB MIG 3g.20gb")], True),
+        ([("MIG-1", "NVIDIA H100 80GB HBM3 MIG 1g.10gb")], True),
     ],
 )
-def test_the_last_step_that_failed_is_quoted_in_its_most_exact_words(reason, message, quoted, advice):
-    events = [{"reason": "FailedMount", "message": "mount.nfs: access denied"}, {"reason": reason, "message": message}]
-    problem, _ = replay(containers(waiting("ContainerCreating")), events=events)
-
-    assert (problem.cause, problem.words) == ("container-error", quoted)
-    assert advice in problem.advice
+def test_a_pod_must_see_exactly_its_device(seen, is_wrong):
+    assert bool(wrong_devices(member(devices=[{"uuid": uuid, "name": name} for uuid, name in seen]), SLICE)) == is_wrong
 
 
-def test_a_rejection_is_no_eviction_though_its_event_comes_first():
-    words = "The node had condition: [DiskPressure]. "
-    member = notebook()
-    member.failure = ending_in({"type": "Warning", "reason": "Evicted", "message": words})
-    member.pod = {"status": {"phase": "Failed", "reason": "Evicted", "message": f"Pod was rejected: {words}"}}
+def test_phases_run_from_the_create_request():
+    marks = {
+        "due": 8,
+        "requested": 10,
+        "unlocked": 13,
+        "pod_created": 14,
+        "scheduled": 16,
+        "image_pulled": 20,
+        "running": 25,
+        "ready": 31,
+    }
 
-    assert diagnose(member, 1, None).cause == "kubelet-rejected"
+    expected = {
+        "submission": 2,
+        "unlock": 3,
+        "pod_creation": 1,
+        "scheduling": 2,
+        "cold_pull": 4,
+        "start": 5,
+        "probe": 6,
+        "ready": 23,
+    }
+    assert phases_of(member(marks=marks)) == expected
+
+
+@given(st.lists(st.floats(0, 1e4), min_size=1, max_size=300))
+def test_a_percentile_is_the_least_value_that_covers_its_share(values):
+    p90 = Percentiles.of(values).p90
+
+    assert sum(value < p90 for value in values) * 10 < 9 * len(values) <= sum(value <= p90 for value in values) * 10
+
+
+def test_the_alert_deadline_follows_the_rule_and_what_it_is_built_on():
+    recorded = {"type": "recording", "name": "gpu:peak", "query": "max_over_time(x[10m])", "interval": 60}
+    alert = {
+        "type": "alerting",
+        "name": "Idle",
+        "query": 'avg_over_time(gpu:peak{a="[9h]"}[1h30m]) < 1',
+        "duration": 300,
+        "interval": 30,
+    }
+
+    assert seconds_to_fire(alert, [recorded, alert]) == 5400 + 600 + 60 + 300 + 2 * 30
+
+
+def test_only_what_begins_under_the_launch_is_strain():
+    class Quiet:
+        traffic = Traffic(0)
+
+        def variant(self, **_):
+            return self
+
+        def get(self, *_):
+            return {}
+
+    def nodes(*pressured):
+        return {
+            name: {"metadata": {"name": name}, "status": {"conditions": [{"type": "DiskPressure", "status": "True"}]}}
+            for name in pressured
+        }
+
+    alerts = {"OldNews"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("gpuproof.pods.strain.Watch", lambda *_: SimpleNamespace(start=lambda: None))
+        strain = Strain(Run(Quiet(), Site(context="any"), "id"), Fleet(nodes("a")), Journal(), lambda: set(alerts))
+        strain.start()
+    assert list(strain.problems(list(nodes("a").values()), last=True)) == []
+
+    alerts.add("EtcdSlow")
+    for _ in range(51):
+        Quiet.traffic.answered(refused=True)
+    refusals, pressure, alert = strain.problems(list(nodes("a", "b").values()), last=True)
+    assert (refusals.cause, pressure.nodes, alert.summary.rpartition(": ")[2]) == ("api-strain", ["b"], "EtcdSlow")
 
 
 @pytest.mark.parametrize(
-    ("message", "advice"),
-    [
-        ('Container notebook exceeded its local ephemeral storage limit "1Gi". ', "ephemeral-storage limit"),
-        ("Pod ephemeral local storage usage exceeds the total limit of containers 1Gi. ", "ephemeral-storage limit"),
-        ("The node was low on resource: ephemeral-storage. ", "the node's conditions"),
-    ],
+    ("sharing", "together", "collapses"),
+    [("none", 4.9, True), ("none", 5.1, False), ("time-slicing", 2.6, False), ("mps", 2.6, True)],
 )
-def test_an_eviction_is_put_down_to_the_node_only_if_the_node_ran_low(message, advice):
-    problem, _ = replay({"phase": "Failed", "reason": "Evicted", "message": message})
+def test_the_hold_notices_a_collapse_in_speed(sharing, together, collapses, monkeypatch):
+    def work(cohort, members, seconds):
+        speed = 10 if len(members) == 1 else together
+        return {each: {"figures": {"speed": {"value": speed}}, "slowest_save": 0} for each in members}
 
-    assert problem.cause == "pod-failed"
-    assert advice in problem.advice
+    found = {}
+    kind = replace(SLICE, sharing=sharing)
+    members = [member(devices=[{"uuid": "one card" if sharing != "none" else number}]) for number in range(2)]
+    cohort = SimpleNamespace(
+        site=Site(context="any"), kind_of=lambda _: kind, journal=Journal(), fail_with=found.update, members=members
+    )
+    monkeypatch.setattr(classwork, "_work_together", work)
+    classwork.hold(cohort, members)
 
-
-@pytest.mark.parametrize(
-    ("message", "advice"),
-    [
-        ('violates PodSecurity "restricted:latest": capabilities (container "istio-init" must not ...)', "webhook"),
-        (f"{NO_CONSTRAINT} .initContainers[0].runAsUser: Invalid value: 0]", "webhook"),
-        (f"{NO_CONSTRAINT} .containers[0].runAsUser: Invalid value: 7, .containers[1].runAsUser: ...]", "run_as_user"),
-    ],
-)
-def test_run_as_user_is_blamed_only_when_our_own_container_is_refused(message, advice):
-    problem, _ = replay(events=[{"kind": "StatefulSet", "reason": "FailedCreate", "message": message}])
-
-    assert problem.cause == "security-refused"
-    assert advice in problem.advice
-
-
-def test_every_unknown_error_is_said_to_be_unknown_and_is_quoted():
-    problems = [
-        replay(scheduler="news")[0],
-        replay(containers(waiting("CreateContainerError", "news")))[0],
-        replay(events=[{"kind": "StatefulSet", "reason": "FailedCreate", "message": "news"}])[0],
-        replay_cuda(warning="news"),
-        replay_cuda(error="news"),
-    ]
-
-    assert all(each.summary.endswith("reason that gpuproof knows") and "news" in each.words for each in problems)
-
-
-def test_a_pull_that_was_only_throttled_at_first_gives_its_later_error():
-    statuses = [containers(waiting("ErrImagePull", words)) for words in ("pull QPS exceeded", "unauthorized")]
-
-    assert replay([*statuses, containers(waiting("ImagePullBackOff"))])[0].words == "unauthorized"
-
-
-def test_an_unknown_warning_is_quoted_and_not_explained():
-    problem, _ = replay(containers(waiting("ContainerCreating")), events=[{"reason": "Novel", "message": "news"}])
-
-    assert "no reason that gpuproof knows" in problem.summary
-    assert problem.words == "Pod/Novel: news"
-
-
-def test_preemption_is_not_put_down_to_a_culler():
-    preempted = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler", "message": "for one"}
-    problem, _ = replay({"conditions": [preempted]}, metadata={"deletionTimestamp": "now"})
-
-    assert problem.summary.endswith("PreemptionByScheduler")
-    assert "preempts" in problem.advice
-
-
-def test_a_rate_limit_is_not_the_clusters_fault_even_without_its_event():
-    refusal = "toomanyrequests: You have reached your unauthenticated pull rate limit."
-    problem, _ = replay([containers(waiting("ErrImagePull", refusal)), containers(waiting("ImagePullBackOff"))])
-
-    assert (problem.cause, problem.words) == ("pull-rate-limit", refusal)
-    assert not find_cause(problem.cause).fails
-
-
-def test_a_sidecars_rate_limit_does_not_hide_a_missing_image():
-    limited = waiting("ErrImagePull", "429 Too Many Requests", image="docker.io/proxy:1")
-
-    assert replay(containers(waiting("ErrImagePull", "not found"), proxy=limited))[0].cause == "image-pull"
-
-
-@pytest.mark.parametrize("told_by", ["warning", "init_error"])
-@pytest.mark.parametrize(
-    ("words", "cause"),
-    [
-        (COUNT + "802: system not yet initialized", "no-fabric-manager"),
-        (COUNT + "803: system has unsupported display driver / cuda driver combination", "driver-mismatch"),
-        (COUNT + "804: forward compatibility was attempted on non supported HW", "driver-mismatch"),
-        ("The NVIDIA driver on your system is too old (found version 11040).", "driver-too-old"),
-        ("CUDA driver initialization failed, you might not have a CUDA gpu.", "cuda-init"),
-        (COUNT + "2: out of memory", "cuda-init"),  # no work of ours has asked for any
-        ("Found no NVIDIA driver on your system.", "no-cuda"),
-        ("Torch not compiled with CUDA enabled", "no-cuda"),
-    ],
-)
-def test_cuda_that_cannot_start_is_quoted(words, cause, told_by):
-    problem = replay_cuda(**{told_by: words})
-
-    assert (problem.cause, problem.nodes) == (cause, ["gpu-1"])
-    assert words in problem.words
-    assert (IMAGE in problem.summary) == (cause not in ("no-cuda", "no-fabric-manager"))
-
-
-def test_nvml_that_does_not_match_the_driver_says_so():
-    assert cause_of(PayloadError("nvml-error", "RM has detected an NVML/RM version mismatch.")) == "driver-mismatch"
-    assert cause_of(PayloadError("nvml-error", "Unknown Error")) == "nvml-error"
+    assert [finding.cause for finding in found.values()] == ["speed-collapse"] * 2 * collapses

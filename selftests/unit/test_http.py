@@ -22,7 +22,8 @@ from gpuproof.kube.kinds import POD
 from gpuproof.kube.traffic import Traffic
 from gpuproof.kube.watch import Watch
 from gpuproof.monitoring.prometheus import Prometheus
-from gpuproof.monitoring.telemetry import Telemetry
+from gpuproof.monitoring.spelling import names_of
+from gpuproof.monitoring.telemetry import SHARES_OF_TIME, Telemetry
 from gpuproof.notebooks.platforms import all_platforms
 from gpuproof.notebooks.urls import refuses_anything, try_url
 from gpuproof.sandbox.control_plane.credentials import new_credentials
@@ -151,7 +152,7 @@ def test_sentinels_and_nan_are_unknown_and_never_idle(server, client):
         {"metric": {"__name__": "DCGM_FI_PROF_GR_ENGINE_ACTIVE"}, "values": values},
         {"metric": {"__name__": "DCGM_FI_DEV_GPU_UTIL"}, "values": [[1, "2147483632"]]},
     ]
-    server.replies = [(200, {"data": {"result": series}})]
+    server.replies = [(200, {"data": {"result": series}})] * len(names_of(*SHARES_OF_TIME))
     telemetry = Telemetry(Cluster(Site(context="any"), client), Prometheus(Endpoint(url=server.url), client))
 
     assert telemetry.percents("pod", "a", 10) == {

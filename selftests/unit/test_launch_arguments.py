@@ -73,6 +73,8 @@ def test_the_image_and_the_variables_reach_the_container(launched):
     assert sorted((each["name"], each["value"]) for each in container["env"]) == [
         ("DATA", "/data"),
         ("EPOCHS", "3"),
+        ("MKL_NUM_THREADS", "1"),
+        ("OMP_NUM_THREADS", "1"),
         ("USER", "ann"),
     ]
 

@@ -176,6 +176,7 @@ def test_a_gateway_that_breaks_a_command_blames_no_one(cluster_with, api, causes
 def test_an_audit_that_misses_the_wasteful_pods(cluster_with, api, monkeypatch):
     nothing = Review("c", False, 0, 1, pods=3, sections=[Section(name, "", False) for name in rehearsal.DETECTIONS])
     monkeypatch.setattr(rehearsal.Reviewer, "review", lambda *_: nothing)
+    monkeypatch.setattr(rehearsal.Prometheus, "_clock", lambda _: (0, 0))
     answer_for_pods(api, "log", 200, STARTED)
     prometheus = f"monitoring.prometheus.url=http://127.0.0.1:{api.server_port}"
     cluster = cluster_with(

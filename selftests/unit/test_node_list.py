@@ -37,8 +37,9 @@ def world_of(tmp_path):
         TEXT.encode("utf-8-sig"),
         TEXT.replace('"', ""),
         TEXT.replace("spec: {}", "spec: {taints: null}"),
+        TEXT.replace("spec: {}", "spec: {taints: }"),
     ],
-    ids=["json", "tabs", "array", "documents", "PowerShell", "BOM", "unquoted", "null"],
+    ids=["json", "tabs", "array", "documents", "PowerShell", "BOM", "unquoted", "null", "empty"],
 )
 def test_every_form_gives_the_same_nodes(content, world_of):
     assert [each.listed for each in world_of(content).nodes] == read_nodes(NODES)
@@ -64,7 +65,7 @@ def test_nothing_that_leads_to_a_real_node_is_copied(world_of):
         (TEXT.replace("spec: {}", "spec: {<<: {unschedulable: true}}"), "merging with << is not supported"),
         (json.dumps(LIST)[:-9], r"nodes:\d+: cannot read this as YAML or JSON"),
         (b"kind: \xe9\xe9", "not UTF-8"),
-        ("[" * 5000 + "]" * 5000, "nested too deeply"),
+        ("[" * 5000 + "]" * 5000, "nested too deeply|maximum nesting depth"),
         ({"metadata": {"name": "gpu-1"}}, "node 1: status.capacity: Field required"),
         (node({}, name="../gpu"), "is not a node's name"),
         (node({"model": "H100 NVL"}), "metadata.labels.model: 'H100 NVL' is not a value"),

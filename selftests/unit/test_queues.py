@@ -8,6 +8,7 @@ from gpuproof.kube.kueue import ADMISSION_GATE
 from gpuproof.kube.selectors import may_run_on
 from gpuproof.pods.members import Outlook
 from gpuproof.preflight.demands import demand_of_pods, demands_of_workloads
+from gpuproof.preflight.gpu_nodes import gpu_node_lines
 from gpuproof.preflight.queue import draft_queue, examine_queue
 from selftests.harness import eventually
 from selftests.unit.fake_api import GPU, gpu_node
@@ -91,7 +92,7 @@ def test_a_queue_that_kueue_ignores_is_refused(queued, api):
 
 
 def test_with_consent_an_ignored_queue_is_only_a_note(queued):
-    cluster = queued(start, "limits.allow_unqueued=true")
+    cluster = queued(start, "limits.allow_unqueued=true", "timeouts.ready=15m")
     cluster.pods.launch(1).assert_all_ready()
 
     assert cluster.journal.gaps == []
@@ -175,15 +176,24 @@ def test_without_permission_the_launch_goes_on_and_says_what_it_could_not_read(q
 @pytest.mark.parametrize(
     ("quota", "run_says", "doctor_says"),
     [
-        ({GPU: "3"}, f"allows 3 {GPU}, and 4 are asked", "room for 3 of 4 pods; raise its nominalQuota to 4"),
-        ({"cpu": "1500m"}, "allows 1.5 cpu, and 2 are asked", "room for 3 of 4 pods; raise its nominalQuota to 2"),
-        ({"memory": "2Gi"}, "allows 2Gi memory, and 4Gi are", "room for 2 of 4 pods; raise its nominalQuota to 4Gi"),
+        ({GPU: "3"}, f"allows 3 {GPU}, but the launch needs 4", "room for 3 of 4 pods; raise its nominalQuota to 4"),
+        (
+            {"cpu": "1500m"},
+            "allows 1.5 cpu, but the launch needs 2",
+            "room for 3 of 4 pods; raise its nominalQuota to 2",
+        ),
+        (
+            {"memory": "2Gi"},
+            "allows 2Gi memory, but the launch needs 4Gi",
+            "room for 2 of 4 pods; raise its nominalQuota to 4Gi",
+        ),
     ],
 )
 def test_a_queue_that_could_never_hold_the_class_fails(quota, run_says, doctor_says, queued, api):
     install(api, quota=quota)
     cluster = queued(hold, "pods.cpu=500m", "pods.memory=1Gi")
     foreseen = doctor(cluster)[0]
+    cluster.gate.take_fleet()
     problem = only_problem(held_with(FULL, cluster, api, 4).assert_all_ready)
 
     assert (problem.cause, run_says in problem.summary) == ("queue-too-small", True)
@@ -251,7 +261,8 @@ def test_a_node_in_no_flavor_is_not_verified_and_gets_no_pod(flavor, queued, api
         with pytest.raises(NotVerified, match="gpu-2"):
             cluster.pods.launch(count, node=node)
     assert api.all("pods") == []
-    assert doctor(cluster)[0].startswith("missing: gpu-2 would not be tested")
+    (foreseen,) = (each for each in gpu_node_lines(cluster.read_fleet(), cluster.site) if each.state == "missing")
+    assert foreseen.text.startswith("the GPUs of gpu-2 are in no flavor of the ClusterQueue gpus")
 
 
 def test_a_wrong_flavor_is_no_fault_of_the_cluster_where_flavors_cannot_be_read(queued, api):

@@ -92,7 +92,7 @@ def test_the_clock_is_right_though_answers_are_for_half_a_minute_ago(connect):
 @pytest.mark.parametrize("ignores_case", [False, True])
 def test_telemetry_is_read(connect, front, api, ignores_case):
     front.ignores_case = ignores_case
-    api.put("nodes", gpu_node("silent-1", 1))
+    api.put("nodes", gpu_node("silent-1", 1), gpu_node("old-1", 0), gpu_node("old-2", 0))
     cluster = connect()
     telemetry = Telemetry.of(cluster)
     problem = only_problem(telemetry.assert_exported, cluster.read_fleet())

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
+from urllib.request import getproxies
 
 import urllib3
 import yaml
@@ -82,7 +83,7 @@ class Connection:
         from kubernetes.client.rest import RESTClientObject, should_bypass_proxies
 
         settings, impersonation, expires = client.Configuration(), [], math.inf
-        ambient_proxy, path = settings.proxy, kubeconfig_path(self._site.kubeconfig)
+        path = kubeconfig_path(self._site.kubeconfig)
         try:
             if self._site.in_cluster:
                 config.load_incluster_config(settings)
@@ -94,10 +95,11 @@ class Connection:
                     config.kube_config.KubeConfigLoader(kubeconfig, self.context, config_base_path=None), settings
                 )
                 impersonation = _impersonation(kubeconfig, self.context)
-            if settings.proxy == ambient_proxy and is_loopback(settings.host):
+            is_ambient = settings.proxy in getproxies().values()
+            if is_ambient and is_loopback(settings.host):
                 settings.proxy = None
             if is_socks(settings.proxy) and not should_bypass_proxies(settings.host, settings.no_proxy or ""):
-                source = "the environment" if settings.proxy == ambient_proxy else "the kubeconfig's proxy-url"
+                source = "the environment" if is_ambient else "the kubeconfig's proxy-url"
                 raise InputError(f"{source} {SOCKS_REFUSED}")
             settings.connection_pool_maxsize = CONNECTIONS
             pool = RESTClientObject(settings).pool_manager

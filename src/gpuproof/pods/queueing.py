@@ -130,7 +130,7 @@ class Queueing:
             asked = {name: Decimal(amount) * len(alike) / 1000 for name, amount in thousandths.items()}
             asked |= {"pods": Decimal(len(alike)), key[1]: Decimal(sum(each.placement.count for each in alike))}
             over = [
-                f"it allows {show_amount(most)} {name}, and {show_amount(amount)} are asked"
+                f"it allows {show_amount(most)} {name}, but the launch needs {show_amount(amount)}"
                 for name, amount in asked.items()
                 if (most := queue.most(name, nodes)) is not None and amount > most
             ]

@@ -11,7 +11,8 @@ from typing import Annotated, Any, Literal
 
 import yaml
 from kubernetes.utils import parse_quantity
-from pydantic import AfterValidator, AliasPath, BaseModel, Field, ValidationError, model_validator
+from pydantic import AfterValidator, AliasPath, BaseModel, Field, ValidationError, field_validator, model_validator
+from pydantic_core import PydanticUseDefault
 
 from gpuproof.sandbox.errors import SandboxError
 
@@ -64,6 +65,13 @@ class ListedNode(BaseModel):
     allocatable: Amounts = Field({}, validation_alias=AliasPath("status", "allocatable"))
     conditions: list[Condition] = Field([], validation_alias=AliasPath("status", "conditions"), max_length=100)
 
+    @field_validator("labels", "taints", "is_cordoned", "allocatable", "conditions", mode="before")
+    @classmethod
+    def _may_be_left_empty(cls, value: object) -> object:
+        if value == "":
+            raise PydanticUseDefault
+        return value
+
     @model_validator(mode="after")
     def _has_whole_devices(self) -> "ListedNode":
         for name, amount in (*self.capacity.items(), *self.allocatable.items()):
@@ -90,7 +98,7 @@ class _Loader(yaml.composer.Composer, yaml.CBaseLoader):
                 problem = problem if key.value in seen else "merging with << is not supported"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(key.value)
-            if value.id == "scalar" and not value.style and value.value in ("", "null", "~"):
+            if value.id == "scalar" and not value.style and value.value in ("null", "~"):
                 del mapping[key.value]
         return mapping
 
