@@ -20,6 +20,7 @@ OURS = [
     for module in pkgutil.iter_modules(gpuproof.__path__)
     if module.name not in ("__main__", "sandbox", "payload")
 ]
+OURS += ["gpuproof.packing.plan", "gpuproof.preflight.doctor", "gpuproof.report.html"]
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(LIBRARIES + OURS)
 

@@ -104,7 +104,7 @@ def test_a_cluster_quota_is_held_against_all_the_namespaces_that_share_it(sandbo
     said, outcome = foreseen("failed", sandbox_with("cluster-quota").site, tmp_path)
 
     assert causes(outcome) == {"gpu-quota"}
-    assert "the quota vision: it allows 8 requests.nvidia.com/gpu, and 10 are asked" in outcome.output
+    assert "the quota vision: it allows 8 requests.nvidia.com/gpu, but the launch needs 10" in outcome.output
     assert "in vision-a, vision-b, the ClusterResourceQuota vision allows 8" in said
 
 
@@ -114,5 +114,5 @@ def test_a_quota_on_secrets_is_blamed_and_not_the_controller(sandbox_with, tmp_p
     said, outcome = foreseen("failed", sandbox.site, tmp_path / "short", *three)
 
     assert causes(outcome) == {"quota"}
-    assert "are over the quota objects: it allows 8 secrets, and 12 are needed" in outcome.output
+    assert "are over the quota objects: it allows 8 secrets, but the launch needs 12" in outcome.output
     assert "room for 2 of 3 notebooks; raise it to 12" in said

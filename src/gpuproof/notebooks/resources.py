@@ -8,6 +8,7 @@ from typing import ClassVar
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem
 from gpuproof.fleet.devices import Placement, gpus_requested
 from gpuproof.fleet.discovery import site_scheduling
+from gpuproof.kube import projects
 from gpuproof.kube.cleanup import Cleanup
 from gpuproof.kube.client import Client
 from gpuproof.kube.kinds import NOTEBOOK, VOLUME_CLAIM, Object
@@ -58,6 +59,8 @@ class NotebookResources:
     def members(self, launch: LaunchId, placements: list[Placement]) -> list[Member]:
         settings = self.site.notebooks
         namespaces = settings.namespaces or [self.site.namespace]
+        if settings.namespace_per_student:
+            projects.require_rights(self.client)
 
         def member(number: int, placement: Placement) -> Member:
             name, image = f"{launch.name}-{number}", self.images[(number - 1) % len(self.images)]

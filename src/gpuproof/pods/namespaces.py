@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from gpuproof.core.outcome import some
 from gpuproof.core.waiting import in_parallel, wait_for
-from gpuproof.kube import projects
 from gpuproof.kube.errors import Forbidden
 from gpuproof.kube.kinds import LIMIT_RANGE, QUOTA, name_of
 from gpuproof.kube.kueue import MANAGED_NAMESPACE
@@ -17,7 +16,6 @@ CREATES_AT_ONCE = 16
 def create_namespaces(launch: Launch, labels: dict[str, str]) -> None:
     labels = labels | launch.id.labels | (MANAGED_NAMESPACE if launch.site.queue else {})
     names = [member.namespace for member in launch.members]
-    projects.require_rights(launch.run.client)
     in_parallel(
         lambda name: launch.run.create_namespace(name, labels), names, CREATES_AT_ONCE, launch.journal, "the namespaces"
     )

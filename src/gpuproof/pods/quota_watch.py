@@ -93,7 +93,7 @@ class QuotaWatch:
 def _shortage(quota: Quota, resource: str, asked: int) -> Finding:
     if asked > quota.limit(resource):
         return Finding(
-            "quota", f"are over {quota}: it allows {quota.hard[resource]} {resource}, and {asked} are needed"
+            "quota", f"are over {quota}: it allows {quota.hard[resource]} {resource}, but the launch needs {asked}"
         )
     return Finding("quota-in-use", f"wait for {quota}, part of whose {resource} are in use")
 

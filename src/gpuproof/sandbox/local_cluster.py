@@ -2,7 +2,6 @@
 
 import asyncio
 import tempfile
-from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +14,7 @@ from gpuproof.sandbox.control_plane.servers import ControlPlane
 from gpuproof.sandbox.errors import SandboxError
 from gpuproof.sandbox.nodes.runtime import Runtime
 from gpuproof.sandbox.processes import Supervisor
-from gpuproof.sandbox.simulation import Foundation, Simulation
+from gpuproof.sandbox.simulation import Foundation, Preparation, Simulation
 from gpuproof.sandbox.world.settings import World
 
 
@@ -51,7 +50,7 @@ class LocalCluster:
 
     async def start(self) -> None:
         self._runtime.start()
-        await self._begin(lambda: self.control_plane.start(self.api))
+        await self._begin(self.control_plane.start)
 
     async def switch_to(self, world: World) -> None:
         """Nothing of the last world stays: no object, process, volume, metric or alert."""
@@ -59,14 +58,14 @@ class LocalCluster:
         await asyncio.wait([self._life])
         self._runtime.forget_activity()
         self.world = world
-        await self._begin(self.control_plane.empty)
+        await self._begin(self.control_plane.start_afresh)
 
-    async def _begin(self, prepare_control_plane: Callable[[], Awaitable[None]]) -> None:
+    async def _begin(self, prepare_control_plane: Preparation) -> None:
         is_ready = asyncio.Event()
         self._life = self._tasks.create_task(self._live(prepare_control_plane, is_ready))
         await is_ready.wait()
 
-    async def _live(self, prepare_control_plane: Callable[[], Awaitable[None]], is_ready: asyncio.Event) -> None:
+    async def _live(self, prepare_control_plane: Preparation, is_ready: asyncio.Event) -> None:
         foundation = Foundation(self._programs, self.credentials, self.control_plane, self.api, self._runtime)
         try:
             with tempfile.TemporaryDirectory(dir=self._supervisor.folder, ignore_cleanup_errors=True) as state:

@@ -66,7 +66,7 @@ def waiting_pod(name: str, namespace: str, gpus: int = 0, **spec: object) -> Obj
 
 
 def _open(**properties: Object) -> Object:
-    return {"type": "object", **ANY_FIELD, "properties": properties}
+    return {"type": "object", **ANY_FIELD, **({"properties": properties} if properties else {})}
 
 
 def _notebook_before_dra() -> Object:

@@ -25,6 +25,7 @@ from gpuproof.sandbox.world.settings import ApiTrouble, World
 
 NOT_READY = "node.kubernetes.io/not-ready"
 OF_A_RUN = {"matchExpressions": [{"key": "gpuproof.io/run", "operator": "Exists"}]}
+Preparation = Callable[[Api, list[Object]], Awaitable[None]]  # of a control plane that holds only these CRDs
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Simulation:
         self.control_plane = foundation.control_plane
         self._programs, self._runtime = foundation.programs, foundation.runtime
 
-    async def start(self, prepare_control_plane: Callable[[], Awaitable[None]]) -> None:
+    async def start(self, prepare_control_plane: Preparation) -> None:
         """Prometheus takes some seconds to its first scrape, so it starts before the control plane."""
         world, supervisor, credentials = self.world, self._supervisor, self.credentials
         wait_until, port = supervisor.wait_until, supervisor.port
@@ -63,10 +64,9 @@ class Simulation:
         if world.pod_webhook:
             hooks.append(admission.Webhook("pods.policy.example", "", "pods", world.pod_webhook, OF_A_RUN))
         self.monitoring.start_programs()
-        await prepare_control_plane()
+        await prepare_control_plane(self.api, preinstalled.definitions(self.platform, self._kinds))
         await self._open_ports(hooks)
         self.write_kubeconfig(credentials.admin_token)
-        await self._install(preinstalled.definitions(self.platform, self._kinds))
         await self._install(preinstalled.namespaces(self.platform))
         await wait_until("the CRDs", self._serves_definitions)
         await self._install([item for node in world.nodes if not node.lost for item in node.objects(port("node"))])

@@ -24,7 +24,7 @@ def tuning(world: World) -> Object:
         "scale.notebooks": world.class_size,
         "scale.pods": world.class_size,
         "scale.ready_p90": "3m",
-        "scale.hold": {"duration": "3s", "matrix_size": 128, "save_size": "16Ki"},
+        "scale.hold": {"duration": "3s" if world.class_size > 50 else "1s", "matrix_size": 128, "save_size": "16Ki"},
         "perf.baselines": str(Path(__file__).with_name("baselines.yaml")),
         "perf.matmul": {"size": 256, "products": 2, "repeats": 3},
         "perf.memory_bandwidth": {"sample": 2, "mebibytes": 2},

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuproof.sandbox.api import Api
+from gpuproof.sandbox.api import Api, Object
 from gpuproof.sandbox.control_plane.credentials import Credentials
 from gpuproof.sandbox.control_plane.storage import Storage
 from gpuproof.sandbox.processes import Program, Supervisor
@@ -18,16 +18,27 @@ class ControlPlane:
     def port(self) -> int:
         return self._supervisor.port("kube-apiserver")
 
-    async def start(self, api: Api) -> None:
+    async def start(self, api: Api, definitions: list[Object]) -> None:
         etcd = self._start_etcd()
         self._api_server = self._start_api_server(etcd)
         await self._supervisor.wait_until("the API server", api.is_ready)
         self._storage = Storage(etcd, self._credentials.client_tls(with_certificate=True))
         self._first_revision = await self._storage.revision()
+        for each in definitions:
+            await api.install(each)
 
-    async def empty(self) -> None:
-        """Remove every object that was made since the start. The controllers must have been stopped."""
-        await self._storage.remove_all_newer_than(self._first_revision)
+    async def start_afresh(self, api: Api, definitions: list[Object]) -> None:
+        """Remove every object that was made since the start. The controllers must have been stopped.
+
+        A CRD that is wanted again stays, since the API server spends more on those than on all the rest.
+        """
+        present = list(map(_essence, await api.items("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")))
+        kept = [each for each in definitions if _essence(each) in present]
+        keys = {f"/registry/apiextensions.k8s.io/customresourcedefinitions/{each['metadata']['name']}" for each in kept}
+        await self._storage.remove_all_newer_than(self._first_revision, but=keys)
+        for each in definitions:
+            if each not in kept:
+                await api.install(each)
 
     def start_controllers(self, supervisor: Supervisor) -> None:
         """Call once the CRDs exist: the garbage collector looks for new kinds only every 30 seconds."""
@@ -111,3 +122,10 @@ class ControlPlane:
     def _start(self, supervisor: Supervisor, program: str, flags: dict[str, object]) -> Program:
         command = [str(self._programs / program), *(f"--{name}={value}" for name, value in flags.items())]
         return supervisor.start(program, command)
+
+
+def _essence(definition: Object) -> object:
+    """Without what the API server fills in, or drops because it is empty."""
+    metadata, spec = definition["metadata"], definition["spec"]
+    versions = [(each["name"], each["schema"], each.get("subresources") or {}) for each in spec["versions"]]
+    return metadata["name"], "deletionTimestamp" in metadata, spec["scope"], versions

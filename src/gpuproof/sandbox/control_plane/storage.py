@@ -3,6 +3,7 @@
 import base64
 import re
 import ssl
+from collections.abc import Collection
 
 import aiohttp
 
@@ -25,17 +26,18 @@ class Storage:
     async def revision(self) -> int:
         return int((await self._call("range", {"key": _encoded("/")}))["header"]["revision"])
 
-    async def remove_all_newer_than(self, revision: int) -> None:
+    async def remove_all_newer_than(self, revision: int, but: Collection[str]) -> None:
         # A request that the API server was still working on can add a key after the first pass.
-        while keys := await self._keys_newer_than(revision):
+        while keys := await self._keys_newer_than(revision, but):
             for first in range(0, len(keys), KEYS_A_TRANSACTION):
                 batch = keys[first : first + KEYS_A_TRANSACTION]
                 await self._call("txn", {"success": [{"request_delete_range": {"key": key}} for key in batch]})
 
-    async def _keys_newer_than(self, revision: int) -> list[str]:
+    async def _keys_newer_than(self, revision: int, but: Collection[str]) -> list[str]:
         everything = {"key": _encoded("/registry/"), "range_end": _encoded("/registry0"), "keys_only": True}
         found = (await self._call("range", everything | {"min_create_revision": revision + 1})).get("kvs", [])
-        return [each["key"] for each in found if not ITS_OWN.fullmatch(base64.b64decode(each["key"]).decode())]
+        names = {each["key"]: base64.b64decode(each["key"]).decode() for each in found}
+        return [key for key, name in names.items() if name not in but and not ITS_OWN.fullmatch(name)]
 
     async def _call(self, method: str, request: Object) -> Object:
         url = f"{self._url}/v3/kv/{method}"

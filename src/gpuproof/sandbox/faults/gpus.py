@@ -153,7 +153,7 @@ def narrow_slot(world: World) -> None:
         for device in world.node(node).devices:
             device.pcie_width, device.slot_width = 4, reported
     world.site["perf.known_limits"] = [{"nodes": ["a100-2"], "pcie_width": 4, "reason": "wired for four lanes"}]
-    world.site["perf.host_bandwidth"] = {"mebibytes": 128, "copies": 1, "repeats": 2}  # large enough to have a floor
+    world.site["perf.host_bandwidth"] = {"mebibytes": 128}  # large enough to have a floor
 
 
 def tenant_draws_power(world: World) -> None:

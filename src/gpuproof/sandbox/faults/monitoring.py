@@ -113,6 +113,7 @@ def victoria_metrics(world: World) -> None:
 def slow_scrape(world: World) -> None:
     """scrapes the exporters only once in a stage of the staged load"""
     world.monitoring.scrape_seconds = 3
+    world.preparations.append(lambda _: asyncio.sleep(6))  # until there are two samples, as on any real cluster
 
 
 def slices_read_low(world: World) -> None:

@@ -106,7 +106,7 @@ def _fork(client: socket.socket) -> int:
     status = 1
     try:
         die_with(parent)
-        os.setsid()
+        os.setpgid(0, 0)  # not a session, which the kernel would give a full share of the CPU
         os.nice(10)  # the control plane comes first, as on a node with reserved cores
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)

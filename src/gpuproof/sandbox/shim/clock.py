@@ -13,7 +13,7 @@ LAUNCH_SECONDS = 3e-6
 SHARE_OF_PEAK = 0.85
 NOISE = 0.01
 DISTURBED_SPEED, BRAKED_SPEED = 0.6, 0.5
-WAIT_PER_CPU_SECOND, LONGEST_WAIT = 4, 0.1
+WAIT_PER_CPU_SECOND, LONGEST_WAIT = 9, 0.25
 GEN3_LANE_BYTES = 0.985e9  # a second; each generation doubles it
 
 
@@ -26,7 +26,8 @@ class DeviceClock:
         self._records = records
         self._noise = random.Random(device.uuid)
         self._speed = device.speed
-        self._unrecorded = self._unfinished = 0.0
+        self._unrecorded = 0.0
+        self._working_since: float | None = None  # by the thread's CPU time
         with suppress(OSError):
             (records / f"{device.uuid}.pid").write_text(str(os.getpid()))
 
@@ -46,16 +47,16 @@ class DeviceClock:
         self._spend(moved_bytes / (link * SHARE_OF_PEAK), 1)
 
     def computed(self, real_seconds: float, cpu_seconds: float) -> None:
-        self._unfinished += cpu_seconds * WAIT_PER_CPU_SECOND
+        self._working_since = self._working_since or time.thread_time() - cpu_seconds
         self._was_occupied(real_seconds)
 
     def synchronize(self) -> None:
         """The host sleeps while the device finishes, so a pod that keeps a device busy does not take a whole core."""
-        if self._unfinished and not self.device.slows_another:
+        if self._working_since and not self.device.slows_another:
             began = time.monotonic()
-            time.sleep(min(self._unfinished, LONGEST_WAIT))
+            time.sleep(min(max(time.thread_time() - self._working_since, 0) * WAIT_PER_CPU_SECOND, LONGEST_WAIT))
             self._was_occupied(time.monotonic() - began)
-        self._unfinished = 0.0
+        self._working_since = None
 
     def _was_occupied(self, real_seconds: float) -> None:
         """NVML and the exporter report the share of real time that a pod kept the device occupied."""
