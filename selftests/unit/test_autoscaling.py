@@ -11,6 +11,7 @@ from gpuproof.pods.autoscaler_events import is_an_autoscalers, with_autoscaling
 from gpuproof.pods.diagnosis import diagnose
 from gpuproof.pods.members import Member, Outlook
 from gpuproof.preflight.autoscaling import autoscaler_warnings, describe_pools, room_with_growth
+from gpuproof.safety.waiting_tenants import WaitingTenants
 from selftests.unit.fake_api import GPU, gpu_node, gpu_pod
 
 POOL = {"karpenter.sh/nodepool": "l4"}
@@ -86,6 +87,64 @@ def test_only_a_new_node_may_lack_its_gpus(cluster_with, api):
     (pool,) = fleet.autoscaled
     assert (pool.nodes, pool.starting, pool.leaving) == (["l4-old"], ["l4-new"], ["l4-leaving"])
     assert fleet.missing == {"l4-old": 2}
+
+
+def test_a_new_node_that_breaks_or_has_not_started_is_never_passed_over(cluster_with, api):
+    cluster, broken, starting = cluster_with(AUTOSCALED), pool_node("l4-broken"), pool_node("l4-starting")
+    broken["status"]["conditions"] = [{"type": "Ready", "status": "False"}]
+    del starting["status"]["capacity"][GPU]
+    api.put("nodes", broken, starting)
+    for node in (broken, starting):
+        node["metadata"]["creationTimestamp"] = datetime.now(UTC).isoformat()
+
+    fleet = cluster.gate.whole_fleet()
+
+    assert [(pool.node, pool.obstacle.cause) for pool in fleet.pools if pool.obstacle] == [("l4-broken", "node-lost")]
+    assert cluster.journal.gaps == ["l4-starting had only just been added, and offered no GPU yet"]
+
+
+@pytest.mark.parametrize(
+    ("waiting", "to_come"),
+    [
+        ([gpu_pod(name, 1) for name in "abc"], 1),
+        ([gpu_pod("too-large", 4), gpu_pod("no-gpu", 0)], 3),
+        ([gpu_pod("elsewhere", 1, nodeSelector={"karpenter.sh/nodepool": "t4"})], 3),
+    ],
+)
+def test_the_nodes_that_other_peoples_pods_wait_for_are_not_ours(waiting, to_come, cluster_with, api):
+    cluster = cluster_with(AUTOSCALED)
+    api.put("pods", *waiting)
+
+    assert cluster.read_fleet().autoscaled[0].nodes_to_come == to_come
+
+
+def test_the_cpus_of_our_earlier_pods_count_towards_the_ceiling(cluster_with, api):
+    cluster = cluster_with(AUTOSCALED.replace("max_nodes: 3", "max_nodes: 1"), "pods.cpu='9'")
+    api.put("nodes", pool_node("l4-1"))
+    api.put("pods", gpu_pod("earlier", 1, "l4-1", labels={"gpuproof.io/run": "ours"}, cpu="9"))
+    cluster.gate.take_fleet()
+
+    with pytest.raises(NotVerified, match="only 8 of 9 fit now"):
+        cluster.pods.launch(9)
+
+
+def test_a_tenant_who_waits_for_a_node_that_was_added_for_us_is_noticed(cluster_with, api):
+    cluster = cluster_with(AUTOSCALED)
+    api.put("pods", gpu_pod("theirs", 1, nodeSelector=POOL))
+    tenants = WaitingTenants(cluster.gate.run, cluster.read_fleet()).start()
+    api.put("nodes", pool_node("l4-1"))
+    api.put("pods", gpu_pod("ours", 2, "l4-1", labels={"gpuproof.io/run": "ours"}))
+    try:
+        assert tenants.blocked_by({("l4-1", GPU)}) == "research/theirs"
+    finally:
+        tenants.watch.stop()
+
+
+def test_doctor_says_that_an_excluded_node_keeps_its_pool_from_growing(cluster_with, api):
+    cluster = cluster_with(AUTOSCALED, "limits.exclude_nodes=[l4-1]")
+    api.put("nodes", pool_node("l4-1"))
+
+    assert "cannot be kept off l4-1" in next(describe_pools(cluster.read_fleet(), cluster.site)).text
 
 
 @pytest.mark.parametrize(("cpu", "most"), [("1", 8 + 6), ("9", 8 + 3)])

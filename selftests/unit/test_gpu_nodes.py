@@ -214,6 +214,14 @@ def test_amd_gpus_are_never_reported_as_missing():
         offer_for(fleet, Claim()).require_room(1, "pods")
 
 
+def test_a_listed_amd_node_that_has_gone_is_missed():
+    amd = {"product": "MI210", "nodes": ["instinct"], "resources": {"amd.com/gpu": 4}}
+    fleet, site = look_at(SOUND, inventory=[*LISTED, amd])
+
+    with pytest.raises(CheckFailed, match=r"expected AMD GPUs, found none \[missing-gpu\]\s+nodes: instinct"):
+        assert_inventory_matches(fleet, site)
+
+
 def test_an_amd_gpu_does_not_hide_a_dead_nvidia_card_beside_it():
     both = node(labelled(count=1) | {"feature.node.kubernetes.io/amd-gpu": "true"}, gpu=0)
     fleet, site = look_at(both, SOUND, inventory=LISTED)

@@ -57,10 +57,16 @@ def test_a_limit_excuses_only_its_own_link_on_its_own_gpus(entry, link, is_degra
     ],
 )
 def test_limited_nodes_keep_their_siblings_in_other_workloads(entry, apart):
-    assert list(filter(limits(**entry).is_unlike_its_model, ["matmul", "burn", "host-bandwidth"])) == apart
+    assert list(filter(limits(**entry).unlike_its_model, ["matmul", "burn", "host-bandwidth"])) == apart
 
 
 @pytest.mark.parametrize(("entry", "says"), [({"pcie_width": 8}, "which GPUs"), ({"model": "L4"}, "how they are")])
 def test_an_entry_must_name_gpus_and_a_limit(entry, says):
     with pytest.raises(ValidationError, match=says):
         limits(**entry)
+
+
+def test_nodes_with_different_links_are_no_siblings():
+    names = [limits(nodes=["gpu-1"], pcie_width=width).unlike_its_model("host-bandwidth") for width in (4, 8)]
+
+    assert names == [" (limited to x4)", " (limited to x8)"]

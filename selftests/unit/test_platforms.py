@@ -103,6 +103,15 @@ def test_with_the_permission_only_the_oauth_clients_of_our_deleted_notebooks_go(
     assert api.all("oauthclients") == kept
 
 
+def test_a_users_notebook_with_a_name_like_ours_keeps_its_oauth_client(api):
+    install(api, "2.22.3")
+    api.put("oauthclients", oauth_client(f"gp-{RUN}-week-1"))
+    api.put("notebooks", named(f"gp-{RUN}-week-1"))
+    remove(api)
+
+    assert (len(api.all("oauthclients")), known_runs(*connect(api))) == (1, {})
+
+
 def test_from_2_25_an_oauth_client_that_stays_is_a_leftover(api):
     install(api, "2.25.1")
     api.put("oauthclients", oauth_client(f"gp-{RUN}-abcd-1"))

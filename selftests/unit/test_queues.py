@@ -129,6 +129,27 @@ def test_a_closed_queue_is_refused(plural, item, says, version, queued, api):
     assert says in doctor(cluster)[0]
 
 
+@pytest.mark.parametrize(
+    ("spec", "is_refused"),
+    [
+        ({"preemption": {"withinClusterQueue": "LowerPriority"}}, True),
+        ({"preemption": {"reclaimWithinCohort": "Any"}, "cohortName": "campus"}, True),
+        ({"preemption": {"reclaimWithinCohort": "Any"}}, False),
+        ({"preemption": {"reclaimWithinCohort": "Never", "withinClusterQueue": "Never"}, "cohort": "campus"}, False),
+    ],
+)
+def test_a_queue_that_could_evict_others_needs_consent(spec, is_refused, queued, api):
+    install(api, **spec)
+    cluster = queued(admit)
+
+    assert ("set limits.allow_preemption" in doctor(cluster)[0]) == is_refused
+    if is_refused:
+        with pytest.raises(NotVerified, match="could evict other people's work"):
+            cluster.pods.launch(1)
+        assert api.all("pods") == []
+        assert doctor(queued(admit, "limits.allow_preemption=true"))[0].startswith("ok")
+
+
 def test_a_misspelt_queue_is_refused_with_the_ones_that_exist(queued, api):
     install(api)
 

@@ -334,7 +334,7 @@ Workloads and commands:
     stated: true
   exec-failed:
     means: A command could not be started in a pod.
-    next: try kubectl exec on the pod, and look at the node's kubelet
+    next: see that the image has this program; if it has, look at the node's kubelet
   payload-hung:
     means: A command in a pod did not finish in time.
     next: look for Xid errors in the node's kernel log, or raise timeouts.workload

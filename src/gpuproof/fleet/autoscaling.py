@@ -1,12 +1,13 @@
 """Autoscaled pools: which of their nodes count, and how many pods they can take below their ceilings."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
 from gpuproof.core.outcome import NotVerified, some
-from gpuproof.fleet.devices import Fleet, NodePool, Placement, Pool
+from gpuproof.fleet.devices import Fleet, NodePool, Placement, Pool, gpus_requested
 from gpuproof.fleet.offers import Offer
 from gpuproof.fleet.tenants import cpu_and_memory, room_beside
 from gpuproof.kube.client import Client
@@ -31,11 +32,11 @@ def is_daemon(pod: Object) -> bool:
     return any(owner["kind"] in ("DaemonSet", "Node") for owner in pod["metadata"].get("ownerReferences", []))
 
 
-def sort_autoscaled_nodes(fleet: Fleet, site: Site, pods: list[Object], run_id: str) -> None:
+def sort_autoscaled_nodes(fleet: Fleet, site: Site, pods: list[Object]) -> None:
     """Take the nodes that are still starting, or are being scaled down, out of the fleet."""
     offering = {pool.node for pool in fleet.pools}
     for settings in site.autoscaled:
-        fleet.autoscaled.append(pool := NodePool(settings))
+        fleet.autoscaled.append(pool := NodePool(settings, wanted_by_others=_nodes_wanted_by_others(settings, pods)))
         for name, node in [(name, node) for name, node in fleet.nodes.items() if is_in(settings, node)]:
             if is_scaled_down(node, site):
                 pool.leaving.append(name)
@@ -43,7 +44,7 @@ def sort_autoscaled_nodes(fleet: Fleet, site: Site, pods: list[Object], run_id: 
                 pool.starting.append(name)
             else:
                 hosted = [pod for pod in pods if pod["spec"].get("nodeName") == name]
-                pool.room[name] = room_beside(node, [pod for pod in hosted if labels_of(pod).get(RUN_LABEL) != run_id])
+                pool.room[name] = room_beside(node, hosted)
                 when_new = room_beside(node, list(filter(is_daemon, hosted)))
                 pool.room_when_new = pool.room_when_new & when_new if pool.nodes else when_new
                 pool.nodes.append(name)
@@ -53,11 +54,25 @@ def sort_autoscaled_nodes(fleet: Fleet, site: Site, pods: list[Object], run_id: 
 
 
 def _is_starting(node: Object, pool: AutoscaledPool, has_devices: bool, patience: float) -> bool:
-    """A node that has lost its kubelet or its devices is broken, however new it is."""
-    ready = condition_of(node, "Ready").get("status")
-    has_lost_devices = not has_devices and bool(pool.resources.keys() & node["status"].get("capacity", {}).keys())
+    """A node that has offered its devices has started. It is broken if it then fails, however new it is."""
+    has_started = has_devices or bool(pool.resources.keys() & node["status"].get("capacity", {}).keys())
     age = time.time() - datetime.fromisoformat(node["metadata"]["creationTimestamp"]).timestamp()
-    return age < patience and ready != "Unknown" and not has_lost_devices and not (ready == "True" and has_devices)
+    return age < patience and not has_started and condition_of(node, "Ready").get("status") != "Unknown"
+
+
+def _nodes_wanted_by_others(pool: AutoscaledPool, pods: list[Object]) -> int:
+    """The autoscaler adds these for other people's waiting pods. A node has no labels to match until it exists."""
+    wanted = 0.0
+    for pod in (pod for pod in pods if RUN_LABEL not in labels_of(pod) and _is_turned_away(pod)):
+        selector = pod["spec"].get("nodeSelector") or {}
+        shares = [count / pool.resources.get(name, math.inf) for name, count in gpus_requested(pod["spec"]).items()]
+        if all(selector.get(key, value) == value for key, value in pool.selector.items()):
+            wanted += share if (share := max(shares, default=0)) <= 1 else 0
+    return math.ceil(round(wanted, 6))
+
+
+def _is_turned_away(pod: Object) -> bool:
+    return condition_of(pod, "PodScheduled").get("reason") == "Unschedulable" and not is_deleting(pod)
 
 
 def needs_of(containers: Iterable[dict[str, str]]) -> Counter[str]:

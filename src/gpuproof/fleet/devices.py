@@ -189,8 +189,9 @@ class NodePool:
     nodes: list[str] = field(default_factory=list)
     starting: list[str] = field(default_factory=list)  # these and those leaving are no part of the fleet
     leaving: list[str] = field(default_factory=list)
-    room: dict[str, Counter[str]] = field(default_factory=dict)  # the CPU and memory that others leave on each node
+    room: dict[str, Counter[str]] = field(default_factory=dict)  # the CPU and memory that are free on each node
     room_when_new: Counter[str] = field(default_factory=Counter)  # beside the daemons
+    wanted_by_others: int = 0  # nodes, for their waiting pods
 
     @property
     def selector(self) -> tuple[tuple[str, str], ...]:
@@ -202,7 +203,9 @@ class NodePool:
 
     @property
     def nodes_to_come(self) -> int:
-        return max(self.settings.max_nodes - len(self.nodes) - len(self.leaving), 0)
+        """For our pods. A node that is starting now was added for someone else's."""
+        taken = len(self.nodes) + len(self.leaving) + max(len(self.starting), self.wanted_by_others)
+        return max(self.settings.max_nodes - taken, 0)
 
 
 @dataclass

@@ -66,7 +66,7 @@ def discover(client: Client, site: Site, run_id: str = "", scheduling: Object | 
     for pool in pools:
         pool.obstacle = obstacle_on(nodes[pool.node], site, scheduling or site_scheduling(site)) or pool.obstacle
     fleet.pools = sorted(pools, key=lambda pool: (pool.node, pool.kind))
-    sort_autoscaled_nodes(fleet, site, pods, run_id)
+    sort_autoscaled_nodes(fleet, site, pods)
     mark_pools_outside_the_queue(client, site, fleet)
     mark_wanted_pools(fleet, pods, claims, run_id)
     return fleet

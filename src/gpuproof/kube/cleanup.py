@@ -108,7 +108,7 @@ class Cleanup:
         )
         remaining = self._remaining and self.find(awaited)
         if leaks:
-            self._remove_leaked({name_of(found.item) for found in remaining if found.kind is kinds.NOTEBOOK})
+            self._remove_leaked()
         return remaining
 
     def warning(self, site: Site) -> str | None:
@@ -121,21 +121,15 @@ class Cleanup:
             f"notebook. Remove them with: {listing} | grep -F /{self._name_part}- | xargs {kubectl(site, 'delete')}"
         )
 
-    def _remove_leaked(self, living_notebooks: set[str]) -> None:
+    def _remove_leaked(self) -> None:
+        def remove(found: Found) -> None:
+            made_for = _notebook_of(found.item)
+            if made_for and made_for["notebook"].startswith(f"{self._name_part}-") and _is_gone(self._client, made_for):
+                self._delete_one(found)
+
         self._leaked = self.find([kinds.OAUTH_CLIENT])
-        if (
-            self._leaked
-            and kinds.NOTEBOOK.plural not in self.unreadable
-            and self._client.may("delete", kinds.OAUTH_CLIENT)
-        ):
-            orphans = [
-                found
-                for found in self._leaked
-                if (made_for := _notebook_of(found.item))
-                and made_for["notebook"].startswith(f"{self._name_part}-")
-                and made_for["notebook"] not in living_notebooks
-            ]
-            in_parallel(self._delete_one, orphans, THREADS)
+        if self._leaked and self._client.may("delete", kinds.OAUTH_CLIENT):
+            in_parallel(remove, self._leaked, THREADS)
             self._leaked = self.find([kinds.OAUTH_CLIENT])
 
     def _delete(self, found: list[Found]) -> None:
@@ -187,6 +181,13 @@ def _notebook_of(oauth_client: Object) -> re.Match[str] | None:
     return parts if parts and labels_of(oauth_client).get(OWNER_LABEL) == parts["notebook"] else None
 
 
+def _is_gone(client: Client, made_for: re.Match[str]) -> bool:
+    """Asked by name, since a user's notebook can have a name like ours."""
+    with suppress(ApiError):
+        return client.get(kinds.NOTEBOOK, made_for["namespace"], made_for["notebook"]) is None
+    return False
+
+
 @dataclass
 class KnownRun:
     """A run that has objects in the cluster."""
@@ -216,6 +217,8 @@ def known_runs(client: Client, site: Site) -> dict[str, KnownRun]:
     with suppress(Forbidden):
         leaks = may_leak_oauth_clients(client)
         for item in client.items(kinds.OAUTH_CLIENT, labels=OWNER_LABEL, metadata_only=True) if leaks else []:
-            if (made_for := _notebook_of(item)) and made_for["namespace"] in {*namespaces, made_for["notebook"]}:
-                runs.setdefault(made_for["run"], KnownRun(created_at(item), {made_for["namespace"]}))
+            if not (made_for := _notebook_of(item)) or made_for["run"] in runs:
+                continue
+            if made_for["namespace"] in {*namespaces, made_for["notebook"]} and _is_gone(client, made_for):
+                runs[made_for["run"]] = KnownRun(created_at(item), {made_for["namespace"]})
     return runs

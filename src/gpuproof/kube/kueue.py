@@ -110,6 +110,18 @@ class ClusterQueue:
         absent = {label for flavor in self.flavors for label in flavor.node_labels.items()} - present
         return [{"key": key, "operator": "NotIn", "values": [value]} for key, value in sorted(absent) if nodes]
 
+    def why_it_could_preempt(self) -> str | None:
+        """Kueue evicts for quota, so neither free GPUs nor a PriorityClass that never preempts rule that out."""
+        spec = self.item["spec"]
+        keys = ["withinClusterQueue", *["reclaimWithinCohort"] * bool(spec.get("cohort") or spec.get("cohortName"))]
+        for key in keys:
+            if (policy := (spec.get("preemption") or {}).get(key, "Never")) != "Never":
+                return (
+                    f"the ClusterQueue {self.name} could evict other people's work for ours ({key}: {policy}); "
+                    "use a queue that never preempts, or set limits.allow_preemption"
+                )
+        return None
+
     def admits_namespace(self, labels: dict[str, str]) -> bool:
         """Without a selector it admits none."""
         selector = self.item["spec"].get("namespaceSelector")
@@ -130,8 +142,9 @@ class Queues:
         local = self.local.get((namespace, name))
         return self.cluster.get(local["spec"].get("clusterQueue")) if local else None
 
-    def why_closed(self, namespace: str, name: str) -> str | None:
-        """Why the LocalQueue admits nothing at all."""
+    def why_unusable(self, namespace: str, site: Site) -> str | None:
+        """Why the site's LocalQueue admits nothing at all, or must not be given our pods."""
+        name = str(site.queue)
         if not (local := self.local.get((namespace, name))):
             others = self.names_in(namespace)
             choice = f"set queue to {' or '.join(others)}" if others else "remove queue"
@@ -142,7 +155,7 @@ class Queues:
         for kind, item in ((CLUSTER_QUEUE, queue.item), (LOCAL_QUEUE, local)):
             if (active := condition_of(item, "Active")).get("status") == "False":
                 return f"the {kind.name} {name_of(item)} is inactive ({active.get('message')}); run when it is active"
-        return None
+        return None if site.limits.allow_preemption else queue.why_it_could_preempt()
 
 
 def read_queues(client: Client) -> Queues:

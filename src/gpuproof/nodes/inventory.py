@@ -26,6 +26,10 @@ def assert_inventory_matches(fleet: Fleet, site: Site) -> None:
     for name in sorted((offered.keys() | expected.keys()) - excluded):
         if has_expectations and (fault := _fault(fleet, name, offered.get(name), expected.get(name))):
             nodes[fault].append(name)
+    # AMD's GPUs are not counted, but a listed node must still have some.
+    listed = {name for group in site.inventory for name in group.nodes}
+    if gone := sorted(listed - expected.keys() - offered.keys() - fleet.untested.keys() - excluded):
+        nodes[Fault("missing-gpu", "expected AMD GPUs, found none")] = gone
     fail_on(Problem(*fault, nodes=names) for fault, names in nodes.items())
     if untested := {name: fleet.untested[name] for name in untested_nodes(fleet) if name not in excluded}:
         raise NotVerified(

@@ -83,7 +83,7 @@ class HeldDevices:
             return ANY_CPU
         kind = replace(self.cohort.kind_of(member), model=model) if model else kind
         name = {"gpus": f"{member.placement.count} x {kind.model}", "card": kind.model}.get(scope, kind.hardware)
-        return name + " (limited)" * self.limits(member).is_unlike_its_model(self._workload.name)
+        return name + self.limits(member).unlike_its_model(self._workload.name)
 
     def limits(self, member: Member) -> Limits:
         models = self.kind(member).model, self.cohort.kind_of(member).model

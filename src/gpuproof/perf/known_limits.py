@@ -21,10 +21,13 @@ class Limits(NamedTuple):
         widths = filter(None, [width, *(each.pcie_width for each in self.entries)])
         return min(generations, default=None), min(widths, default=None)
 
-    def is_unlike_its_model(self, workload: str) -> bool:
-        """A limit of some nodes makes the model's other GPUs no measure for theirs."""
+    def unlike_its_model(self, workload: str) -> str:
+        """How it differs, if at all. A limit of some nodes makes the model's other GPUs no measure for theirs."""
         of_nodes = Limits(tuple(each for each in self.entries if each.nodes))
-        return not of_nodes.has_floor(workload) or (workload in OVER_THE_LINK and any(of_nodes.link(None, None)))
+        generation, width = of_nodes.link(None, None) if workload in OVER_THE_LINK else (None, None)
+        if link := " ".join([f"Gen{generation}"] * bool(generation) + [f"x{width}"] * bool(width)):
+            return f" (limited to {link})"
+        return "" if of_nodes.has_floor(workload) else " (limited)"
 
 
 NO_LIMITS = Limits()

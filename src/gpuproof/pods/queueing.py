@@ -110,7 +110,7 @@ class Queueing:
         def is_open() -> bool:
             nonlocal closed
             queues = self._queues = kueue.readable_queues(self._client)
-            reasons = (queues.why_closed(namespace, name) for namespace in self._namespaces) if queues else ()
+            reasons = (queues.why_unusable(namespace, self._site) for namespace in self._namespaces) if queues else ()
             closed = next(filter(None, reasons), None)
             return not closed
 

@@ -30,6 +30,12 @@ def describe_pools(fleet: Fleet, site: Site) -> Iterator[Line]:
             yield Line(
                 "would fail", f"after a scale-down, {some(both)} would count as lost; remove them from inventory"
             )
+        if excluded := [name for name in pool.nodes if name in site.limits.exclude_nodes]:
+            yield Line(
+                "missing",
+                f"pods that may grow {pool.settings} cannot be kept off {some(excluded)}, so none would be launched; "
+                "take that node out of the pool, or out of limits.exclude_nodes",
+            )
         size, ceiling = len(pool.all_nodes), pool.settings.max_nodes
         if size >= ceiling:
             yield Line(

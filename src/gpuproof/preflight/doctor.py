@@ -175,18 +175,18 @@ class Doctor:
     def _room(self, fleet: Fleet, wanted: int, noun: str, claim: Claim | None = None) -> Line:
         offer = offer_for(fleet, claim or self._site.scale.claim)
         if offer.may_grow:
-            size, sidecars = (
-                (self._site.pods, []) if noun == "pods" else (self._platform.site.notebooks, self._platform.sidecars)
-            )
+            size = self._site.pods if noun == "pods" else self._platform.site.notebooks
+            sidecars = [] if noun == "pods" else self._platform.sidecars
             offer.require_within_the_cap(wanted, noun, self._site.limits.max_gpus)
-            return room_with_growth(
+            line = room_with_growth(
                 fleet, offer, wanted, needs_of([{"cpu": size.cpu, "memory": size.memory}, *sidecars])
             )
-        offer.require_room(wanted, noun, self._site.limits.max_gpus)
+        else:
+            offer.require_room(wanted, noun, self._site.limits.max_gpus)
+            room = offer.room(offer.usable, "free")
+            line = Line("ok", f"{wanted} would be launched; there is room for {room} with {offer.claim}")
         refuse_to_preempt(self._client, self._site.priority_class, fleet, fleet.nodes_for(offer.placement))
-        return Line(
-            "ok", f"{wanted} would be launched; there is room for {offer.room(offer.usable, 'free')} with {offer.claim}"
-        )
+        return line
 
     def _dry_run(self, pod: kinds.Object, noun: str) -> Iterator[Line]:
         pod["metadata"]["labels"] = queue_labels(self._site)

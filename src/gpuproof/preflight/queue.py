@@ -74,7 +74,7 @@ def _closed(client: Client, site: Site, queues: kueue.Queues, namespaces: list[s
     name = str(site.queue)
     for namespace in namespaces:
         queue, item = queues.behind(namespace, name), client.get(kinds.NAMESPACE, None, namespace)
-        if reason := queues.why_closed(namespace, name):
+        if reason := queues.why_unusable(namespace, site):
             yield Line("missing", reason)
         elif queue and item and not queue.admits_namespace(labels_of(item)):
             yield Line("missing", f"the namespaceSelector of the ClusterQueue {queue.name} leaves out {namespace}")

@@ -111,7 +111,7 @@ class Gate:
             )
         for pool in fleet.autoscaled:
             if pool.starting:
-                self.journal.note(f"Left out, since they were still starting: {some(pool.starting)}.")
+                self.journal.could_not_verify(f"{some(pool.starting)} had only just been added, and offered no GPU yet")
         return fleet
 
     def reserve(self, requests: list[Request]) -> list[Placement]:

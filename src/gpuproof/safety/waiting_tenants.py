@@ -39,7 +39,7 @@ class WaitingTenants:
     def blocked_by(self, holdings: Holdings) -> str | None:
         """The name of a pod that could run if we let go of these."""
         pending, now = dict(self._pending), time.monotonic()
-        nodes = [self._fleet.nodes[name] for name in {node for node, _ in holdings} & self._fleet.nodes.keys()]
+        nodes = [self._fleet.nodes.get(name) for name in {node for node, _ in holdings}]  # None: added since
         resources = {resource for _, resource in holdings}
         queued = {
             uid: pod
@@ -50,7 +50,7 @@ class WaitingTenants:
             return full_name(queued[uid])
         turned_away = (pod for pod, _ in pending.values() if waits_for_room(pod))
         if now < self._next_count or not (
-            queued or any(may_run_on(pod["spec"], node) for pod in turned_away for node in nodes)
+            queued or any(not node or may_run_on(pod["spec"], node) for pod in turned_away for node in nodes)
         ):
             return None
         self._fleet = discover(self._run.client, self._run.site, self._run.id)

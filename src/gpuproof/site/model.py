@@ -91,7 +91,7 @@ class Limits(Section):
     exclude_nodes: list[Name] = Field(default_factory=list)
     """Nodes that get no pod of ours. Each must exist, or be in `inventory`."""
     allow_preemption: bool = False
-    """Launch without the ClusterRole even if our pod could preempt others, which we then cannot see."""
+    """Launch even if Kueue could evict others for our pods, or if we lack the ClusterRole and our pod could preempt."""
     allow_no_expiry: bool = False
     """Launch even if Kueue keeps the run's Job suspended, so that a killed run's pods would stay."""
     allow_unqueued: bool = False
