@@ -11,7 +11,7 @@ unit: .venv/.dev
 	$(BIN)/pytest -c selftests/pytest.ini -n 2 --dist worksteal selftests/unit selftests/payloads $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest -c selftests/pytest.ini -n 4 --dist worksteal selftests $(ARGS)
+	$(BIN)/pytest -c selftests/pytest.ini -n 5 --dist worksteal selftests $(ARGS)
 
 test-node: .venv/.node
 	$(BIN)/python -m selftests.node $(ARGS)

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from gpuproof.sandbox.world.fleets import small
-from selftests.harness import gpuproof, run
+from selftests.harness import gpuproof, run, settings
 
 SLICES, GPUS = small()[1].devices, small()[2].devices
 SLICE, CARD = SLICES[3].uuid, SLICES[3].card_uuid
@@ -117,8 +117,9 @@ def test_a_power_cap_passes_with_a_note(sandbox_with, tmp_path):
 @pytest.mark.survived("narrow-slot")
 def test_a_narrow_slot_passes_if_its_host_or_the_site_says_so(sandbox_with, tmp_path):
     sandbox, checks = sandbox_with("narrow-slot"), ("-k", "cards_are_healthy or host")
-    declared = sandbox.run(tmp_path / "declared", *checks).expect("passed")
-    undeclared = sandbox.run(tmp_path / "undeclared", *checks, "--set=perf.known_limits=[]").expect("failed")
+    declared = sandbox.run(tmp_path / "declared", *checks, "--set=limits.exclude_nodes=[h100-1]").expect("passed")
+    keys = settings(perf__known_limits=[], limits__exclude_nodes=["h100-1", "a100-1"])
+    undeclared = sandbox.run(tmp_path / "undeclared", *checks, *keys).expect("failed")
 
     assert "Known limit of a100-2: PCIe x4 (wired for four lanes)" in declared.output
     found = {(problem["cause"], *problem["nodes"]) for problem in undeclared.collected("problems")}

@@ -100,6 +100,8 @@ def test_telemetry_is_read(connect, front, api, ignores_case):
 
     assert (problem.cause, problem.nodes) == ("exporter-down", ["silent-1"])
     assert telemetry.attribution(["idle-slice", "idle", "absent"]) == {"idle-slice": "exported_pod"}
+    assert telemetry.attribution([f"idle-{n}" for n in (*range(500), "whole")]) == {"idle-whole": "exported_pod"}
+    assert max(map(len, front.asked)) < 2000
     assert {metric: {percent for _, percent in each} for metric, each in samples.items()} == {UTIL: {90}, ENGINE: {90}}
     assert len(samples[UTIL]) in (3, 4)
     assert time.time() - samples[UTIL][-1][0] < 100

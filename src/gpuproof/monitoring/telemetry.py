@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import pairwise
+from os.path import commonprefix
 from typing import Self
 
 from gpuproof.cluster import Cluster
@@ -97,7 +98,8 @@ class Telemetry:
 
     def attribution(self, pods: list[str]) -> dict[str, str]:
         """For each of these pods that has series, the label that holds its name."""
-        names = quoted("|".join(map(re.escape, pods)))
+        # Their whole names, once for each metric, would make a URL longer than proxies take.
+        names = quoted(re.escape(commonprefix(pods)) + ".*" if commonprefix(pods) else ".+")
         found: dict[str, str] = {}
         for label in POD_LABELS:
             series = self.prometheus.query(f"count by ({label}) ({any_gpu_series(f'{{{label}=~{names}}}')})")
