@@ -6,7 +6,7 @@ import aiohttp
 from aiohttp import web
 
 from gpuproof.sandbox.api import Api, Object, manifest
-from gpuproof.sandbox.control_plane.admission import _reviewer, webhook
+from gpuproof.sandbox.control_plane import admission
 from gpuproof.sandbox.control_plane.credentials import Credentials
 from gpuproof.sandbox.world.settings import NAMESPACE
 from selftests.node.machinery.worker import NODE
@@ -26,11 +26,14 @@ async def _admit(pod: Object) -> None:
         container["resources"].setdefault("requests", {}).update(SMALL_REQUESTS)
 
 
+CONSTRAINTS = admission.Webhook("constraints.openshift.example", "", "pods", _admit)
+
+
 def objects(port: int, credentials: Credentials) -> list[Object]:
-    client = {"url": f"https://127.0.0.1:{port}/pod", "caBundle": credentials.ca_bundle}
+    client = {"url": f"https://127.0.0.1:{port}/{CONSTRAINTS.name}", "caBundle": credentials.ca_bundle}
     ours = {"matchLabels": {"kubernetes.io/metadata.name": NAMESPACE}}
     return [
-        webhook("constraints.openshift.example", client, "", "pods", namespaceSelector=ours, timeoutSeconds=30),
+        admission.webhook(CONSTRAINTS.name, client, "", "pods", namespaceSelector=ours, timeoutSeconds=30),
         manifest("storage.k8s.io/v1", "StorageClass", STORAGE_CLASS, provisioner="local.sandbox.example"),
     ]
 
@@ -48,7 +51,7 @@ def routes(api_port: int, credentials: Credentials, session: aiohttp.ClientSessi
         ) as reply:
             return web.Response(status=reply.status, body=await reply.read())
 
-    return [web.post("/pod", _reviewer(_admit)), web.get("/notebook/{namespace}/{name}/{rest:.*}", forward)]
+    return [*admission.routes([CONSTRAINTS]), web.get("/notebook/{namespace}/{name}/{rest:.*}", forward)]
 
 
 async def provision(api: Api) -> None:
