@@ -91,7 +91,8 @@ class HeldDevices:
 
     def is_beside_tenants(self, member: Member) -> bool:
         """Whether someone else's slice may be on the card, whose clocks and power all its slices share."""
-        if not self.kind(member).is_slice or member.node not in nodes_with_gpu_tenants(self.fleet):
+        uses_the_card = self._site.device != "cpu" or not isinstance(self._workload, PayloadWorkload)
+        if not (uses_the_card and self.kind(member).is_slice) or member.node not in nodes_with_gpu_tenants(self.fleet):
             return False
         ours = wholly_held([(self.card(each), self.kind(each)) for each in self.cohort.members])
         return self.card(member) not in ours
