@@ -99,7 +99,8 @@ class Telemetry:
     def attribution(self, pods: list[str]) -> dict[str, str]:
         """For each of these pods that has series, the label that holds its name."""
         # Their whole names, once for each metric, would make a URL longer than proxies take.
-        names = quoted(re.escape(commonprefix(pods)) + ".*" if commonprefix(pods) else ".+")
+        prefix = commonprefix(pods)  # noqa: RUF071
+        names = quoted(f"{re.escape(prefix)}.*" if prefix else ".+")
         found: dict[str, str] = {}
         for label in POD_LABELS:
             series = self.prometheus.query(f"count by ({label}) ({any_gpu_series(f'{{{label}=~{names}}}')})")
