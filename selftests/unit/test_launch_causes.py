@@ -1,5 +1,7 @@
 """Causes of a launch that no fault of the sandbox gives, from a real launcher on the API server in memory."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from gpuproof.audit import rehearsal
@@ -8,7 +10,9 @@ from gpuproof.core.outcome import CheckFailed, NotVerified
 from gpuproof.payload.protocol import STARTED
 from gpuproof.pods.diagnosis import diagnose
 from gpuproof.pods.grouping import group
+from gpuproof.pods.judgements import lateness
 from gpuproof.pods.members import Member
+from gpuproof.site.launching import Scale
 from selftests.harness import eventually
 from selftests.unit.fake_api import GPU, gpu_node, gpu_pod
 from selftests.unit.fake_cluster import answer_for_pods, only_problem, start
@@ -155,6 +159,22 @@ def test_a_launch_that_takes_too_long(cluster_with, api):
     cohort = cluster_with("scale.ready_p90=1ms").pods.launch(1, claim="none")
 
     assert only_problem(cohort.assert_in_time).cause == "slow-launch"
+
+
+@pytest.mark.parametrize(
+    ("unlocked", "ready", "causes"),
+    [
+        ([1, 2, 20, 30], [3, 4], ["slow-controller"]),
+        ([1, 2, 20, 30], [3, 4, 22, 32], ["slow-controller"]),
+        ([1, 2, 3, 4], [3, 4], []),
+    ],
+)
+def test_notebooks_that_failed_later_do_not_hide_a_slow_controller(unlocked, ready, causes):
+    launched = [Mock(marks={"due": 0, "requested": 0, "unlocked": at}, node=None) for at in unlocked]
+    for member, at in zip(launched, ready, strict=False):
+        member.marks["ready"] = at
+
+    assert [each.cause for each in lateness(launched[: len(ready)], launched, Scale(ready_p90="10s"))] == causes
 
 
 def test_a_command_that_the_node_refuses(cluster_with, api):

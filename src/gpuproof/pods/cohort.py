@@ -92,7 +92,7 @@ class Cohort(Launch):
         phases = timeline.by_phase(self.members)
         for phase in self.site.scale.phase_limits.keys() - phases.keys():
             self.journal.note(f"None of the {self.noun} had a {phase} phase, so its limit did not apply.")
-        self.fail(lateness(self.members, self.site.scale))
+        self.fail(lateness(self.members, self.launched, self.site.scale))
 
     @step
     def assert_distinct_devices(self) -> None:

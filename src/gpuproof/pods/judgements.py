@@ -42,13 +42,19 @@ def shared_devices(members: Iterable[Member]) -> dict[str, list[Member]]:
     return {uuid: sharers for uuid, sharers in holders.items() if len(sharers) > 1}
 
 
-def lateness(members: list[Member], scale: Scale) -> Iterator[Problem]:
-    phases = by_phase(members)
-    for breach in _breaches(phases["ready"], Bounds(p90=scale.ready_p90)):
+def lateness(members: list[Member], launched: list[Member], scale: Scale) -> Iterator[Problem]:
+    """`members` are those of `launched` that still work."""
+    phases, limit, cause = by_phase(members), Bounds(p90=scale.ready_p90), None
+    for breach in _breaches(phases["ready"], limit):
         slowest = max((phase for phase in phases if phase not in TOTALS), key=lambda phase: phases[phase].p90)
         took = f"most of it went on the {slowest} phase (p90 {show_duration(phases[slowest].p90)})"
         cause = "slow-controller" if slowest == "unlock" else "slow-launch"
         yield Problem(cause, f"time to ready: {breach}; {took}", subjects=[f"the {slowest} phase"])
+    # Those that work may be the first few to be unlocked. The rest count too, since they had no pod yet to fail.
+    if cause != "slow-controller" and (unlock := by_phase(launched).get("unlock")):
+        for breach in _breaches(unlock, limit):
+            summary = f"time to ready: in the unlock phase alone, {breach}"
+            yield Problem("slow-controller", summary, subjects=["the unlock phase"])
     for phase, bounds in scale.phase_limits.items():
         for breach in _breaches(phases[phase], bounds) if phase in phases else ():
             yield Problem("slow-launch", f"the {phase} phase: {breach}")
