@@ -37,6 +37,7 @@ def hides(first, second):
         (first in DISABLE_A100_2 and second in NEED_PODS_ON_A100_2)
         or (first in END_THE_CLASS and other in (CLASS, "shared_memory"))
         or (first == "mig-layout" and other == CLASS)  # the class then has no room, and is not launched
+        or (first in ("culled", "device-admission") and second == "attach-limit")  # ended pods free their volumes
         or (first in monitoring.FAILURES and second in monitoring.FAILURES and monitoring.ALERT in (check, other))
         or FAULTS[first][1] == FAULTS[second][1]  # one cause would count for both
     )
