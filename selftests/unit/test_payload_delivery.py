@@ -82,7 +82,7 @@ def test_a_real_jupyter_kernel_runs_the_probe_and_demands_our_token(tmp_path, mo
                 in_kernel("import os; os._exit(1)")
             assert (raised.value.cause, died.value.cause) == ("jupyter-error", "kernel-died")
         finally:
-            server.terminate()
+            server.kill()  # Jupyter can hang on SIGTERM while it restarts a dead kernel
 
 
 def test_a_workload_runs_on_this_machine():
