@@ -14,7 +14,7 @@ from pathlib import Path
 
 import yaml
 
-from gpuproof.core.records import Percentiles
+from gpuproof.core.records.launching import Percentiles
 from gpuproof.sandbox import programs
 from gpuproof.sandbox.server import serve
 from gpuproof.sandbox.world.fleets import sliced

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import timeit
 
-from gpuproof.core.records import MeasuredDevice, Measurement, WorkloadRecord
+from gpuproof.core.records.measuring import MeasuredDevice, Measurement, WorkloadRecord
 from gpuproof.fleet.devices import DeviceKind, Placement
 from gpuproof.pods import timeline
 from gpuproof.pods.members import Member

@@ -1,13 +1,14 @@
 """The sandbox's faults of launching, its nuisances and its tenants, met by the real checks."""
 
 import re
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 
 from gpuproof.sandbox.faults import FAULTS
 from gpuproof.sandbox.preinstalled import CONTROLLER_POD
 from gpuproof.sandbox.world.fleets import small
-from selftests.cluster import test_autoscaling, test_causes, test_gpu_faults, test_monitoring_faults, test_queues
 from selftests.harness import CLASS, eventually, run, settings
 
 SHARED_DEVICE = small()[1].devices[0].uuid
@@ -69,8 +70,8 @@ TESTED_APART |= {"no-internal-registry", "open-data-hub", "istio", "no-jupyter",
 
 
 def test_no_fault_goes_untested():
-    modules = (test_autoscaling, test_causes, test_gpu_faults, test_monitoring_faults, test_queues)
-    elsewhere = {fault for module in modules for fault in module.TESTED}
+    modules = (import_module(f"{__package__}.{file.stem}") for file in Path(__file__).parent.glob("test_*.py"))
+    elsewhere = {fault for module in modules for fault in getattr(module, "TESTED", ())}
 
     assert FAULTS.keys() == FAILURES.keys() | NUISANCES.keys() | TESTED_APART | elsewhere
 

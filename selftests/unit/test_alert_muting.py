@@ -6,7 +6,7 @@ import pytest
 
 from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed, NotVerified
-from gpuproof.core.records import AlertReach
+from gpuproof.core.records.monitoring import AlertReach
 from gpuproof.monitoring.alert_pods import AlertPod
 from gpuproof.monitoring.delivery import Delivery
 from gpuproof.monitoring.rules import AlertRule

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpuproof.core.journal import Journal
-from gpuproof.core.records import WorkloadRecord
+from gpuproof.core.records.measuring import WorkloadRecord
 from gpuproof.fleet.devices import DeviceKind, Fleet
 from gpuproof.payload.protocol import PayloadError
 from gpuproof.perf import run as devices

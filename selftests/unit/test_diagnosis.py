@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuproof.core.journal import Journal
-from gpuproof.core.records import Percentiles
+from gpuproof.core.records.launching import Percentiles
 from gpuproof.fleet.devices import DeviceKind, Fleet, Placement
 from gpuproof.kube.run import Run
 from gpuproof.kube.traffic import Traffic

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuproof.core.records import Measurement
+from gpuproof.core.records.measuring import Measurement
 from gpuproof.fleet.devices import DeviceKind
 from gpuproof.perf.baselines import Baseline
 from gpuproof.perf.coverage import wholly_held

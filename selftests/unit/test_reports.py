@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from gpuproof.core.outcome import InputError, Problem
-from gpuproof.core.records import Measurement, WorkloadRecord
+from gpuproof.core.records.measuring import Measurement, WorkloadRecord
 from gpuproof.core.redaction import keep_secret, redact
 from gpuproof.perf.baselines import load_baselines
 from gpuproof.report.folder import write_results

@@ -7,7 +7,7 @@ import pytest
 
 from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed
-from gpuproof.core.records import LoadRecord, LoadStage
+from gpuproof.core.records.monitoring import LoadRecord, LoadStage
 from gpuproof.monitoring.load import StagedLoad, stage_seconds
 from gpuproof.monitoring.spelling import ENGINE
 from gpuproof.site import Site

@@ -67,7 +67,7 @@ def record(
     out: Annotated[Path, typer.Option(metavar="FILE", help="Created, or brought up to date.")] = Path("baselines.yaml"),
 ) -> None:
     """Take baselines from healthy runs."""
-    from gpuproof.core.records import WorkloadRecord
+    from gpuproof.core.records.measuring import WorkloadRecord
     from gpuproof.perf.baselines import record_baselines
     from gpuproof.report.results import load_results
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from gpuproof.core.outcome import NotVerified, Problem
-from gpuproof.core.records import Record
+from gpuproof.core.records.base import Record
 
 
 class Clock(Protocol):

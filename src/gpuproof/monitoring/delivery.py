@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem
-from gpuproof.core.records import AlertReach
+from gpuproof.core.records.monitoring import AlertReach
 from gpuproof.monitoring.alert_pods import AlertPod, problem_with
 from gpuproof.monitoring.alertmanager import Alertmanager
 from gpuproof.monitoring.endpoints import Source

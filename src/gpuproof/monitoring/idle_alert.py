@@ -6,7 +6,7 @@ from functools import partial
 
 from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, fail_on, some
-from gpuproof.core.records import AlertReach, AlertRecord, AlertTimes
+from gpuproof.core.records.monitoring import AlertReach, AlertRecord, AlertTimes
 from gpuproof.core.steps import step
 from gpuproof.core.waiting import wait_for
 from gpuproof.monitoring.alert_pods import BUSY, AlertPod, problem_with, start_alert_pods

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import NotApplicable, NotVerified, Problem, fail_on
-from gpuproof.core.records import LoadRecord, LoadStage
+from gpuproof.core.records.monitoring import LoadRecord, LoadStage
 from gpuproof.core.steps import step
 from gpuproof.core.waiting import wait_for
 from gpuproof.fleet.devices import DeviceKind

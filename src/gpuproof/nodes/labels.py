@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
 from gpuproof.core.outcome import NotApplicable, NotVerified, Problem, fail_on, some
-from gpuproof.core.records import NodeFacts
+from gpuproof.core.records.measuring import NodeFacts
 from gpuproof.core.steps import step
 from gpuproof.fleet.cards import Labels, against_the_cloud, counts_cards, more_than_the_cards_hold, nvidia_labels
 from gpuproof.fleet.clouds import cloud_gpus

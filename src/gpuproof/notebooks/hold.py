@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from gpuproof.core.records import HoldRecord
+from gpuproof.core.records.launching import HoldRecord
 from gpuproof.fleet.devices import DeviceKind
 from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.members import Finding, Member

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import cached_property
 
 from gpuproof.core.outcome import CheckFailed, NotApplicable, NotVerified
-from gpuproof.core.records import StepsRecord
+from gpuproof.core.records.launching import StepsRecord
 from gpuproof.core.steps import step
 from gpuproof.fleet.autoscaling import needs_of
 from gpuproof.fleet.devices import Placement

@@ -11,7 +11,7 @@ import yaml
 from gpuproof.cluster import Cluster
 from gpuproof.core.files import write_atomically
 from gpuproof.core.outcome import NotVerified
-from gpuproof.core.records import ModelProfile, ProfilePoint, ProfilesRecord
+from gpuproof.core.records.packing import ModelProfile, ProfilePoint, ProfilesRecord
 from gpuproof.core.steps import step
 from gpuproof.fleet.devices import Placement, Pool
 from gpuproof.packing.demand import FORMAT_VERSION, device_name

@@ -5,7 +5,7 @@ from typing import Self, get_args
 
 from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed, Problem, fail_on, some
-from gpuproof.core.records import Replica, TrialRecord
+from gpuproof.core.records.packing import Replica, TrialRecord
 from gpuproof.core.steps import step
 from gpuproof.packing.assignment import Assignment, assign_devices, uuid_of
 from gpuproof.packing.plan import Plan, Prediction, Tenant

@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 from gpuproof.core.documents import Document
 from gpuproof.core.files import write_atomically
 from gpuproof.core.outcome import InputError
-from gpuproof.core.records import Measurement, MeasurementKey
+from gpuproof.core.records.measuring import Measurement, MeasurementKey
 from gpuproof.site.values import Section
 
 BASELINES_VERSION = 1

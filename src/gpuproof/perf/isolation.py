@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import NotApplicable, NotVerified, Problem, fail_on, some
-from gpuproof.core.records import IsolationRecord, NeighbourTiming
+from gpuproof.core.records.measuring import IsolationRecord, NeighbourTiming
 from gpuproof.core.steps import step
 from gpuproof.fleet.devices import DeviceKind, Placement, Pool
 from gpuproof.perf.coverage import grouped, nodes_with_gpu_tenants, within_cap

@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from typing import Literal
 
-from gpuproof.core.records import Judgement, Measurement, MeasurementKey, State
+from gpuproof.core.records.measuring import Judgement, Measurement, MeasurementKey, State
 from gpuproof.perf.baselines import Baseline
 
 WARNING_SHARE = 0.7  # of the way from the reference to the bound

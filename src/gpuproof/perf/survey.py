@@ -10,7 +10,7 @@ from typing import Self
 
 from gpuproof.cluster import Cluster
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, fail_on, some
-from gpuproof.core.records import MeasuredDevice, Measurement, MeasurementKey, WorkloadRecord
+from gpuproof.core.records.measuring import MeasuredDevice, Measurement, MeasurementKey, WorkloadRecord
 from gpuproof.core.steps import step
 from gpuproof.fleet.devices import UNKNOWN_SHARING, UNLABELLED
 from gpuproof.payload.protocol import PayloadError

@@ -6,7 +6,7 @@ from typing import Self, TypeVar
 
 from gpuproof.core.causes import find_cause
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, fail_on
-from gpuproof.core.records import Percentiles
+from gpuproof.core.records.launching import Percentiles
 from gpuproof.core.steps import step
 from gpuproof.core.waiting import in_parallel, wait_for
 from gpuproof.fleet.discovery import discover

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from gpuproof.core.outcome import Problem
-from gpuproof.core.records import Percentiles
+from gpuproof.core.records.launching import Percentiles
 from gpuproof.fleet.devices import WHOLE, DeviceKind, as_label
 from gpuproof.pods.members import Finding, Member
 from gpuproof.pods.timeline import by_node, by_phase

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import NotVerified, Problem, some
-from gpuproof.core.records import ApiLatency, ClusterRecord
+from gpuproof.core.records.launching import ApiLatency, ClusterRecord
 from gpuproof.fleet.devices import Fleet
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden, KubeError, NotFromKubernetes, Unreachable

@@ -7,7 +7,7 @@ from dataclasses import astuple
 from datetime import datetime
 from typing import get_args
 
-from gpuproof.core.records import LaunchedPod, LaunchRecord, Percentiles
+from gpuproof.core.records.launching import LaunchedPod, LaunchRecord, Percentiles
 from gpuproof.pods.members import Member
 from gpuproof.site.launching import Phase
 

@@ -5,11 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from gpuproof.core.records import (
-    FleetRecord,
-    LaunchRecord,
-    WorkloadRecord,
-)
+from gpuproof.core.records.launching import LaunchRecord
+from gpuproof.core.records.measuring import FleetRecord, WorkloadRecord
 from gpuproof.report.results import Results
 
 LEAST_CHANGE = 0.03

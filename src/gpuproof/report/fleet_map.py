@@ -3,10 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from gpuproof.core.records import (
-    FleetRecord,
-    WorkloadRecord,
-)
+from gpuproof.core.records.measuring import FleetRecord, WorkloadRecord
 from gpuproof.report.results import Results
 
 MARKS = {"failed": "✕", "close to the limit": "!", "not measured": "?", "passed": "✓"}

@@ -9,14 +9,10 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from gpuproof.core.outcome import Problem, some
-from gpuproof.core.records import (
-    KINDS,
-    LaunchRecord,
-    LoadRecord,
-    Measurement,
-    Percentiles,
-    WorkloadRecord,
-)
+from gpuproof.core.records import KINDS
+from gpuproof.core.records.launching import LaunchRecord, Percentiles
+from gpuproof.core.records.measuring import Measurement, WorkloadRecord
+from gpuproof.core.records.monitoring import LoadRecord
 from gpuproof.report import phrases
 from gpuproof.report.comparison import changes, software
 from gpuproof.report.fleet_map import MARKS, causes_by_node, fleet_map

@@ -3,18 +3,10 @@
 from typing import get_args
 
 from gpuproof.core.outcome import Problem, some
-from gpuproof.core.records import (
-    AlertRecord,
-    ClusterRecord,
-    FleetRecord,
-    HoldRecord,
-    IsolationRecord,
-    LaunchRecord,
-    LoadRecord,
-    Record,
-    StepsRecord,
-    WorkloadRecord,
-)
+from gpuproof.core.records.base import Record
+from gpuproof.core.records.launching import ClusterRecord, HoldRecord, LaunchRecord, StepsRecord
+from gpuproof.core.records.measuring import FleetRecord, IsolationRecord, WorkloadRecord
+from gpuproof.core.records.monitoring import AlertRecord, LoadRecord
 from gpuproof.report.results import Check, Results, Status
 from gpuproof.site.values import show_duration
 

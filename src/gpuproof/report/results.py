@@ -9,7 +9,8 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from gpuproof.core.documents import first_complaint
 from gpuproof.core.outcome import InputError, Problem
-from gpuproof.core.records import KINDS, AnyRecord, OtherRecord, Record
+from gpuproof.core.records import KINDS, AnyRecord, OtherRecord
+from gpuproof.core.records.base import Record
 
 RESULTS_VERSION = 1
 LARGEST_FILE = 256 << 20

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from gpuproof.site.audit import Audit
+from gpuproof.site.courses import Courses
 from gpuproof.site.launching import Notebooks, Pods, Scale, Toleration
 from gpuproof.site.monitoring import Monitoring
 from gpuproof.site.packing import Packing
@@ -15,6 +16,7 @@ from gpuproof.site.values import (
     AnyCase,
     Count,
     ExistingFile,
+    FilePath,
     LabelValue,
     Name,
     Namespace,
@@ -22,6 +24,7 @@ from gpuproof.site.values import (
     Section,
     Timeout,
 )
+from gpuproof.site.waivers import Waivers
 
 SITE_VERSION = 1
 Allowance = Annotated[int, Field(ge=0)]
@@ -166,6 +169,8 @@ class Site(Section):
     """Notebooks."""
     scale: Scale = Scale()
     """The launch checks."""
+    courses: Courses = Field(default_factory=list)
+    """The courses that will be taught. Each is a check."""
     perf: Perf = Perf()
     """The timed workloads."""
     monitoring: Monitoring = Monitoring()
@@ -174,6 +179,10 @@ class Site(Section):
     """Profiling workloads, and proving a plan."""
     audit: Audit = Field(default_factory=dict, validate_default=True)
     """Waste in users' workloads."""
+    history: FilePath | None = None
+    """A folder of earlier runs. New runs are written there too."""
+    waivers: Waivers = Field(default_factory=list)
+    """Known faults that do not fail a run, each until a last day."""
     timeouts: Timeouts = Timeouts()
     """Every wait."""
     limits: Limits = Limits()

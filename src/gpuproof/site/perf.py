@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
+from gpuproof.site.fabric import Network, Storage
 from gpuproof.site.values import AnyCase, Count, FilePath, InAShell, LabelValue, Name, Quantity, Section, Timeout
 
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -269,6 +270,10 @@ class Perf(Section):
     """NVML's readings."""
     isolation: Isolation = Isolation()
     """Devices timed alone and beside their neighbours."""
+    network: Network = Network()
+    """All-reduce across nodes."""
+    storage: Storage = Storage()
+    """Home volumes and a shared data set, under the whole class."""
     upstream: Upstream = Upstream()
     """Kubernetes' CPU workloads, on the GPU nodes."""
     workloads: list[SiteWorkload] = Field(default_factory=list)

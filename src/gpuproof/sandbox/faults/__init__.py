@@ -1,24 +1,15 @@
 """Faults by name. Each is a function that edits the world before it starts; its docstring describes the cluster."""
 
 import inspect
+import pkgutil
 from collections.abc import Callable
+from importlib import import_module
 
-from gpuproof.sandbox.faults import (
-    autoscaling,
-    gpus,
-    launching,
-    monitoring,
-    nuisances,
-    platforms,
-    queues,
-    tenants,
-    waste,
-)
 from gpuproof.sandbox.world.settings import World
 
 FAULTS: dict[str, Callable[[World], None]] = {
     name.replace("_", "-"): function
-    for module in (launching, autoscaling, gpus, monitoring, nuisances, platforms, queues, tenants, waste)
+    for module in (import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__))
     for name, function in vars(module).items()
     if inspect.isfunction(function) and function.__module__ == module.__name__ and not name.startswith("_")
 }
