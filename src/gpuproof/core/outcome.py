@@ -16,19 +16,22 @@ class Problem:
     words: str = ""  # the cluster's own
     nodes: list[str] = field(default_factory=list)
     subjects: list[str] = field(default_factory=list)
+    devices: list[str] = field(default_factory=list)  # the UUIDs of the cards and slices concerned
+    details: dict[str, str] = field(default_factory=dict)  # by label: figures, and what a vendor's ticket needs
 
     def __post_init__(self) -> None:
         if self.advice is None:
             self.advice = find_cause(self.cause).next
 
     def __str__(self) -> str:
-        details = {
-            "nodes": some(self.nodes),
-            "affects": some(self.subjects),
-            "cluster": self.words,
-            "next": self.advice,
-        }
-        lines = [f"  {label}: {text}".replace("\n", "\n    ") for label, text in details.items() if text]
+        rows = [
+            ("nodes", some(self.nodes)),
+            ("affects", some(self.subjects)),
+            *self.details.items(),
+            ("cluster", self.words),
+            ("next", self.advice),
+        ]
+        lines = [f"  {label}: {text}".replace("\n", "\n    ") for label, text in rows if text]
         first, *more = self.summary.split("\n")  # an assert's explanation has several lines
         return "\n".join([f"{first} [{self.cause}]", *(f"  {line}" for line in more), *lines])
 

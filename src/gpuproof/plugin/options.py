@@ -26,7 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option(
         "--platform",
         metavar="NAME",
-        help="the sandbox's notebooks: openshift-ai-3, -3.3, -2, -2.25, -2.22, or kubeflow",
+        help="the sandbox's notebooks: openshift-ai-3, -3.3, -2, -2.25, -2.22, kubeflow or jupyterhub",
     )
     option("--preset", metavar="NAME", help="how much to check: smoke, nightly or semester")
     option("--set", action="append", default=[], dest="overrides", metavar="KEY=VALUE", help="override a site key")

@@ -1,5 +1,6 @@
 """results.json: everything that a run found, and its verdict."""
 
+import datetime
 import json
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -19,6 +20,29 @@ EXIT_STATUSES = {"passed": 0, "failed": 1, "incomplete": 10}
 Status = Literal["passed", "failed", "not verified", "not applicable"]
 SomeRecord = TypeVar("SomeRecord", bound=Record)
 Verdict = Literal["passed", "failed", "incomplete"]
+WaiverState = Literal["used", "unused", "expired"]
+
+
+class ListedWaiver(BaseModel):
+    """One of the site file's waivers, and what became of it in this run."""
+
+    cause: str
+    node: str | None = None
+    device: str | None = None  # the UUID of a card or a slice
+    until: datetime.date  # its last day
+    reason: str
+    state: WaiverState = "unused"
+
+    def __str__(self) -> str:
+        place = " on ".join(filter(None, [self.device, self.node]))
+        return f"{self.cause} on {place}, until {self.until}: {self.reason}"
+
+
+class WaivedProblem(BaseModel):
+    """A problem that was found and does not fail the run, with the waivers that cover it."""
+
+    problem: Problem
+    waivers: list[ListedWaiver]
 
 
 class Check(BaseModel):
@@ -27,8 +51,10 @@ class Check(BaseModel):
     id: str
     title: str = ""
     status: Status = "not verified"
-    seconds: float = 0
-    problems: list[Problem] = []
+    seconds: float = 0  # without waited_seconds
+    waited_seconds: float = 0  # for other checks to give back devices
+    problems: list[Problem] = []  # without the waived ones
+    waived: list[WaivedProblem] = []
     reasons: list[str] = []  # why it, or a part of it, was not verified or does not apply
     notes: list[str] = []
     records: list[AnyRecord] = []
@@ -60,6 +86,14 @@ class Leftover(BaseModel):
     remove_with: str
 
 
+class Rerun(BaseModel):
+    """The earlier run of which this one repeats a part."""
+
+    run_id: str
+    started: str
+    folder: str
+
+
 class Scope(BaseModel):
     """What the run was asked to cover, and what it left out."""
 
@@ -73,6 +107,17 @@ class Scope(BaseModel):
     not_tested: list[str] = []  # nodes with GPUs that gpuproof cannot test
     known_limits: list[str] = []  # floors and PCIe links that some GPUs were not held to
     kept: bool = False
+    nodes: list[str] = []  # the run was confined to these; empty if it was not
+    rerun: Rerun | None = None
+    waivers: list[ListedWaiver] = []  # all that the site file has
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether --node or --rerun was given, so that the verdict does not speak for the whole cluster."""
+        return bool(self.nodes or self.rerun)
+
+    def waivers_that_are(self, state: WaiverState) -> list[ListedWaiver]:
+        return [waiver for waiver in self.waivers if waiver.state == state]
 
 
 class Results(BaseModel):
@@ -98,6 +143,10 @@ class Results(BaseModel):
 
     def records(self, kind: type[SomeRecord]) -> list[SomeRecord]:
         return [record for check in self.checks for record in check.records if isinstance(record, kind)]
+
+    @property
+    def waived(self) -> list[WaivedProblem]:
+        return [each for check in self.checks for each in check.waived]
 
     def judge(self) -> Verdict:
         if self.with_status("failed") or self.leftovers:
