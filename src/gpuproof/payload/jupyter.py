@@ -9,6 +9,7 @@ import uuid
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
 from typing import Any
+from urllib.parse import urlsplit
 
 import websocket
 
@@ -34,12 +35,14 @@ def run(base_url: str, code: str | None, timeout: float, port: int = 8888) -> Js
 
     Where another server has the port, as in images of code-server and RStudio, `jupyter` is None and nothing is run.
     """
-    server = _Server(port, base_url, timeout)
+    # JupyterHub tells its server where to listen, and so tells us.
+    base_url = os.environ.get("JUPYTERHUB_SERVICE_PREFIX", base_url).rstrip("/")
+    server = _Server(urlsplit(os.environ.get("JUPYTERHUB_SERVICE_URL", "")).port or port, base_url, timeout)
     try:
         if code is None:
             return {"demands_token": server.request("GET", "/api/kernels")[0] in (401, 403)}
-        with suppress(FileNotFoundError), open(os.path.join(tempfile.gettempdir(), TOKEN_FILE)) as file:
-            server.headers["Authorization"] = f"token {file.read()}"
+        if token := _token():
+            server.headers["Authorization"] = f"token {token}"
         if server.request("GET", "/api")[0] == 302:  # Jupyter itself tells anyone its version
             return {"jupyter": None}
         version = server.call("GET", "/api")["version"]
@@ -51,6 +54,13 @@ def run(base_url: str, code: str | None, timeout: float, port: int = 8888) -> Js
                 server.call("DELETE", f"/api/kernels/{kernel}")
     except (OSError, HTTPException, ValueError, KeyError, websocket.WebSocketException) as error:
         raise PayloadError("jupyter-error", f"Jupyter at {base_url} did not run the code: {error!r}") from error
+
+
+def _token() -> str | None:
+    """A hub's server demands one even on 127.0.0.1, and accepts the pod's own."""
+    with suppress(FileNotFoundError), open(os.path.join(tempfile.gettempdir(), TOKEN_FILE)) as file:
+        return file.read()
+    return os.environ.get("JUPYTERHUB_API_TOKEN")
 
 
 class _Server:
