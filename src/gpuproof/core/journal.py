@@ -1,7 +1,8 @@
 """What one check has to tell: progress now, and problems, notes, figures and evidence for the report."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -29,6 +30,7 @@ class Journal:
     records: list[Record] = field(default_factory=list)
     evidence: dict[str, str] = field(default_factory=dict)
     interruption: str | None = None
+    waited_seconds: float = 0.0  # for other checks or runs to free their devices
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -45,6 +47,14 @@ class Journal:
 
     def record(self, record: Record) -> None:
         self.records.append(record)
+
+    @contextmanager
+    def waiting_for_devices(self) -> Iterator[None]:
+        began = self.clock.monotonic()
+        try:
+            yield
+        finally:
+            self.waited_seconds += self.clock.monotonic() - began
 
     def interrupt(self, reason: str) -> None:
         """From another thread: end the check at its next wait."""

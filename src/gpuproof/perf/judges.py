@@ -2,10 +2,10 @@
 
 import statistics
 from collections import defaultdict
-from typing import Literal
 
-from gpuproof.core.records.measuring import Judgement, Measurement, MeasurementKey, State
+from gpuproof.core.records.measuring import Judge, Judgement, Measurement, MeasurementKey, State
 from gpuproof.perf.baselines import Baseline
+from gpuproof.perf.past import NO_PAST, Past
 
 WARNING_SHARE = 0.7  # of the way from the reference to the bound
 DEVIATIONS = 4.5  # a healthy device lies beyond this in about one fleet of a thousand, at 250 devices a fleet
@@ -15,7 +15,7 @@ MAD_TO_DEVIATION = 1.4826
 ANY_CPU = "CPU"  # what `device: cpu` measures; the model is unknown, so no two count as siblings
 
 
-def judge(measurements: list[Measurement], baselines: dict[MeasurementKey, Baseline]) -> None:
+def judge(measurements: list[Measurement], baselines: dict[MeasurementKey, Baseline], past: Past = NO_PAST) -> None:
     """Set each one's judgements."""
     alike = defaultdict(list)
     for measured in measurements:
@@ -26,12 +26,13 @@ def judge(measurements: list[Measurement], baselines: dict[MeasurementKey, Basel
         for measured in siblings:
             measured.judgements = []
             if known := baselines.get(key):
-                _compare(measured, "baseline", measured.flipped(known.value), known.tolerance)
+                compare(measured, "baseline", measured.flipped(known.value), known.tolerance)
             if cards > 1 and measured.hardware != ANY_CPU:
-                _compare(measured, "siblings", median, allowed)
+                compare(measured, "siblings", median, allowed)
             if measured.floor:
                 state: State = "slow" if measured.value < measured.floor[1] else "within"
                 measured.judgements.append(Judgement("floor", *measured.floor, state))
+    past.judge(measurements)
 
 
 def _consensus(speeds: list[float], tolerance: float) -> tuple[float, float]:
@@ -44,7 +45,8 @@ def _consensus(speeds: list[float], tolerance: float) -> tuple[float, float]:
     return median, max(tolerance, min(DEVIATIONS * deviation, WIDEST * tolerance, 0.5))
 
 
-def _compare(measured: Measurement, name: Literal["baseline", "siblings"], speed: float, allowed: float) -> None:
+def compare(measured: Measurement, name: Judge, speed: float, allowed: float) -> None:
+    """Add a judgement: it may fall short of this speed by the share `allowed`."""
     short = 1 - measured.speed / speed
     state: State = "slow" if short > allowed else "near its bound" if short > WARNING_SHARE * allowed else "within"
     bound = measured.flipped(speed * (1 - allowed))

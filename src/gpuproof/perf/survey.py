@@ -18,6 +18,7 @@ from gpuproof.perf.baselines import Baseline, load_baselines, why_not_read
 from gpuproof.perf.floors import floor_for
 from gpuproof.perf.held_devices import HeldDevices
 from gpuproof.perf.judges import judge
+from gpuproof.perf.past import Past
 from gpuproof.pods.members import Finding, Member
 from gpuproof.pods.together import Barrier
 from gpuproof.workloads import Workload
@@ -29,7 +30,10 @@ MOST_LISTED_APART = 10
 class Survey:
     """One workload's run on the fleet. One device's failure does not keep the others from being measured."""
 
-    def __init__(self, workload: Workload, held: HeldDevices, baselines: dict[MeasurementKey, Baseline]) -> None:
+    def __init__(
+        self, workload: Workload, held: HeldDevices, baselines: dict[MeasurementKey, Baseline], past: Past
+    ) -> None:
+        self._past = past
         self.workload, self.held, self.journal = workload, held, held.cohort.journal
         self._baselines, self._named_baselines = baselines, held.cohort.site.perf.baselines
         self.readings: dict[Member, Reading] = {}  # each member's first
@@ -39,10 +43,10 @@ class Survey:
         self._turns = {member.node: threading.Lock() for member in held.members}
 
     @classmethod
-    def run(cls, cluster: Cluster, workload: Workload) -> Self:
+    def run(cls, cluster: Cluster, workload: Workload, past: Past) -> Self:
         baselines = load_baselines(cluster.site.perf.baselines, simulated=cluster.site.simulated)
         earlier = len(cluster.journal.problems)
-        survey = cls(workload, HeldDevices.take(cluster, workload), baselines)
+        survey = cls(workload, HeldDevices.take(cluster, workload), baselines, past)
         survey._measure_all()
         survey.problems = cluster.journal.problems[earlier:]
         survey._record()
@@ -139,7 +143,7 @@ class Survey:
 
     def _measure_the_doubtful_again(self) -> None:
         """In the same pod, since a device plugin cannot be asked for a device by UUID."""
-        judge(self.measurements, self._baselines)
+        judge(self.measurements, self._baselines, self._past)
         doubtful = [
             member
             for member, figures in self._best.items()
@@ -150,7 +154,7 @@ class Survey:
             # With the card's other slices at work again: alone, a slow one could boost past its bound.
             cards = set(map(self.held.card, doubtful))
             self._measure_each([member for member in self._best if self.held.card(member) in cards])
-            judge(self.measurements, self._baselines)
+            judge(self.measurements, self._baselines, self._past)
 
     def _slow_devices(self) -> list[Problem]:
         slow = defaultdict(list)

@@ -85,7 +85,8 @@ class Gate:
         if not self._lease:
             self._reservations.take_fleet()
             self.create_owners({self._site.namespace})
-            self._lease = self._held.enter_context(lease.fleet_lease(self.run, self.journal))
+            with self.journal.waiting_for_devices():
+                self._lease = self._held.enter_context(lease.fleet_lease(self.run, self.journal))
             log.info("holding the Lease %s", lease.FLEET_LEASE)
             self._watch()
 

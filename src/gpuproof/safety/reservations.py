@@ -110,7 +110,8 @@ class Reservations:
                     raise NotVerified("this check and another each wait for the other's devices; run it without -n")
                 return not ours["waits"]
 
-        wait_for("other checks to free their devices", succeeded, float("inf"), self._journal, every=0.3)
+        with self._journal.waiting_for_devices():
+            wait_for("other checks to free their devices", succeeded, float("inf"), self._journal, every=0.3)
 
     @contextmanager
     def _stored(self) -> Iterator[dict[str, Any]]:

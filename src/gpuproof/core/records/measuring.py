@@ -9,7 +9,14 @@ from gpuproof.core.records.base import FINITE, Record
 
 MeasurementKey = tuple[str, str, str, str]
 State = Literal["within", "near its bound", "slow"]
-Judge = Literal["baseline", "siblings", "floor"]
+Judge = Literal["baseline", "siblings", "floor", "past", "limit"]
+REFERENCES: dict[Judge, str] = {
+    "baseline": "baseline",
+    "siblings": "siblings' median",
+    "floor": "published peak",
+    "past": "its own earlier figure",
+    "limit": "the site's limit",
+}
 
 
 @dataclass
@@ -42,8 +49,8 @@ class Judgement:
     state: State
 
     def __str__(self) -> str:
-        reference = {"baseline": "baseline", "siblings": "siblings' median", "floor": "published peak"}[self.judge]
-        return f"{reference} {self.reference:.4g}, bound {self.bound:.4g}"
+        reference = f"{REFERENCES[self.judge]} {self.reference:.4g}"
+        return reference if self.judge == "limit" else f"{reference}, bound {self.bound:.4g}"
 
 
 @dataclass(config=FINITE)
@@ -113,6 +120,43 @@ class WorkloadRecord(Record):
     devices: list[MeasuredDevice] = []
     measurements: list[Measurement] = []
     readings: list[dict[str, Any]] = []  # each device's node and name, and whatever else its workload reported
+
+
+@dataclass(config=FINITE)
+class BurnPoint:
+    """One moment of a burn. The temperature and the power are the whole card's, and None where NVML hides them."""
+
+    seconds: float
+    tflops: float
+    celsius: float | None = None
+    watts: float | None = None
+
+
+@dataclass
+class BurnSeries:
+    """One device's first burn, as far as it got."""
+
+    node: str
+    device: str
+    card: str
+    hardware: str
+    points: list[BurnPoint]
+
+
+class BurnRecord(Record):
+    """Speed, temperature and power over the time of a burn."""
+
+    kind: Literal["burn"] = "burn"
+    series: list[BurnSeries]
+
+
+class GpuTimeRecord(Record):
+    """What one launch took from the cluster's users. A GPU, a MIG slice and a replica each count as one device."""
+
+    kind: Literal["gpu-time"] = "gpu-time"
+    devices: int
+    held_minutes: float  # summed over the devices, from each pod's scheduling to its removal
+    work_minutes: float  # the part of those in which a workload ran, without Python's start
 
 
 @dataclass
