@@ -1,6 +1,7 @@
 """The ways in which a check can end other than by passing."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from gpuproof.core.causes import find_cause
@@ -63,6 +64,17 @@ class InputError(Exception):
 def fail_on(problems: Iterable[Problem]) -> None:
     __tracebackhide__ = True
     if found := list(problems):
+        raise CheckFailed(*found)
+
+
+# The plugin sets this for each check. It takes note of the problems, and tells whether waivers cover them all.
+ARE_WAIVED = ContextVar[Callable[[list[Problem]], bool]]("are_waived", default=lambda problems: False)
+
+
+def fail_unless_waived(problems: Iterable[Problem]) -> None:
+    """For what a finished measurement found. Any other waived problem leaves its check not verified."""
+    __tracebackhide__ = True
+    if (found := list(problems)) and not ARE_WAIVED.get()(found):
         raise CheckFailed(*found)
 
 

@@ -12,6 +12,7 @@ from gpuproof.site.presets import PRESETS, find_preset, presets_taking
 
 MARKERS = {
     **{preset.name: preset.marker_help for preset in PRESETS.values()},
+    "node": "the check helps to accept a single node, and runs under --preset node.",
     "whole_fleet": "the check waits for the others to give back their devices, and then has the fleet to itself.",
     "at_scale": "the check launches as many pods or notebooks as a class has students.",
     "needs_jupyter": "the check launches notebooks, so it needs a notebook platform. The marker itself skips nothing.",
