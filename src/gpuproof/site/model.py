@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from gpuproof.site.audit import Audit
+from gpuproof.site.confinement import Confinable
 from gpuproof.site.courses import Courses
 from gpuproof.site.launching import Notebooks, Pods, Scale, Toleration
 from gpuproof.site.monitoring import Monitoring
@@ -122,7 +123,7 @@ class Limits(Section):
         return rate
 
 
-class Site(Section):
+class Site(Confinable):
     """The site file: which cluster to test, and what to expect of it."""
 
     version: int = SITE_VERSION
