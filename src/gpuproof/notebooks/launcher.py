@@ -1,6 +1,7 @@
 """Launches notebooks, on whichever platform the cluster has."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from gpuproof.core.outcome import CheckFailed, NotApplicable, NotVerified
@@ -13,9 +14,11 @@ from gpuproof.kube.quotas import object_counts
 from gpuproof.notebooks.cohort import NotebookCohort
 from gpuproof.notebooks.platform import NotebookPlatform
 from gpuproof.notebooks.platforms import find_platform
+from gpuproof.pods.contents import require_contents, require_volumes
 from gpuproof.pods.launch import LaunchId
-from gpuproof.pods.launcher import AnyClaim, Launcher
+from gpuproof.pods.launcher import AnyClaim, Launcher, checked
 from gpuproof.site import Claim
+from gpuproof.site.launching import PodContents
 
 # Past the class size these only mark the limit. Any other cause is a fault at whatever size it shows.
 LIMITS_OF_SIZE = {
@@ -50,21 +53,40 @@ class NotebookLauncher(Launcher[NotebookCohort]):
         return needs_of([{"cpu": size.cpu, "memory": size.memory}, *self.platform.sidecars])
 
     @step
-    def launch(self, count: int = 1, claim: AnyClaim = None, *, node: str | None = None) -> NotebookCohort:
+    def launch(
+        self,
+        count: int = 1,
+        claim: AnyClaim = None,
+        *,
+        node: str | None = None,
+        env: Mapping[str, str] | None = None,
+        volumes: Sequence[Mapping[str, object]] | None = None,
+    ) -> NotebookCohort:
         """Create them, and wait until all are ready or it is clear that some will not be."""
+        contents = checked(PodContents, env=env, volumes=volumes)
         of_the_site, filled_in = self.site.scale.claim, self.platform.site.scale.claim
         if claim in (None, of_the_site) and filled_in != of_the_site:
             claim = filled_in
-        return self.launch_on(self.reserve(count, claim, node=node))
+        return self.launch_on(self.reserve(count, claim, node=node), contents)
 
-    def launch_on(self, placements: list[Placement]) -> NotebookCohort:
-        launch, platform = LaunchId(self.run), self.platform
+    def launch_on(self, placements: list[Placement], contents: PodContents | None = None) -> NotebookCohort:
+        cohort = self.admit(LaunchId(self.run), placements, contents)
+        self.platform.create(cohort)
+        require_contents(cohort.members)
+        return cohort
+
+    def admit(self, launch: LaunchId, placements: list[Placement], contents: PodContents | None) -> NotebookCohort:
+        """Pass the gate and begin to watch. The platform's `create` then starts them."""
+        platform = self.platform
         members = platform.members(launch, placements)
+        for member in members:
+            member.contents = contents
+        if contents:
+            require_volumes(self.run.client, self.site, contents.volumes, {member.namespace for member in members})
         permit = self._admit(members, lambda member: platform.pod_spec(member, launch.name))
         cohort = NotebookCohort(launch, members, permit, platform)
         self._watch(cohort)
         cohort.quotas.made_for_each = object_counts(platform.footprint().for_each)
-        platform.create(cohort)
         return cohort
 
     @step

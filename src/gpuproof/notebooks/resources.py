@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-from gpuproof.core.outcome import CheckFailed, NotVerified, Problem
+from gpuproof.core.outcome import CheckFailed, InputError, NotVerified, Problem
 from gpuproof.fleet.devices import Placement, gpus_requested
 from gpuproof.fleet.discovery import site_scheduling
 from gpuproof.kube import projects
@@ -17,7 +17,7 @@ from gpuproof.kube.quotas import Footprint
 from gpuproof.notebooks.tracker import STOPPED, NotebookTracker
 from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.launch import LaunchId
-from gpuproof.pods.manifests import is_openshift, mount, pod_spec, volume_spec
+from gpuproof.pods.manifests import is_openshift, mount, pod_spec, volume_spec, with_variables_and_volumes
 from gpuproof.pods.members import Member
 from gpuproof.pods.namespaces import create_namespaces
 from gpuproof.pods.submit import prepare, refusal_of, submit
@@ -82,7 +82,14 @@ class NotebookResources:
     def notebook(self, member: Member, launch: str, metadata: Object) -> Object:
         """As the platform's dashboard would submit it."""
         metadata = metadata | {"labels": metadata["labels"] | {"app": member.name}, "annotations": {}}
-        return NOTEBOOK.new(metadata, spec={"template": {"spec": self.pod_spec(member, launch)}})
+        spec = self.pod_spec(member, launch)
+        if member.contents:
+            # These decide where Jupyter serves and whom it lets in.
+            ours = {each["name"] for each in spec["containers"][0]["env"]} & {"NOTEBOOK_ARGS", "JUPYTER_CONFIG_PATH"}
+            if taken := sorted(ours & member.contents.env.keys()):
+                raise InputError(f"env cannot set {taken[0]}, by which gpuproof configures Jupyter on this platform")
+            with_variables_and_volumes(spec, member.contents)
+        return NOTEBOOK.new(metadata, spec={"template": {"spec": spec}})
 
     def manifests(self, member: Member, launch: LaunchId) -> tuple[Object, Object]:
         """The member's volume and its Notebook."""

@@ -3,7 +3,9 @@
 import hashlib
 import json
 import math
+import posixpath
 
+from gpuproof.core.outcome import InputError
 from gpuproof.fleet.devices import DRA_DRIVER, PRODUCT_LABEL, WHOLE, Placement
 from gpuproof.kube.client import Client
 from gpuproof.kube.kinds import Object
@@ -90,20 +92,30 @@ def with_contents(spec: Object, contents: PodContents) -> Object:
     """A check's own command, variables and volumes."""
     container = spec["containers"][0]
     container["command"] = contents.command or container["command"]
+    with_variables_and_volumes(spec, contents)
+    # With an fsGroup the kubelet would change the group of every file on the volume. OpenShift adds one itself.
+    if contents.volumes and (group := spec["securityContext"].pop("fsGroup", None)):
+        spec["securityContext"]["supplementalGroups"] = [group]
+    return spec
+
+
+def with_variables_and_volumes(spec: Object, contents: PodContents) -> Object:
+    """It keeps the fsGroup, without which a notebook could not write to its new home."""
+    container = spec["containers"][0]
     variables = {each["name"]: each["value"] for each in container["env"]} | contents.env
     container["env"] = [{"name": name, "value": value} for name, value in variables.items()]
-    for number, volume in enumerate(contents.volumes):
-        name, is_read_only = f"volume-{number}", volume.read_only
-        mount(spec, volume.path, {"name": name, "persistentVolumeClaim": {"claimName": volume.claim}})
-        spec["volumes"][-1]["persistentVolumeClaim"]["readOnly"] = container["volumeMounts"][-1]["readOnly"] = (
-            is_read_only
-        )
+    # One volume for each claim, since a pod that lists a claim twice never starts.
+    names = {claim: f"volume-{number}" for number, claim in enumerate(dict.fromkeys(v.claim for v in contents.volumes))}
+    for claim, name in names.items():
+        is_read_only = all(volume.read_only for volume in contents.volumes if volume.claim == claim)
+        spec["volumes"].append({"name": name, "persistentVolumeClaim": {"claimName": claim, "readOnly": is_read_only}})
+    for volume in contents.volumes:
+        if posixpath.normpath(volume.path) in (posixpath.normpath(at["mountPath"]) for at in container["volumeMounts"]):
+            raise InputError(f"{volume.claim} cannot be mounted at {volume.path}, where the pod has another volume")
+        at = {"name": names[volume.claim], "mountPath": volume.path, "readOnly": volume.read_only}
+        container["volumeMounts"].append(at)
     if contents.volumes:
-        # With an fsGroup the kubelet would change the group of every file on the volume. OpenShift adds one itself.
-        security = spec["securityContext"]
-        security["fsGroupChangePolicy"] = "OnRootMismatch"
-        if group := security.pop("fsGroup", None):
-            security["supplementalGroups"] = [group]
+        spec["securityContext"]["fsGroupChangePolicy"] = "OnRootMismatch"
     return spec
 
 

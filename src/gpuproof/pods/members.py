@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 from gpuproof.fleet.devices import Placement
 from gpuproof.kube.kinds import Object, condition_of, is_deleting, name_of
+from gpuproof.site.launching import PodContents
 
 
 class Outlook(Enum):
@@ -40,6 +41,7 @@ class Member:
     number: int
     is_notebook: bool = False
     node_affinity: list[Object] = field(default_factory=list)  # further matchExpressions
+    contents: PodContents | None = None  # a notebook's further variables and volumes
 
     marks: dict[str, float] = field(default_factory=dict)  # on our own monotonic clock
     pod: Object | None = None
