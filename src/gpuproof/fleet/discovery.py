@@ -168,9 +168,11 @@ def obstacle_on(node: Object, site: Site, scheduling: Object) -> Obstacle | None
     ready = condition_of(node, "Ready")
     if name_of(node) in site.limits.exclude_nodes:
         return Obstacle("node-excluded", "excluded by the site file")
+    if site.leaves_out(name_of(node)):
+        return Obstacle("node-excluded", "not one of the nodes that this run is confined to")
     if ready.get("status") != "True":
         return Obstacle("node-lost", f"not ready: {ready.get('message', 'no status')}")
-    if node["spec"].get("unschedulable"):
+    if node["spec"].get("unschedulable") and not site.passes_cordon_of(name_of(node)):
         return Obstacle("node-cordoned", "cordoned")
     if taint := untolerated_taint(node, scheduling["tolerations"]):
         return Obstacle("untolerated-taint", f"tainted {taint['key']}={taint.get('value', '')}:{taint['effect']}")
