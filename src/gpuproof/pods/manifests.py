@@ -159,24 +159,24 @@ def _affinity(site: Site, placement: Placement, further: list[Object]) -> Object
     if placement.autoscaled:  # an autoscaler knows no other label of a node to come, and Karpenter takes no matchFields
         labels = [{"key": key, "operator": "In", "values": [value]} for key, value in placement.autoscaled]
         return _requiring({"matchExpressions": [*labels, *further]})
-    names = (
-        [("In", placement.node)]
-        if placement.node
-        else [("NotIn", name) for name in (*site.limits.exclude_nodes, *placement.avoid)]
-    )
     term: Object = {}
-    if names:
-        term["matchFields"] = [
-            {"key": "metadata.name", "operator": operator, "values": [name]} for operator, name in names
-        ]
     products = sorted({kind.product for kind in placement.kinds})
     if all(products) and not placement.is_dra and not placement.node:
         term["matchExpressions"] = [{"key": PRODUCT_LABEL, "operator": "In", "values": products}]
     if further:
         term["matchExpressions"] = [*term.get("matchExpressions", []), *further]
-    return _requiring(term)
+    if placement.node:
+        return _requiring({"matchFields": [_named("In", placement.node)]} | term)
+    avoided = [_named("NotIn", name) for name in (*site.limits.exclude_nodes, *placement.avoid)]
+    # A field takes one name, so each node of a confined run is a term of its own.
+    choices = [[_named("In", name), *avoided] for name in site.only_nodes] or [avoided]
+    return _requiring(*(({"matchFields": fields} if fields else {}) | term for fields in choices))
 
 
-def _requiring(term: Object) -> Object:
-    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
-    return {"affinity": {"nodeAffinity": required}} if term else {}
+def _named(operator: str, node: str) -> Object:
+    return {"key": "metadata.name", "operator": operator, "values": [node]}
+
+
+def _requiring(*terms: Object) -> Object:
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": list(terms)}}
+    return {"affinity": {"nodeAffinity": required}} if any(terms) else {}
