@@ -1,6 +1,6 @@
 import pytest
 
-pytestmark = [pytest.mark.nightly, pytest.mark.whole_fleet]
+pytestmark = [pytest.mark.nightly, pytest.mark.node, pytest.mark.whole_fleet]
 
 
 def test_slice_ignores_busy_neighbours(isolation):

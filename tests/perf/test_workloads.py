@@ -3,7 +3,7 @@ import pytest
 from gpuproof.core.outcome import NotApplicable
 from gpuproof.plugin.context import SITE
 
-pytestmark = [pytest.mark.nightly, pytest.mark.whole_fleet]
+pytestmark = [pytest.mark.nightly, pytest.mark.node, pytest.mark.whole_fleet]
 
 
 def pytest_generate_tests(metafunc):

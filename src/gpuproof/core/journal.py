@@ -26,6 +26,7 @@ class Journal:
     clock: Clock = time
     notes: list[str] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)  # why it is not verified
+    gap_nodes: dict[str, list[str]] = field(default_factory=dict)  # for the gaps that concern only some nodes
     problems: list[Problem] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
     evidence: dict[str, str] = field(default_factory=dict)
@@ -36,8 +37,10 @@ class Journal:
         if text not in self.notes:
             self.notes.append(text)
 
-    def could_not_verify(self, reason: str) -> None:
-        """Let the check go on, but keep it from passing."""
+    def could_not_verify(self, reason: str, nodes: Iterable[str] = ()) -> None:
+        """Let the check go on, but keep it from passing. Name the nodes if measuring only them again would do."""
+        if named := set(nodes):
+            self.gap_nodes[reason] = sorted(named.union(self.gap_nodes.get(reason, ())))
         if reason not in self.gaps:
             self.gaps.append(reason)
 

@@ -12,7 +12,7 @@ class Past:
         """Add a `past` judgement to each whose device has earlier figures. Drift is "near its bound", never "slow"."""
 
     def last_measured(self, workload: str, node: str, card: str | None = None) -> float:
-        """In seconds since 1970. Without a card, it is that of the node's card which has waited longest."""
+        """In seconds since 1970. `card` may be a slice's UUID too. Without it, any device of the node counts."""
         return -math.inf
 
 

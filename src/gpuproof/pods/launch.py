@@ -37,6 +37,7 @@ class LaunchId:
 
     run: Run
     tag: str = field(default_factory=lambda: random_name(4))
+    journal: Journal | None = None  # for a launch that reports to another check than the one whose gate it passed
 
     @property
     def name(self) -> str:
@@ -67,7 +68,7 @@ class Launch:
         self, launch_id: LaunchId, members: list[Member], permit: Permit, tracker: Tracker, cleanup: Cleanup
     ) -> None:
         self.id, self.run, self.site = launch_id, launch_id.run, launch_id.run.site
-        self.permit, self.journal, self.keep = permit, permit.gate.journal, permit.gate.keep
+        self.permit, self.journal, self.keep = permit, launch_id.journal or permit.gate.journal, permit.gate.keep
         self.fleet = permit.fleet or Fleet()
         self.launched = members
         self.members = members  # without those that a failure has left of no further use

@@ -108,7 +108,8 @@ class Gate:
         if fleet.missing:
             self.journal.could_not_verify(
                 f"devices that should exist are not offered, and were not checked: "
-                f"{some(f'{count} on {node}' for node, count in fleet.missing.items())}"
+                f"{some(f'{count} on {node}' for node, count in fleet.missing.items())}",
+                fleet.missing,
             )
         for pool in fleet.autoscaled:
             if pool.starting:

@@ -116,6 +116,8 @@ class Burn(Multiplying, Timed):
 
     duration: Timeout = 15
     """Poor cooling takes minutes to show, so lengthen this before a semester."""
+    long_duration: Timeout = 900
+    """The duration under `--preset node`."""
     most_decay: Share = 0.1
     """How much slower the last third may be than the first."""
 

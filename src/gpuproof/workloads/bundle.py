@@ -14,7 +14,7 @@ from gpuproof import payload
 FOLDER = Path(payload.__file__).parent
 BOOTSTRAP = (FOLDER / "bootstrap.py").read_text()
 USE_NVML = ("probe", "devices", "health", "staged-load", "burn", "memory-fill", "all-reduce", "host-bandwidth")
-LIBRARIES = {"jupyter": ("websocket",)} | dict.fromkeys(USE_NVML, ("pynvml",))
+LIBRARIES = dict.fromkeys(("jupyter", "lab"), ("websocket",)) | dict.fromkeys(USE_NVML, ("pynvml",))
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ BUILT_IN: dict[str, dict[str, Any]] = {
     "health": {"scope": "card"},
 }
 UNTIMED = ("memory-fill", "health")
-FOR_THE_RUNNER = {"sample", "tolerance", "most_decay", "least_pcie_width"}
+FOR_THE_RUNNER = {"sample", "tolerance", "most_decay", "long_duration", "least_pcie_width"}
 
 
 class PayloadWorkload(Workload):

@@ -117,6 +117,7 @@ class WorkloadRecord(Record):
     missing: int = 0
     failed: int = 0
     exclusive_by_node: dict[str, int] = {}
+    shared_by_node: dict[str, int] = {}  # the devices behind a node's replicas
     devices: list[MeasuredDevice] = []
     measurements: list[Measurement] = []
     readings: list[dict[str, Any]] = []  # each device's node and name, and whatever else its workload reported
