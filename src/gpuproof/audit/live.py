@@ -7,8 +7,8 @@ from gpuproof.audit.activity import PodKey
 from gpuproof.fleet.discovery import UNFINISHED
 from gpuproof.kube import kinds
 from gpuproof.kube.client import Client
+from gpuproof.kube.jupyterhub import run_of
 from gpuproof.kube.kinds import Object, is_deleting, labels_of, name_of
-from gpuproof.kube.run import RUN_LABEL
 from gpuproof.site.audit import Audit, Scope
 
 CONTROLLERS = {
@@ -68,8 +68,4 @@ class Live:
         return {item["metadata"]["uid"]: item for items in listed for item in items}
 
     def _is_audited(self, item: Object) -> bool:
-        return not (
-            RUN_LABEL in labels_of(item)
-            or is_deleting(item)
-            or matches(key_of(item)[0], self._settings.excluded_namespaces)
-        )
+        return not (run_of(item) or is_deleting(item) or matches(key_of(item)[0], self._settings.excluded_namespaces))

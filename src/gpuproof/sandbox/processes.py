@@ -31,8 +31,8 @@ def die_with(parent: int) -> None:
 class Program:
     """One child program, with its log."""
 
-    def __init__(self, name: str, command: list[str], folder: Path) -> None:
-        self.name, self._command, self._folder = name, command, folder
+    def __init__(self, name: str, command: list[str], folder: Path, variables: dict[str, str] | None = None) -> None:
+        self.name, self._command, self._folder, self._variables = name, command, folder, variables or {}
         self._log = folder / f"{name}.log"
 
     def start(self) -> None:
@@ -48,7 +48,7 @@ class Program:
                 stdout=log,
                 stderr=log,
                 cwd=self._folder,
-                env=environment,
+                env=environment | self._variables,
                 start_new_session=True,
                 preexec_fn=lambda: die_with(parent),
             )
@@ -73,8 +73,8 @@ class Supervisor:
         self.programs: list[Program] = []
         self._ports: dict[str, int] = {}
 
-    def start(self, name: str, command: list[str]) -> Program:
-        program = Program(name, command, self.folder)
+    def start(self, name: str, command: list[str], variables: dict[str, str] | None = None) -> Program:
+        program = Program(name, command, self.folder, variables)
         program.start()
         self.stack.callback(program.stop)
         self.programs.append(program)

@@ -25,6 +25,7 @@ from gpuproof.sandbox.world.settings import ApiTrouble, World
 
 NOT_READY = "node.kubernetes.io/not-ready"
 OF_A_RUN = {"matchExpressions": [{"key": "gpuproof.io/run", "operator": "Exists"}]}
+OF_A_NOTEBOOK = {"notebook-name", "hub.jupyter.org/username"}
 Preparation = Callable[[Api, list[Object]], Awaitable[None]]  # of a control plane that holds only these CRDs
 
 
@@ -64,6 +65,7 @@ class Simulation:
         if world.pod_webhook:
             hooks.append(admission.Webhook("pods.policy.example", "", "pods", world.pod_webhook, OF_A_RUN))
         self.monitoring.start_programs()
+        await self.platform.start_programs(supervisor, credentials, self.control_plane.port)
         await prepare_control_plane(self.api, preinstalled.definitions(self.platform, self._kinds))
         await self._open_ports(hooks)
         self.write_kubeconfig(credentials.admin_token)
@@ -83,6 +85,7 @@ class Simulation:
         await wait_until("the quotas", self._quotas_are_counted)
         await wait_until("the alert rules", self.monitoring.prometheus.has_loaded_rules)
         await wait_until("the fork server", self._runtime.is_ready)
+        await wait_until("the notebook platform", self.platform.is_ready)
         for prepare in world.preparations:
             await prepare(self)
         await self.monitoring.prometheus.until_history_is_loaded()
@@ -107,7 +110,9 @@ class Simulation:
     async def until_notebook_pods(self, count: int) -> list[Pod]:
         """For scripts that strike in mid-launch."""
         while True:
-            pods = [pod for pod in self.kubelets.pods() if "notebook-name" in pod.item["metadata"].get("labels", {})]
+            pods = [
+                pod for pod in self.kubelets.pods() if OF_A_NOTEBOOK & pod.item["metadata"].get("labels", {}).keys()
+            ]
             if len(pods) >= count:
                 return pods
             await asyncio.sleep(0.05)

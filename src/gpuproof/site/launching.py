@@ -1,14 +1,16 @@
 """Site keys for what is launched, and at what scale."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from gpuproof.site.values import (
     AnyCase,
     Count,
     Duration,
     ExistingFile,
+    FilePath,
     InAShell,
     LabelValue,
     Name,
@@ -112,11 +114,50 @@ class Pods(Section):
     """Request and limit."""
 
 
+class Hub(Section):
+    """A JupyterHub with KubeSpawner."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+    url: Url | None = None
+    """Where students open it, with any base URL but without `/hub`. Notebooks cannot be tested until it is set."""
+    token_file: FilePath
+    """A service's token with the scopes `admin:users`, `servers` and `access:servers`."""
+    namespace: Namespace
+    """Where the hub makes its users' pods."""
+    profile: Annotated[str, Field(min_length=1)] | None = None
+    """The slug of an entry in `singleuser.profileList`. Unset: the hub's default."""
+    options: dict[str, str] = Field(default_factory=dict)
+    """Choices among that profile's `profile_options`."""
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    """That profile's node selector. State it if it is what keeps notebooks off `limits.exclude_nodes`."""
+    start_timeout: Timeout = 300
+    """The hub's `singleuser.startTimeout`, which its API does not tell. A spawn is cancelled at 80% of it."""
+    http_timeout: Timeout = 30
+    """The hub's `Spawner.http_timeout`. A spawn is cancelled when its pod has run for 80% of it without answering."""
+    spawns_at_once: Annotated[int, Field(ge=1, le=256)] = 32
+    """Pending spawns in the whole run. Keep it to half of `hub.concurrentSpawnLimit`, which students share."""
+    always_delete_users: bool = False
+    """Delete our users even if they get no claim of their own. Safe only if `pvc_name_template` names the user."""
+
+    @field_validator("url")
+    @classmethod
+    def _as_copied_from_a_browser(cls, url: str | None) -> str | None:
+        return url and re.sub(r"(?<!/)/hub(/(api|home|login|spawn|admin|token))?$", "", url.rstrip("/"))
+
+    @property
+    def user_options(self) -> dict[str, str]:
+        return self.options | ({"profile": self.profile} if self.profile else {})
+
+
 class Notebooks(Section):
     """The notebook platform, and what each notebook is like."""
 
-    platform: Annotated[Literal["auto", "openshift-ai-2", "openshift-ai-3", "kubeflow", "none"], AnyCase] = "auto"
+    platform: Annotated[
+        Literal["auto", "openshift-ai-2", "openshift-ai-3", "kubeflow", "jupyterhub", "none"], AnyCase
+    ] = "auto"
     """`none` says that the cluster is not meant to have notebooks."""
+    hub: Hub | None = None
+    """For `jupyterhub`, which `auto` then stands for."""
     images: list[str] = Field(default_factory=list)
     """Used in turn. On OpenShift AI a name without a slash is an ImageStream, `NAME[:TAG]`. Unset: PyTorch."""
     applications_namespace: Namespace = "redhat-ods-applications"
@@ -149,6 +190,18 @@ class Notebooks(Section):
     """A bearer token that every notebook must admit."""
     cluster_token: bool = False
     """Without `student_token_file`, try the URLs with the token that gpuproof itself logs in with."""
+
+    @property
+    def used_hub(self) -> Hub | None:
+        return None if self.platform == "none" else self.hub
+
+    @model_validator(mode="after")
+    def _hub_goes_with_its_platform(self) -> Self:
+        if self.platform == "jupyterhub" and not self.hub:
+            raise ValueError("the platform jupyterhub needs hub, with its url, token_file and namespace")
+        if self.hub and self.platform not in ("auto", "jupyterhub", "none"):
+            raise ValueError(f"hub cannot go with the platform {self.platform}")
+        return self
 
     @model_validator(mode="after")
     def _one_way_to_spread(self) -> Self:

@@ -23,6 +23,7 @@ RATE_LIMITED = (
     "https://www.docker.com/increase-rate-limit"
 )
 CRASH_LOG = b"Starting JupyterLab\nPermissionError: [Errno 13] Permission denied: '/opt/app-root/src/.local'\n"
+POD_IP = "127.0.0.1"  # every pod's, so that nothing which connects to a pod leaves this machine
 
 
 def no_such_program(name: str) -> str:
@@ -252,12 +253,15 @@ class Pod:
         async with self._reporting:
             containers = self.containers.values()
             phase = phase or phase_of(containers, self.item["spec"]["restartPolicy"])
+            conditions = conditions_of(containers, phase, self._now())
             status = {
                 "phase": phase,
                 "startTime": self._started,
-                "conditions": conditions_of(containers, phase, self._now()),
+                "conditions": conditions,
                 "containerStatuses": [container.status() for container in containers],
             }
+            if any(each["type"] == "PodReadyToStartContainers" and each["status"] == "True" for each in conditions):
+                status |= {"podIP": POD_IP, "podIPs": [{"ip": POD_IP}]}
             await self._patch(status | words)
 
     async def _patch(self, status: Object) -> None:

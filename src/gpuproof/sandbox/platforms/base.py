@@ -2,12 +2,15 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 from aiohttp import web
 
 from gpuproof.sandbox.api import Api, Object
 from gpuproof.sandbox.control_plane.admission import Webhook
+from gpuproof.sandbox.control_plane.credentials import Credentials
 from gpuproof.sandbox.nodes.kubelet import Kubelets
+from gpuproof.sandbox.processes import Supervisor
 from gpuproof.sandbox.world.images import SYSTEM_IMAGE
 from gpuproof.sandbox.world.settings import World
 
@@ -16,6 +19,8 @@ class Platform(ABC):
     """One release of one product that starts notebooks."""
 
     name = ""  # for --platform; a base that several releases share has none
+    controller = ""  # the pod that stands for it, if that is not Kubeflow's notebook controller
+    controller_labels: ClassVar[dict[str, str]] = {}
     carries_dra_claims = True  # false where its Notebook CRD has no fields for them
 
     def __init__(self, api: Api, world: World, kubelets: Kubelets, router_port: int) -> None:
@@ -38,6 +43,12 @@ class Platform(ABC):
 
     def webhooks(self) -> list[Webhook]:
         return []
+
+    async def start_programs(self, supervisor: Supervisor, credentials: Credentials, api_port: int) -> None:  # noqa: B027
+        """Start any of its parts that are real."""
+
+    async def is_ready(self) -> bool:
+        return True
 
     def site_keys(self) -> Object:
         """What an administrator would have to write into the site file, as for --set."""
