@@ -199,6 +199,16 @@ class Cohort(Launch):
         """Group the findings, and keep those members' evidence."""
         if not findings:
             return
+        problems, gaps = self.problems_and_gaps(findings)
+        self.journal.raise_if_interrupted()
+        for gap in gaps:
+            self.journal.could_not_verify(gap)
+        self.fail(problems)
+        if gaps and not self._goes_on:
+            raise NotVerified(gaps[0])
+
+    def problems_and_gaps(self, findings: dict[Member, Finding]) -> tuple[list[Problem], list[str]]:
+        """The findings in groups: those that blame the cluster, and those that only leave a check not verified."""
         self._blamed += [member for member in findings if member not in self._blamed]
         size = len(self.launched)
         grouped = group(with_cluster_facts(findings, self.run, self.fleet, size), size, self.noun)
@@ -208,12 +218,7 @@ class Cohort(Launch):
             for each in grouped
             if not find_cause(each.cause).fails
         ]
-        self.journal.raise_if_interrupted()
-        for gap in gaps:
-            self.journal.could_not_verify(gap)
-        self.fail(each for each in grouped if find_cause(each.cause).fails)
-        if gaps and not self._goes_on:
-            raise NotVerified(gaps[0])
+        return [each for each in grouped if find_cause(each.cause).fails], gaps
 
     def drop(self, findings: dict[Member, Finding]) -> None:
         """Fail with findings that leave their members of no further use."""
