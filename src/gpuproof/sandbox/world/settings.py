@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuproof.sandbox.api import Object
+from gpuproof.sandbox.world.hub import HUB_NAMESPACE, HubSetup
 from gpuproof.sandbox.world.node import Node
 from gpuproof.sandbox.world.past import PastPod
 from gpuproof.sandbox.world.queues import KueueSetup, ProjectSetup
@@ -75,6 +76,7 @@ class World:
     monitoring: MonitoringSetup = field(default_factory=MonitoringSetup)
     kueue: KueueSetup = field(default_factory=KueueSetup)
     projects: ProjectSetup = field(default_factory=ProjectSetup)
+    hub: HubSetup = field(default_factory=HubSetup)
     objects: list[Object] = field(default_factory=list)  # installed before the sandbox is ready
     history: list[PastPod] = field(default_factory=list)
     preparations: list[Script] = field(default_factory=list)  # run before the sandbox is ready
@@ -103,6 +105,10 @@ class World:
     @property
     def is_openshift(self) -> bool:
         return self.platform.startswith("openshift")
+
+    @property
+    def notebook_namespace(self) -> str:
+        return HUB_NAMESPACE if self.platform == "jupyterhub" else NAMESPACE
 
     @property
     def class_nodes(self) -> list[Node]:
