@@ -1,6 +1,6 @@
 import pytest
 
-pytestmark = pytest.mark.smoke
+pytestmark = [pytest.mark.smoke, pytest.mark.node]
 
 
 def test_claiming_pod_sees_exactly_its_device(pods):

@@ -4,7 +4,7 @@ from gpuproof.nodes import labels
 from gpuproof.nodes.containers import drivers_in_pods
 from gpuproof.nodes.operator import assert_operator_is_ready
 
-pytestmark = pytest.mark.smoke
+pytestmark = [pytest.mark.smoke, pytest.mark.node]
 
 
 def test_gpu_operator_is_ready(cluster):

@@ -2,7 +2,7 @@ import pytest
 
 from gpuproof.nodes.inventory import assert_inventory_matches
 
-pytestmark = pytest.mark.smoke
+pytestmark = [pytest.mark.smoke, pytest.mark.node]
 
 
 def test_gpus_match_the_inventory(site, fleet):

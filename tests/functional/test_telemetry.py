@@ -4,6 +4,7 @@ pytestmark = pytest.mark.needs_prometheus
 
 
 @pytest.mark.smoke
+@pytest.mark.node
 def test_every_gpu_node_is_exported(telemetry, fleet):
     """Prometheus has GPU series from every GPU node."""
     telemetry.assert_exported(fleet)

@@ -8,6 +8,7 @@ def test_models_answer_rightly_at_each_batch_size(profiler):
     profiler.assert_answers_right_at_each_batch_size()
 
 
+@pytest.mark.across_nodes
 def test_the_plan_holds(launch_plan):
     """All of a plan's replicas run together where it puts them, and deliver the goodput that it predicts."""
     trial = launch_plan()

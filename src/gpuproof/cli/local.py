@@ -78,14 +78,17 @@ def record(
     kinds = {results.simulated for results in runs.values()}
     if len(kinds) > 1:
         raise InputError("figures from a simulated cluster and from a real one cannot be mixed")
-    measurements = [
-        each for results in runs.values() for found in results.records(WorkloadRecord) for each in found.measurements
-    ]
+    measurements = [each for results in runs.values() for each in results.unwaived_measurements()]
+    measured = sum(len(found.measurements) for results in runs.values() for found in results.records(WorkloadRecord))
+    if measured and not measurements:
+        raise InputError("every device that was measured has a waiver, and a waived device feeds no baseline")
     try:
         count = record_baselines(out, measurements, simulated=kinds.pop())
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from None
     print(f"Recorded {count} baselines in {out}. Review them, and name the file in perf.baselines.")
+    if waived := measured - len(measurements):
+        print(f"Left out {waived} figures of nodes and devices that have a waiver.")
 
 
 @sandbox.command()

@@ -26,25 +26,51 @@ def run(
     site: Annotated[str | None, typer.Option(metavar="FILE", help="The site file of the cluster to check.")] = None,
     sandbox: Annotated[bool, typer.Option("--sandbox", help="Check a local, simulated cluster.")] = False,
     preset: Annotated[
-        str | None, typer.Option(metavar="NAME", help="How much to check: smoke, nightly or semester.")
+        str | None, typer.Option(metavar="NAME", help="How much to check: smoke, nightly, semester or node.")
+    ] = None,
+    nodes: Annotated[
+        list[str] | None,
+        typer.Option("--node", metavar="NAME", help="Check only this node, cordoned or not. Repeat it for more."),
+    ] = None,
+    rerun: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Repeat what failed or was not verified in that run.")
     ] = None,
     faults: Faults = None,
     fleet: Fleet = None,
     platform: Platform = None,
     overrides: Overrides = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: a new folder under reports/.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Default: a new folder under the site's history, or reports/.")
+    ] = None,
     keep: Annotated[bool, typer.Option("--keep", help="Leave the run's objects, for timeouts.keep.")] = False,
 ) -> None:
     """Run the checks. Other arguments go to pytest: tests/scale, ./tests, -k matmul, -m smoke, -n 4, -v."""
-    if (site is not None) == sandbox:
+    if (site is not None) == sandbox and (sandbox or rerun is None):
         raise InputError("give either --site FILE or --sandbox")
-    values = {"site": site, "preset": preset, "fleet": fleet, "platform": platform, "out": out}
+    values = {"site": site, "preset": preset, "fleet": fleet, "platform": platform, "out": out, "rerun": rerun}
     ours = [f"--{name}={value}" for name, value in values.items() if value is not None]
     ours += [f"--fault={name}" for name in faults or []] + [f"--set={assignment}" for assignment in overrides or []]
+    ours += [f"--node={name}" for name in nodes or []]
     ours += ["--sandbox"] * sandbox + ["--keep"] * keep
     ours += ["-v"] * context.find_root().params["verbose"]
-    arguments = pytest_arguments(context.args)
+    arguments = pytest_arguments(context.args if rerun is None else with_checks_of(rerun, context.args))
     os.execv(sys.executable, [sys.executable, "-P", "-m", "gpuproof.plugin", *ours, *arguments])
+
+
+def with_checks_of(earlier_run: str, arguments: list[str]) -> list[str]:
+    """pytest finds a site's own checks only in the files that it is given. The plugin picks among them."""
+    from gpuproof.report.results import load_run_to_repeat
+
+    selectors = [check.selector for check in load_run_to_repeat(earlier_run).unpassed]
+    own = {path_in(selector) for selector in selectors if not is_bare_selector(selector)}
+    names_checks = any(
+        _selects(before, argument) or (_is_positional(before, argument) and _in_the_suite(argument, suite_root()))
+        for before, argument in pairwise(["", *arguments])
+    )
+    if names_checks:
+        return arguments
+    files = sorted(str(file.absolute()) for file in own if file.is_file())
+    return [*files, *[f"{SHIPPED_PREFIX}tests"] * any(map(is_bare_selector, selectors)), *arguments]
 
 
 def pytest_arguments(arguments: list[str]) -> list[str]:

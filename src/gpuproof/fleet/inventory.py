@@ -47,7 +47,8 @@ def missing_devices(fleet: Fleet, site: Site, seen: dict[str, dict[str, int]]) -
     now, listed = capacities(fleet), {node: resources for node, (_, resources) in expected_by_node(site).items()}
     listed |= {node: pool.resources for node, pool in fleet.autoscaled_nodes.items()}
     missing = {}
-    for node in sorted({*now, *listed, *seen} - set(site.limits.exclude_nodes)):
+    named = set(site.only_nodes) - fleet.untested.keys()
+    for node in sorted(node for node in {*now, *listed, *seen, *named} if not site.leaves_out(node)):
         expected = Counter(listed.get(node)) | Counter(seen.get(node))
         if count := (expected - Counter(now.get(node))).total() or int(not now.get(node)):
             missing[node] = count

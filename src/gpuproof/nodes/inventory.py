@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from gpuproof.core.outcome import NotVerified, Problem, fail_on
+from gpuproof.core.outcome import NotVerified, Problem, fail_unless_waived
 from gpuproof.core.steps import step
 from gpuproof.fleet.cards import nvidia_labels
 from gpuproof.fleet.devices import PRODUCT_LABEL, UNLABELLED, Fleet
@@ -18,7 +18,8 @@ Offered = tuple[str, dict[str, int]]  # a product, and the count of each resourc
 
 @step
 def assert_inventory_matches(fleet: Fleet, site: Site) -> None:
-    offered, excluded = offered_by_node(fleet), set(site.limits.exclude_nodes)
+    offered, listed = offered_by_node(fleet), {name for group in site.inventory for name in group.nodes}
+    excluded = set(filter(site.leaves_out, {*fleet.nodes, *listed}))
     expected, has_expectations = expected_by_node(site), site.inventory or site.autoscaled
     for name, pool in fleet.autoscaled_nodes.items():
         expected[name] = offered[name][0] if name in offered else "any model", pool.resources
@@ -27,10 +28,11 @@ def assert_inventory_matches(fleet: Fleet, site: Site) -> None:
         if has_expectations and (fault := _fault(fleet, name, offered.get(name), expected.get(name))):
             nodes[fault].append(name)
     # AMD's GPUs are not counted, but a listed node must still have some.
-    listed = {name for group in site.inventory for name in group.nodes}
     if gone := sorted(listed - expected.keys() - offered.keys() - fleet.untested.keys() - excluded):
         nodes[Fault("missing-gpu", "expected AMD GPUs, found none")] = gone
-    fail_on(Problem(*fault, nodes=names) for fault, names in nodes.items())
+    if bare := sorted(set(site.only_nodes) - listed - expected.keys() - offered.keys() - fleet.untested.keys()):
+        nodes[Fault("missing-gpu", "a node offers no GPU, and the inventory does not list it")] = bare
+    fail_unless_waived(Problem(*fault, nodes=names) for fault, names in nodes.items())
     if untested := {name: fleet.untested[name] for name in untested_nodes(fleet) if name not in excluded}:
         raise NotVerified(
             f"not tested, since gpuproof cannot test such GPUs: {'; '.join(list_untested(untested))}. "

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
-from gpuproof.core.outcome import NotApplicable, NotVerified, Problem, fail_on, some
+from gpuproof.core.outcome import NotApplicable, NotVerified, Problem, fail_unless_waived, some
 from gpuproof.core.records.measuring import NodeFacts
 from gpuproof.core.steps import step
 from gpuproof.fleet.cards import Labels, against_the_cloud, counts_cards, more_than_the_cards_hold, nvidia_labels
@@ -24,7 +24,8 @@ SLICE_COUNT = re.compile(r"(mig-.+)\.count")
 @step
 def assert_labels_are_sound(fleet: Fleet, site: Site) -> None:
     nodes = _labels_by_node(fleet, site).values()
-    has_discovery = site.gpus.operator or any(NEEDED[0] in labels for labels in nodes)
+    everywhere = _labels_by_node(fleet, site.confined_to([])).values()  # a new node must be like the others
+    has_discovery = site.gpus.operator or any(NEEDED[0] in labels for labels in everywhere)
 
     def faults(labels: Labels, pools: list[Pool]) -> Iterator[str]:
         if (state := labels.get("gpu-driver-upgrade-state", "")) == "upgrade-failed":
@@ -86,7 +87,7 @@ def drivers_by_node(fleet: Fleet, site: Site) -> dict[str, str | None]:
 
 def describe_nodes(fleet: Fleet, site: Site) -> dict[str, NodeFacts]:
     """For the report, and for comparing runs."""
-    offered = {node: each for node, each in offered_by_node(fleet).items() if node not in site.limits.exclude_nodes}
+    offered = {node: each for node, each in offered_by_node(fleet).items() if not site.leaves_out(node)}
     drivers = drivers_by_node(fleet, site) if offered else {}
     stated = {name: node.get("status", {}).get("nodeInfo", {}) for name, node in fleet.nodes.items()}
     return {
@@ -109,12 +110,12 @@ def is_allowed(version: str, allowed: list[str]) -> bool:
 @step
 def assert_drivers_agree(fleet: Fleet, site: Site, ask: Callable[[list[str]], dict[str, str]] | None = None) -> None:
     """`ask` gets the versions that no label gives from the nodes' devices."""
-    drivers = drivers_by_node(fleet, site)
-    if not (site.gpus.drivers or site.gpus.operator or any(drivers.values())):
+    drivers, everywhere = drivers_by_node(fleet, site), drivers_by_node(fleet, site.confined_to([]))
+    if not (site.gpus.drivers or site.gpus.operator or any(everywhere.values())):
         raise NotApplicable("no node publishes its driver's version, and the site file expects none")
     if ask and (silent := [node for node, version in drivers.items() if not version]):
         drivers |= ask(silent)
-    refuse_stray_drivers(drivers, site)
+    refuse_stray_drivers(everywhere | drivers, site)
     if unknown := [node for node, version in drivers.items() if not version]:
         raise NotVerified(f"{some(unknown)} do not publish their driver's version")
 
@@ -124,9 +125,9 @@ def refuse_stray_drivers(drivers: dict[str, str | None], site: Site) -> None:
     source = "the site file expects" if site.gpus.drivers else "most nodes run"
     strays = defaultdict(list)
     for node, version in drivers.items():
-        if version and not is_allowed(version, allowed):
+        if version and not is_allowed(version, allowed) and not site.leaves_out(node):
             strays[version].append(node)
-    fail_on(
+    fail_unless_waived(
         Problem(
             "driver-skew",
             f"the driver is {version}, where {source} {' or '.join(allowed)}",
@@ -137,7 +138,7 @@ def refuse_stray_drivers(drivers: dict[str, str | None], site: Site) -> None:
 
 
 def _labels_by_node(fleet: Fleet, site: Site) -> dict[str, Labels]:
-    nodes = [node for node in offered_by_node(fleet) if node not in site.limits.exclude_nodes]
+    nodes = [node for node in offered_by_node(fleet) if not site.leaves_out(node)]
     if not nodes:
         raise NotVerified("no node has a GPU" + " that gpuproof can test" * bool(fleet.untested))
     return {node: nvidia_labels(labels_of(fleet.nodes[node])) for node in nodes}
@@ -182,7 +183,7 @@ def _fail_by_node(fleet: Fleet, site: Site, faults: Callable[[Labels, list[Pool]
     for node, labels in _labels_by_node(fleet, site).items():
         for fault in faults(labels, _pools(fleet, node)):
             nodes[fault].append(node)
-    fail_on(Problem(*fault, nodes=names) for fault, names in nodes.items())
+    fail_unless_waived(Problem(*fault, nodes=names) for fault, names in nodes.items())
 
 
 def _numbers(version: str) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gpuproof.cluster import Cluster
-from gpuproof.core.outcome import CheckFailed, NotApplicable, NotVerified, Problem, fail_on, some
+from gpuproof.core.outcome import CheckFailed, NotApplicable, NotVerified, Problem, fail_on, fail_unless_waived, some
 from gpuproof.core.steps import step
 from gpuproof.core.waiting import wait_for
 from gpuproof.kube.client import Client
@@ -20,6 +20,7 @@ from gpuproof.kube.kinds import (
     name_of,
 )
 from gpuproof.nodes.operands import Operand, is_ready, node_of, owners_of, why_unready
+from gpuproof.site import Site
 
 CAUSE = "operator-not-ready"
 OPERAND_NAMES = ("nvidia-", "gpu-feature-discovery")
@@ -33,6 +34,7 @@ class OperatorState:
     problems: list[Problem] = field(default_factory=list)
     excused_nodes: set[str] = field(default_factory=set)  # excluded ones on which an operand is down
     unverified: str = ""
+    knows_each_node: bool = False  # on which an operand is down
 
 
 def find_policy(client: Client) -> Object | None:
@@ -49,14 +51,16 @@ def assert_operator_is_ready(cluster: Cluster) -> None:
 
     def is_settled() -> bool:
         nonlocal state
-        state = _look(client, set(site.limits.exclude_nodes))
+        state = _look(client, site)
         return not state.problems and not state.unverified
 
     # A daemon that is just restarting gets time to come back.
     wait_for("the GPU Operator", is_settled, site.timeouts.settle, journal, every=2)
     if state.excused_nodes:
-        journal.note(f"Operands are down on the excluded nodes {some(sorted(state.excused_nodes))}.")
-    fail_on(state.problems)
+        kind = "other" if site.only_nodes else "excluded"
+        journal.note(f"Operands are down on the {kind} nodes {some(sorted(state.excused_nodes))}.")
+    # A waiver covers the nodes that a problem names, so it must not hide a missing pod whose node is unknown.
+    (fail_unless_waived if state.knows_each_node else fail_on)(state.problems)
     if state.unverified:
         raise NotVerified(state.unverified)
 
@@ -66,7 +70,7 @@ def _policies(client: Client) -> list[Object]:
     return client.items(CLUSTER_POLICY) + client.items(GPU_CLUSTER)
 
 
-def _look(client: Client, excluded: set[str]) -> OperatorState:
+def _look(client: Client, site: Site) -> OperatorState:
     if not (policy := find_policy(client)):
         summary = "there is no ClusterPolicy or GPUCluster that the operator acts on"
         raise CheckFailed(Problem(CAUSE, summary, "install the GPU Operator"))
@@ -75,10 +79,12 @@ def _look(client: Client, excluded: set[str]) -> OperatorState:
         return OperatorState(list(_policy_problems(policy, has_operands_down=False)), unverified=unverified)
     daemon_sets = [each for each in client.items(DAEMON_SET, namespace) if _is_operand(each, policy)]
     pods, nodes = client.items(POD, namespace), client.items(NODE)
+    excluded = set(filter(site.leaves_out, {*map(name_of, nodes), *map(node_of, pods)} - {""}))
     operands = [Operand(each, pods, nodes) for each in daemon_sets]
     controllers = [pod for pod in pods if labels_of(pod).get("app") == "gpu-operator"]
 
     state = OperatorState(excused_nodes={node for each in operands for node in each.down_nodes & excluded})
+    state.knows_each_node = not any(each.is_down_outside(each.down_nodes - {""}) for each in operands)
     state.problems += _operand_problems(operands, excluded)
     state.problems += _policy_problems(policy, has_operands_down=bool(state.problems or state.excused_nodes))
     if not state.problems and not any(each.wanted for each in operands):
@@ -92,6 +98,8 @@ def _look(client: Client, excluded: set[str]) -> OperatorState:
         state.unverified = f"{namespace} has no pod labelled app=gpu-operator, so {name_of(policy)} may be out of date"
     elif not any(each.ready_nodes - excluded for each in operands):
         state.unverified = "the operands run only on excluded nodes"
+    if bare := [node for node in site.only_nodes if not any(node in each.ready_nodes for each in operands)]:
+        state.unverified = f"no operand is ready on {some(bare)}"
     return state
 
 

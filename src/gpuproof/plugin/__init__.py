@@ -17,10 +17,11 @@ from gpuproof.core.redaction import keep_secrets_of
 from gpuproof.core.verbosity import showing_log
 from gpuproof.kube.errors import CredentialRefused
 from gpuproof.plugin import last_failed, options, selection, suite
-from gpuproof.plugin.blame import RunnerTrouble
+from gpuproof.plugin.blame import TROUBLE, RunnerTrouble
 from gpuproof.plugin.context import RUN_CONTEXT, SITE, RunContext
 from gpuproof.plugin.controller import RunController, controller_for
 from gpuproof.plugin.recorder import Recorder
+from gpuproof.plugin.rerun import REPEAT, read_repeat
 from gpuproof.report.folder import ALLURE_FOLDER
 from gpuproof.sandbox.errors import SandboxError
 
@@ -38,6 +39,10 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
     if options.has_any(config.option, options.ONLY_PRINT):
         return (yield)
     keep_secrets_of(os.environ)
+    try:
+        config.stash[REPEAT] = read_repeat(config.option)
+    except InputError as error:
+        raise pytest.UsageError(str(error)) from None
     if options.has_any(config.option, options.ONLY_COLLECT):
         _prepare_listing(config)
         return (yield)
@@ -62,8 +67,9 @@ def pytest_skip_a_session_that_cannot_begin(config: pytest.Config) -> int | None
 
 def pytest_configure(config: pytest.Config) -> None:
     if context := config.stash.get(RUN_CONTEXT, None):
+        config.stash[TROUBLE] = RunnerTrouble(context.run)
         # pytest redirects standard error while a check runs, so progress goes to a copy of it.
-        config.pluginmanager.register(Recorder(context, RunnerTrouble(context.run), os.dup(2)))
+        config.pluginmanager.register(Recorder(context, config.stash[TROUBLE], os.dup(2)))
 
 
 def _control(config: pytest.Config) -> Generator[None, int, int]:

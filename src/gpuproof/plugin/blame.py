@@ -99,3 +99,6 @@ class RunnerTrouble:
         with self._lock:
             now = time.time()  # the monotonic clock stands still while a laptop sleeps
             self._longest_pause, self._awake = max(self._longest_pause, now - self._awake), now
+
+
+TROUBLE = pytest.StashKey[RunnerTrouble]()

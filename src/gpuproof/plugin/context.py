@@ -1,6 +1,7 @@
 """What the controller tells every process that runs checks."""
 
-from dataclasses import dataclass
+import datetime
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -11,9 +12,11 @@ from gpuproof.core.files import write_atomically
 from gpuproof.core.journal import Journal
 from gpuproof.kube.client import Client
 from gpuproof.kube.run import Run
-from gpuproof.report.results import Check
+from gpuproof.plugin.waiving import list_waivers
+from gpuproof.report.results import Check, ListedWaiver
 from gpuproof.safety.stop import StopSignal
 from gpuproof.site import Site, load_site
+from gpuproof.site.presets import without_own_samples
 
 
 class Collected(BaseModel):
@@ -36,11 +39,26 @@ class RunContext:
     preset: str | None
     command: str  # runs the suite like this again
     interrupted: bool = False
+    today: str = field(default_factory=lambda: str(datetime.date.today()))  # so that no waiver expires during a run
+    every_device: bool = False
+    only_nodes: list[str] = field(default_factory=list)
+    cordoned: list[str] = field(default_factory=list)
+    is_narrowed: bool = False  # by --rerun
 
     @cached_property
     def run(self) -> Run:
-        site = load_site(Path(self.site_file), self.overrides)
+        site = load_site(Path(self.site_file), self.overrides).confined_to(self.only_nodes, self.cordoned)
+        site = without_own_samples(site) if self.every_device else site
         return Run(Client(site), site, self.run_id)
+
+    @cached_property
+    def waivers(self) -> list[ListedWaiver]:
+        return list_waivers(self.run.site, datetime.date.fromisoformat(self.today))
+
+    def confine(self, nodes: list[str], cordoned: list[str], *, is_narrowed: bool) -> None:
+        """Once, before any check begins. Choosing the nodes needs the run's client, so the run exists already."""
+        self.only_nodes, self.cordoned, self.is_narrowed = nodes, cordoned, is_narrowed
+        self.run.site = self.run.site.confined_to(nodes, cordoned)
 
     def announce(self, collected: Collected) -> None:
         """xdist tells the controller only the ids of what its workers have collected."""

@@ -1,6 +1,7 @@
 """Takes a run from its first request to its verdict, in pytest's main process."""
 
 import datetime
+import json
 import signal
 import tempfile
 import time
@@ -14,6 +15,7 @@ import pytest
 
 from gpuproof import __version__
 from gpuproof.core.exiting import INCOMPLETE, describe_crash, discard_unwritable_output, report_crash
+from gpuproof.core.outcome import some
 from gpuproof.core.redaction import redact
 from gpuproof.fleet.autoscaling import nodes_by_pool
 from gpuproof.fleet.untested import list_untested, untested_gpus
@@ -22,19 +24,21 @@ from gpuproof.kube.kinds import NODE, name_of
 from gpuproof.kube.run import random_name
 from gpuproof.nodes.releases import find_releases
 from gpuproof.perf.baselines import load_baselines
+from gpuproof.plugin.confining import confine
 from gpuproof.plugin.context import RunContext
 from gpuproof.plugin.final_cleanup import clean_up, note_added_nodes
 from gpuproof.plugin.last_failed import remember_what_did_not_pass
-from gpuproof.plugin.options import read_site_offline, rerun_command
+from gpuproof.plugin.options import node_names, read_site_offline, rerun_command
 from gpuproof.plugin.outputs import Outputs, take_outputs
+from gpuproof.plugin.rerun import REPEAT
 from gpuproof.plugin.scope import close_scope, open_scope
 from gpuproof.plugin.verdicts import Verdicts
+from gpuproof.plugin.waiving import mark_used_waivers
 from gpuproof.report import terminal
 from gpuproof.report.results import EXIT_STATUSES, Results
 from gpuproof.safety.expiry import Heartbeat
 from gpuproof.safety.node_rules import refuse_unknown_exclusions
 from gpuproof.sandbox.embedded import DEFAULT_FLEET, DEFAULT_PLATFORM, EmbeddedSandbox
-from gpuproof.site import Site
 from gpuproof.site.presets import find_preset
 
 UNFINISHED = {
@@ -51,7 +55,7 @@ class RunController:
     def __init__(self, config: pytest.Config, results: Results, outputs: Outputs, began: float) -> None:
         self._config, self._options = config, config.option
         self._results, self._outputs, self._began = results, outputs, began
-        self._verdicts = Verdicts()
+        self._verdicts, self._repeat = Verdicts(), config.stash.get(REPEAT, None)
         self._deselected: list[str] = []
         self._resources = ExitStack()
         self._context: RunContext | None = None
@@ -63,18 +67,23 @@ class RunController:
     def begin(self) -> RunContext | None:
         """Return what the checks need, or None if they cannot run. Bad input is raised, with nothing touched."""
         try:
-            read_site_offline(self._options)
+            history = read_site_offline(self._options).history
+            if history and not self._options.out:
+                self._outputs.folder = history / self._outputs.folder.name
             self._outputs.refuse_an_earlier_run()
             site_file = Path(self._options.site) if self._options.site else self._start_sandbox()
-            context = self._make_context(site_file)
+            context = self._make_context(site_file, history)
             run = context.run
             load_baselines(run.site.perf.baselines, simulated=run.site.simulated)
-            self._describe(run.site, site_file)
+            self._describe(context, site_file)
             self._results.cluster |= run.client.check_connection()
+            self._confine(context)
             with suppress(Forbidden):  # the gate then checks the names against the inventory alone
                 nodes = run.client.items(NODE)
                 refuse_unknown_exclusions(run.site, list(map(name_of, nodes)))
-                self._results.scope.not_tested = list_untested(untested_gpus(nodes))
+                only = run.site.only_nodes
+                in_scope = [node for node in nodes if not only or name_of(node) in only]
+                self._results.scope.not_tested = list_untested(untested_gpus(in_scope))
                 self._autoscaled_before = nodes_by_pool(run.client, run.site)
             self._results.releases = find_releases(run.client)
             self._outputs.open(self._results)
@@ -90,7 +99,7 @@ class RunController:
         self._context, self._heartbeat = context, Heartbeat(run, context.stop).start()
         self._say(
             f"Run {run.id} on {self._results.cluster['name']} ({self._results.cluster['server']}), "
-            f"namespace {run.site.namespace}"
+            f"namespace {run.site.namespace}" + f", only on {some(context.only_nodes)}" * bool(context.only_nodes)
         )
         return context
 
@@ -164,6 +173,9 @@ class RunController:
                 results.notes += note_added_nodes(self._context.run, self._autoscaled_before)
         if results.checks:
             close_scope(results.scope, [check.id for check in results.checks], self._deselected)
+        if self._repeat and self._context:
+            results.checks += self._repeat.not_repeated(results.checks)
+        mark_used_waivers(results)
         results.unfinished = (
             "; ".join(filter(None, [UNFINISHED.get(status), stopped or self._trouble, unclean])) or None
         )
@@ -199,18 +211,28 @@ class RunController:
             discard_unwritable_output()
             self._stop(describe_crash(error))
 
-    def _make_context(self, site_file: Path) -> RunContext:
-        options = self._options
+    def _make_context(self, site_file: Path, history: Path | None) -> RunContext:
+        options, preset = self._options, find_preset(self._options.preset)
+        every_device = preset.accepts_nodes or bool(self._repeat and self._repeat.lifts_samples)
+        # The sandbox's site file is in a temporary folder, which a relative path must not lead into.
+        anchored = [f"history={json.dumps(str(history), ensure_ascii=False)}"] if history and not options.site else []
         return RunContext(
             run_id=self._results.run_id,
             site_file=str(site_file),
-            overrides=find_preset(options.preset).applied(site_file, options.overrides),
+            overrides=preset.applied(site_file, options.overrides, every_device=every_device) + anchored,
             out=str(self._outputs.folder),
             scratch=self._resources.enter_context(tempfile.TemporaryDirectory(prefix="gpuproof-")),
             keep=options.keep,
             preset=options.preset,
             command=rerun_command(options),
+            every_device=every_device,
         )
+
+    def _confine(self, context: RunContext) -> None:
+        chosen = confine(context.run, node_names(self._options), self._repeat)
+        context.confine(chosen.nodes, chosen.cordoned, is_narrowed=chosen.is_narrowed)
+        self._results.scope.nodes = chosen.nodes
+        self._results.notes += chosen.notes
 
     def _start_sandbox(self) -> Path:
         options = self._options
@@ -229,10 +251,14 @@ class RunController:
         self._results.notes += [f"Sandbox faults: {', '.join(options.fault)}"] if options.fault else []
         return sandbox.site_file
 
-    def _describe(self, site: Site, site_file: Path) -> None:
+    def _describe(self, context: RunContext, site_file: Path) -> None:
+        site = context.run.site
         self._results.simulated |= site.simulated
         self._results.cluster = {"name": site.name or site.context, "namespace": site.namespace}
-        self._results.scope = open_scope(self._options, site, site_file)
+        self._results.scope = open_scope(self._options, site, site_file, self._repeat)
+        self._results.scope.waivers = [waiver.model_copy() for waiver in context.waivers]
+        if self._repeat:
+            self._repeat.refuse_another_cluster(self._results)
 
     def _ask_before_giving_up(self) -> None:
         def warn(number: int, frame: object) -> None:

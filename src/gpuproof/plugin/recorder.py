@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Generator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import allure
@@ -13,18 +14,20 @@ import pytest
 
 from gpuproof.core.causes import find_cause
 from gpuproof.core.journal import Journal
-from gpuproof.core.outcome import CheckFailed, NotApplicable, Problem
+from gpuproof.core.outcome import ARE_WAIVED, CheckFailed, NotApplicable, Problem
 from gpuproof.core.redaction import redact
 from gpuproof.plugin.blame import RunnerTrouble, record_error
 from gpuproof.plugin.context import JOURNAL, Collected, RunContext
 from gpuproof.plugin.selection import SELECTION, markers_of
 from gpuproof.plugin.suite import check_id, selector_of
+from gpuproof.plugin.waiving import Waiving
 from gpuproof.report.allure import CHECK_LABEL
 from gpuproof.report.results import Check
 from gpuproof.report.terminal import printable
 
 # Kept over reruns, since some rerun plugins never pass on a failed attempt's reports.
 PROBLEMS = pytest.StashKey[list[Problem]]()
+WAIVING = pytest.StashKey[Waiving]()
 MOST_EXCERPTS, EXCERPT_CHARACTERS = 4, 4000
 
 
@@ -63,23 +66,40 @@ class Recorder:
         self._context.stop.raise_if_set()
 
     @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        before = ARE_WAIVED.set(partial(self._waiving(item).excuse, item.stash[JOURNAL]))
+        try:
+            return (yield)
+        finally:
+            ARE_WAIVED.reset(before)
+
+    @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         journal = item.stash.setdefault(JOURNAL, Journal())
-        phase = Check(id=check_id(item), status="passed", seconds=call.duration)
+        phase = Check(id=check_id(item), status="passed")
         self._record_ending(call, report, journal, phase)
-        phase.problems = self._with_evidence(journal, item.stash.setdefault(PROBLEMS, []))
+        waiving, found = self._waiving(item), self._with_evidence(journal, item.stash.setdefault(PROBLEMS, []))
+        phase.problems, phase.waived = waiving.sort(journal, found), waiving.waived
+        if report.failed and not (phase.problems or journal.gaps or phase.status == "not applicable"):
+            journal.could_not_verify("a waived problem ended the check early")
+        phase.waited_seconds, journal.waited_seconds = min(journal.waited_seconds, call.duration), 0
+        phase.seconds = call.duration - phase.waited_seconds
         if call.when == "teardown":
             self._close(phase, journal)
         phase.reasons += journal.gaps
+        phase.reason_nodes = {reason: nodes for reason, nodes in journal.gap_nodes.items() if nodes}
         if phase.problems or journal.gaps:
             phase.status = "failed" if phase.problems else "not verified"
         _show_to_pytest(report, phase, item)
         report.sections = [(title, redact(text)) for title, text in report.sections]
         report.gpuproof_check = redact(phase.model_dump_json())  # type: ignore[attr-defined]
         return report
+
+    def _waiving(self, item: pytest.Item) -> Waiving:
+        return item.stash.setdefault(WAIVING, Waiving(self._context.waivers))
 
     def _record_ending(
         self, call: pytest.CallInfo[None], report: pytest.TestReport, journal: Journal, phase: Check
@@ -89,6 +109,8 @@ class Recorder:
             journal.could_not_verify(paused)  # nothing was watched meanwhile
         if call.when != "teardown" and journal.interruption:
             journal.could_not_verify(journal.interruption)  # that is why it failed, if it did
+        elif isinstance(error, NotApplicable) and self._context.is_narrowed:
+            journal.could_not_verify(f"it did not pass earlier, and does not apply to these nodes alone: {error}")
         elif isinstance(error, NotApplicable):
             phase.status, phase.reasons = "not applicable", [str(error)]
         elif report.skipped:  # by pytest's own skip or xfail

@@ -4,24 +4,34 @@ from argparse import Namespace
 from pathlib import Path
 
 from gpuproof.core.files import suite_root
+from gpuproof.core.outcome import some
 from gpuproof.core.shipped import shipped_checks
+from gpuproof.plugin.options import node_names
+from gpuproof.plugin.rerun import Repeat
 from gpuproof.report.results import Scope
 from gpuproof.site import Site
 from gpuproof.site.presets import find_preset
 
 
-def open_scope(options: Namespace, site: Site, site_file: Path) -> Scope:
-    preset = find_preset(options.preset)
+def open_scope(options: Namespace, site: Site, site_file: Path, repeat: Repeat | None) -> Scope:
+    preset, nodes = find_preset(options.preset), node_names(options)
+    by_options = {
+        "--keep leaves the clean-up untested": options.keep,
+        f"--node confines it to {some(nodes)}": nodes,
+        "--rerun repeats only a part of an earlier run": repeat,
+    }
     return Scope(
         preset=preset.name or None,
         reductions=preset.reductions(site_file, site, options.overrides)
-        + ["--keep leaves the clean-up untested"] * (options.keep and preset.must_be_whole),
+        + [text for text, applies in by_options.items() if applies and preset.must_be_whole],
         class_size=site.scale.notebooks,
         device=site.device,
         overrides=options.overrides,
         excluded_nodes=site.limits.exclude_nodes,
         known_limits=list(map(str, site.perf.known_limits)),
         kept=options.keep,
+        nodes=nodes,
+        rerun=repeat.scope if repeat else None,
     )
 
 

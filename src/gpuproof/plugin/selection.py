@@ -7,21 +7,23 @@ from pathlib import Path
 import pytest
 
 from gpuproof.core.shipped import holds_checks, is_shipped
+from gpuproof.plugin.options import node_names
+from gpuproof.plugin.rerun import REPEAT
 from gpuproof.plugin.suite import ROOT, check_id, file_id
-from gpuproof.site.presets import PRESETS, find_preset, presets_taking
+from gpuproof.site.presets import ALL_PRESETS, find_preset, presets_taking
 
 MARKERS = {
-    **{preset.name: preset.marker_help for preset in PRESETS.values()},
-    "node": "the check helps to accept a single node, and runs under --preset node.",
+    **{preset.name: preset.marker_help for preset in ALL_PRESETS.values()},
     "whole_fleet": "the check waits for the others to give back their devices, and then has the fleet to itself.",
-    "at_scale": "the check launches as many pods or notebooks as a class has students.",
+    "at_scale": "the check launches as many pods or notebooks as a class has students. --node leaves it out.",
+    "across_nodes": "the check needs several nodes together. A single --node leaves it out; --rerun gives it all.",
     "needs_jupyter": "the check launches notebooks, so it needs a notebook platform. The marker itself skips nothing.",
     "needs_prometheus": "the check reads the cluster's Prometheus. The marker itself skips nothing.",
 }
 
 
 class Selection:
-    """Applies the preset, and remembers each check that pytest found, to tell which were left out."""
+    """Applies the preset, --node and --rerun, and remembers what pytest found, to tell which checks were left out."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -35,10 +37,9 @@ class Selection:
                 item.add_marker(name)
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        preset = find_preset(self._config.option.preset)
-        if others := [item for item in items if not preset.includes(markers_of(item))]:
+        if others := [item for item in items if not self._takes(item)]:
             self._config.hook.pytest_deselected(items=others)
-            items[:] = [item for item in items if preset.includes(markers_of(item))]
+            items[:] = [item for item in items if self._takes(item)]
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_make_collect_report(
@@ -61,6 +62,14 @@ class Selection:
     def left_out(self, items: list[pytest.Item]) -> list[str]:
         selected = set(map(check_id, items))
         return [name for name in self._found if name not in selected]
+
+    def _takes(self, item: pytest.Item) -> bool:
+        """A class is never shrunk to fit a few nodes, so --node leaves its checks out."""
+        option, markers, repeat = self._config.option, markers_of(item), self._config.stash.get(REPEAT, None)
+        nodes = len(node_names(option))
+        needs_more_nodes = (nodes and "at_scale" in markers) or (nodes == 1 and "across_nodes" in markers)
+        is_asked_for = find_preset(option.preset).includes(markers) and (not repeat or repeat.includes(item))
+        return is_asked_for and not needs_more_nodes
 
     def _hides_checks(self, path: Path) -> bool:
         """Whether --ignore or --ignore-glob takes a site's checks out of a folder that the run was given."""

@@ -75,6 +75,9 @@ class Verdicts:
             update={
                 "status": min(objections, key=OBJECTIONS.index, default="not verified" if shortfalls else earned),
                 "seconds": sum(each.seconds for each in found),
+                "waited_seconds": sum(each.waited_seconds for each in found),
+                "waived": list({repr(waived): waived for each in found for waived in each.waived}.values()),
+                "reason_nodes": {why: nodes for each in found for why, nodes in each.reason_nodes.items()},
                 "problems": list({repr(problem): problem for each in found for problem in each.problems}.values()),
                 "reasons": list(dict.fromkeys([*(reason for each in found for reason in each.reasons), *shortfalls])),
                 "notes": list(dict.fromkeys(note for each in found for note in each.notes)),

@@ -73,20 +73,26 @@ class Launcher(ABC, Generic[Launched]):
     def reserve_one_of_each(
         self, sort: Callable[[DeviceKind], str | None], *, for_load: bool = False
     ) -> list[Placement]:
-        """One placement for each name that `sort` gives to the fleet's kinds of device."""
+        """One placement for each name that `sort` gives to the fleet's kinds of device; under --node, on each node."""
+
+        def name_for(pool: Pool) -> str | None:
+            name = sort(pool.kind)
+            return f"{name} on {pool.node}" if name and self.site.only_nodes else name
+
         fleet = self.gate.whole_fleet(self.scheduling)
         if reason := why_untestable(fleet, Claim()):
             raise NotVerified(reason)
         if not (offered := fleet.intended):
-            raise CheckFailed(Problem("no-gpus", "no node offers a GPU"))
+            where = " among those that the run is confined to" * bool(self.site.only_nodes)
+            raise CheckFailed(Problem("no-gpus", f"no node{where} offers a GPU", nodes=self.site.only_nodes))
         pools: dict[str, list[Pool]] = {}
         for pool in offered:
-            if name := sort(pool.kind):
+            if name := name_for(pool):
                 is_usable = pool.free and not pool.obstacle and not (for_load and pool.may_share_with_tenants)
                 pools.setdefault(name, []).extend([pool] if is_usable else [])
         for name in (name for name, free in pools.items() if not free):
             self.journal.could_not_verify(f"no {name} is free on a node that we may use")
-            for reason in our_limits([pool for pool in offered if sort(pool.kind) == name]):
+            for reason in our_limits([pool for pool in offered if name_for(pool) == name]):
                 self.journal.could_not_verify(reason)
         if pools and not any(pools.values()):
             raise NotVerified("no device is free on a node that we may use")
@@ -110,6 +116,10 @@ class Launcher(ABC, Generic[Launched]):
             fleet = self._only(fleet, node)
             if claim is None and not offer_for(fleet, wanted).pools:
                 wanted = Claim()  # the node has other devices than the class uses
+        elif self.site.only_nodes:
+            fleet = replace(fleet, autoscaled=[])
+            if claim is None and fleet.intended and not any(pool.kind.satisfies(wanted) for pool in fleet.intended):
+                wanted = Claim()
         if is_claimless:
             return [Placement.without_claim(node)] * count
         offer = offer_for(fleet, wanted)

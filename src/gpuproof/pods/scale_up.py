@@ -32,7 +32,8 @@ class ScaleUp:
 
     def start_empty_pools(self) -> None:
         """Before a check. One node tells what the pool's devices are, and how many pods a node holds."""
-        if not self._pods.site.autoscaled or all(pool.nodes for pool in self._gate.read_fleet().autoscaled):
+        site = self._pods.site
+        if not site.autoscaled or site.only_nodes or all(pool.nodes for pool in self._gate.read_fleet().autoscaled):
             return
         self._gate.take_fleet()
         for number, pool in enumerate(self._gate.read_fleet().autoscaled):
@@ -49,6 +50,8 @@ class ScaleUp:
         """Each has added a node during this run. If none was needed yet, its free devices and one more are claimed."""
         if not self._pods.site.autoscaled:
             raise NotApplicable("the site file names no autoscaled pool")
+        if self._pods.site.only_nodes:
+            raise NotApplicable("the run is confined to certain nodes, so no pool may grow")
         self._gate.take_fleet()
         for number in range(len(self._pods.site.autoscaled)):
             attempt = self._earlier(number) or self._attempt(number)

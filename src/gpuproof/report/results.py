@@ -2,6 +2,8 @@
 
 import datetime
 import json
+import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -12,6 +14,7 @@ from gpuproof.core.documents import first_complaint
 from gpuproof.core.outcome import InputError, Problem
 from gpuproof.core.records import KINDS, AnyRecord, OtherRecord
 from gpuproof.core.records.base import Record
+from gpuproof.core.records.measuring import Measurement, WorkloadRecord
 
 RESULTS_VERSION = 1
 LARGEST_FILE = 256 << 20
@@ -56,6 +59,7 @@ class Check(BaseModel):
     problems: list[Problem] = []  # without the waived ones
     waived: list[WaivedProblem] = []
     reasons: list[str] = []  # why it, or a part of it, was not verified or does not apply
+    reason_nodes: dict[str, list[str]] = {}  # for each reason that is about certain nodes, those nodes
     notes: list[str] = []
     records: list[AnyRecord] = []
     evidence: list[str] = []
@@ -66,6 +70,11 @@ class Check(BaseModel):
     @property
     def is_at_scale(self) -> bool:
         return "at_scale" in self.markers
+
+    @property
+    def selector(self) -> str:
+        """What selects it from any folder."""
+        return shlex.split(self.rerun)[-1] if self.rerun else self.id
 
     @model_validator(mode="before")
     @classmethod
@@ -120,6 +129,26 @@ class Scope(BaseModel):
         return [waiver for waiver in self.waivers if waiver.state == state]
 
 
+class Locations:
+    """The node and the card of each device that some workload ran on."""
+
+    def __init__(self, records: Iterable[object]) -> None:
+        self._nodes: dict[str, str] = {}
+        self._cards: dict[str, str] = {}
+        for record in (record for record in records if isinstance(record, WorkloadRecord)):
+            listed = [(each.node, each.device, each.card) for each in record.devices]
+            listed += [(each.node, each.device, each.card) for each in record.measurements if each.device != each.node]
+            for node, device, card in listed:
+                self._cards[device] = card or device
+                self._nodes[device] = self._nodes[card or device] = node
+
+    def node(self, device: str) -> str | None:
+        return self._nodes.get(device)
+
+    def card(self, device: str) -> str:
+        return self._cards.get(device, device)
+
+
 class Results(BaseModel):
     """One run."""
 
@@ -147,6 +176,31 @@ class Results(BaseModel):
     @property
     def waived(self) -> list[WaivedProblem]:
         return [each for check in self.checks for each in check.waived]
+
+    @property
+    def unpassed(self) -> list[Check]:
+        return [check for check in self.checks if check.status in ("failed", "not verified")]
+
+    def given(self, option: str) -> list[str]:
+        """The values that the run's command line had for one of our options."""
+        words = shlex.split(next((check.rerun for check in self.checks if check.rerun), ""))
+        return [word.partition("=")[2] for word in words if word.startswith(f"--{option}=")]
+
+    def unwaived_measurements(self) -> list[Measurement]:
+        """Without any node or card that a waiver names, whatever its cause, since a known fault may slow it."""
+        records = self.records(WorkloadRecord)
+        locations = Locations(records)
+        waivers = [waiver for waiver in self.scope.waivers if waiver.state != "expired"]
+        nodes = {waiver.node for waiver in waivers if not waiver.device}
+        cards = {locations.card(waiver.device) for waiver in waivers if waiver.device}
+        beside_a_card = {*map(locations.node, cards), *(waiver.node for waiver in waivers)}
+        return [
+            each
+            for record in records
+            for each in record.measurements
+            if each.node not in (beside_a_card if each.device == each.node else nodes)
+            and (each.card or each.device) not in cards
+        ]
 
     def judge(self) -> Verdict:
         if self.with_status("failed") or self.leftovers:
@@ -185,4 +239,21 @@ def load_results(folder: Path) -> Results:
     # The verdict stands as it was given, whatever today's rules would say. But no release passes a failed check.
     if results.verdict == "passed" and results.with_status("failed") + results.with_status("not verified"):
         raise InputError(f"{path} is damaged: its verdict does not follow from its checks")
+    return results
+
+
+def load_run_to_repeat(folder: str) -> Results:
+    """For --rerun, which takes a run's folder or its results.json."""
+    if not folder:
+        raise InputError("--rerun needs the folder of an earlier run")
+    results = load_results(Path(folder).parent if Path(folder).name == "results.json" else Path(folder))
+    if not results.checks:
+        raise InputError(f"--rerun: {folder} has no checks to repeat, since {results.unfinished}; run it all again")
+    if not results.unpassed:
+        raise InputError(f"--rerun: no check in {folder} failed or was not verified, so there is nothing to repeat")
+    try:
+        for check in results.checks:
+            _ = check.selector
+    except (ValueError, IndexError):
+        raise InputError(f"{folder}/results.json is damaged: the command of {check.id} cannot be read") from None
     return results

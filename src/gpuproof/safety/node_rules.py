@@ -42,6 +42,10 @@ def possible_nodes(fleet: Fleet, site: Site, placement: Placement, spec: Object)
         nodes &= {pool.node for pool in fleet.pools if pool.kind.resource == placement.resource}
     if excluded := sorted(nodes & set(site.limits.exclude_nodes)):
         raise NotVerified(f"a pod could run on {some(excluded)}, which limits.exclude_nodes rules out")
+    if site.only_nodes and placement.autoscaled:
+        raise NotVerified("an autoscaled pool may not grow, since the run is confined to certain nodes")
+    if others := sorted(filter(site.leaves_out, nodes)):
+        raise NotVerified(f"a pod could run on {some(others)}, and the run is confined to {some(site.only_nodes)}")
     return nodes
 
 

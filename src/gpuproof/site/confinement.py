@@ -1,15 +1,12 @@
 """What --node and --rerun add to a site's settings, for one run. A site file cannot hold it."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import PrivateAttr
 
 from gpuproof.site.launching import Toleration
 from gpuproof.site.values import Section
-
-if TYPE_CHECKING:
-    from gpuproof.site.model import Limits
 
 CORDON = Toleration(key="node.kubernetes.io/unschedulable", operator="Exists", effect="NoSchedule")
 
@@ -17,9 +14,9 @@ CORDON = Toleration(key="node.kubernetes.io/unschedulable", operator="Exists", e
 class Confinable(Section):
     """The part of `Site` that says which nodes a run may use."""
 
-    if TYPE_CHECKING:
+    if TYPE_CHECKING:  # `Site` declares these, in the order of its keys
         tolerations: list[Toleration]
-        limits: "Limits"
+        limits: Any
 
     _only_nodes: tuple[str, ...] = PrivateAttr(())
     _cordoned: tuple[str, ...] = PrivateAttr(())

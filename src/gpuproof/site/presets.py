@@ -32,16 +32,19 @@ class Preset:
     marker_help: str = ""
     largest_samples: dict[str, int] = field(default_factory=dict)
     must_be_whole: bool = False
+    accepts_nodes: bool = False
 
     def includes(self, markers: Collection[str]) -> bool:
-        return not self.name or self.name in presets_taking(markers)
+        return not self.name or self.name in (markers if self.accepts_nodes else presets_taking(markers))
 
-    def applied(self, site_file: Path, overrides: list[str]) -> list[str]:
+    def applied(self, site_file: Path, overrides: list[str], *, every_device: bool = False) -> list[str]:
         """The preset's own overrides and then the user's, which win."""
-        return [*self._samples(load_site(site_file, overrides)), *overrides]
+        site = load_site(site_file, overrides)
+        burn = max(site.perf.burn.duration, site.perf.burn.long_duration)
+        return [*self._samples(site, every_device), *[f"perf.burn.duration={burn:f}s"] * self.accepts_nodes, *overrides]
 
-    def _samples(self, site: Site) -> list[str]:
-        if self.must_be_whole:
+    def _samples(self, site: Site, every_device: bool) -> list[str]:
+        if self.must_be_whole or self.accepts_nodes or every_device:
             return [f"perf.{name}.sample=null" for name in SAMPLED]
         return [
             f"perf.{name}.sample={min(most, getattr(site.perf, name).sample or most)}"
@@ -90,6 +93,8 @@ NIGHTLY = Preset(
 )
 SEMESTER = Preset("semester", marker_help="of the presets, only --preset semester runs the check.", must_be_whole=True)
 PRESETS = {preset.name: preset for preset in (SMOKE, NIGHTLY, SEMESTER)}  # from the smallest to the widest
+NODE = Preset("node", marker_help="the check helps to accept a node, and runs under --preset node.", accepts_nodes=True)
+ALL_PRESETS = PRESETS | {NODE.name: NODE}
 
 
 def presets_taking(markers: Collection[str]) -> list[str]:
@@ -102,6 +107,12 @@ def find_preset(name: str | None) -> Preset:
     """With no name, the run is as the site file has it."""
     if name is None:
         return Preset("")
-    if name.lower() not in PRESETS:
-        raise InputError(f"there is no preset {name!r}; choose from {', '.join(PRESETS)}")
-    return PRESETS[name.lower()]
+    if name.lower() not in ALL_PRESETS:
+        raise InputError(f"there is no preset {name!r}; choose from {', '.join(ALL_PRESETS)}")
+    return ALL_PRESETS[name.lower()]
+
+
+def without_own_samples(site: Site) -> Site:
+    """--set cannot reach into the list of a site's own workloads."""
+    workloads = [workload.model_copy(update={"sample": None}) for workload in site.perf.workloads]
+    return site.model_copy(update={"perf": site.perf.model_copy(update={"workloads": workloads})})
