@@ -69,6 +69,13 @@ class NotebookLauncher(Launcher[NotebookCohort]):
             claim = filled_in
         return self.launch_on(self.reserve(count, claim, node=node), contents)
 
+    def reserve(
+        self, count: int = 1, claim: AnyClaim = None, *, node: str | None = None, for_load: bool = False
+    ) -> list[Placement]:
+        if self.platform.site.notebooks.used_hub:  # it chooses the nodes, so no other check may count on any
+            self.gate.take_fleet()
+        return super().reserve(count, claim, node=node, for_load=for_load)
+
     def launch_on(self, placements: list[Placement], contents: PodContents | None = None) -> NotebookCohort:
         cohort = self.admit(LaunchId(self.run), placements, contents)
         self.platform.create(cohort)

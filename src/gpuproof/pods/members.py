@@ -57,6 +57,7 @@ class Member:
     pull_was_cached: bool = False
     autoscaler_event: tuple[str, str] | None = None  # the newest one's reason and message
     node_is_new: bool = False
+    awaits_hub: bool = False  # its pod has no probe, so only JupyterHub can say that it is ready
     stopped_by_us: bool = False
     our_stop: str | None = None  # the value that we stopped it with, which a late watch may still deliver
     devices: list[Object] | None = None
@@ -90,6 +91,7 @@ class Member:
         pod = self.pod
         return (
             not self.failure
+            and not self.awaits_hub
             and pod is not None
             and not is_deleting(pod)
             and condition_of(pod, "Ready").get("status") == "True"

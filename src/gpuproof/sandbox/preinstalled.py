@@ -54,7 +54,7 @@ def objects(world: World, platform: Platform) -> list[Object]:
         manifest("storage.k8s.io/v1", "StorageClass", STORAGE_CLASS, metadata=default, provisioner=CSI_DRIVER),
         *(_device_class(kind) for kind in ("gpu", "mig")),
         *gpu_operator.objects(world),
-        waiting_pod(CONTROLLER_POD, platform.namespace, **world.system_placement),
+        _controller(world, platform),
         *platform.objects(),
     ]
 
@@ -63,6 +63,12 @@ def waiting_pod(name: str, namespace: str, gpus: int = 0, **spec: object) -> Obj
     container = {"name": "main", "image": SYSTEM_IMAGE, "resources": {"limits": {GPU: str(gpus)} if gpus else {}}}
     tolerations = [{"key": PRODUCT, "operator": "Exists"}]
     return manifest("v1", "Pod", name, namespace, spec={"containers": [container], "tolerations": tolerations, **spec})
+
+
+def _controller(world: World, platform: Platform) -> Object:
+    pod = waiting_pod(platform.controller or CONTROLLER_POD, platform.namespace, **world.system_placement)
+    pod["metadata"]["labels"] = dict(platform.controller_labels)
+    return pod
 
 
 def _open(**properties: Object) -> Object:

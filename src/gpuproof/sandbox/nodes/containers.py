@@ -45,6 +45,8 @@ class Container:
         """Where its Jupyter server answers. OpenShift AI's images read NOTEBOOK_ARGS, and Kubeflow's NB_PREFIX."""
         if self.command or not self.image.starts_jupyter:
             return None
+        if prefix := self.environment.get("JUPYTERHUB_SERVICE_PREFIX"):
+            return prefix.rstrip("/")
         if "kubeflow" in self.spec["image"]:
             return self.environment.get("NB_PREFIX", "")
         flags = dict(flag.partition("=")[::2] for flag in self.environment.get("NOTEBOOK_ARGS", "").split())

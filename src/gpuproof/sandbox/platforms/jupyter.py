@@ -26,34 +26,39 @@ VERSION = {"version": "2.17.0"}
 class Jupyter:
     """The servers of all notebooks, as a command inside their pods finds them."""
 
+    base = BASE
+
     def __init__(self, kubelets: Kubelets, world: World) -> None:
         self._kubelets, self._world = kubelets, world
         self._tokens: WeakKeyDictionary[Container, str] = WeakKeyDictionary()
 
     def routes(self) -> list[web.RouteDef]:
         return [
-            web.get(BASE + "/api", self._version),
-            web.get(BASE + "/api/kernels", self._list_kernels),
-            web.post(BASE + "/api/kernels", self._start_kernel),
-            web.delete(BASE + "/api/kernels/{kernel}", self._stop_kernel),
-            web.get(BASE + "/api/kernels/{kernel}/channels", self._channels),
+            web.get(self.base + "/api", self._version),
+            web.get(self.base + "/api/kernels", self._list_kernels),
+            web.post(self.base + "/api/kernels", self._start_kernel),
+            web.delete(self.base + "/api/kernels/{kernel}", self._stop_kernel),
+            web.get(self.base + "/api/kernels/{kernel}/channels", self._channels),
         ]
 
+    def _pod_of(self, request: web.Request) -> Pod | None:
+        return pod_of(self._kubelets, request)
+
     def _server(self, request: web.Request) -> Container:
-        pod = pod_of(self._kubelets, request)
+        pod = self._pod_of(request)
         for container in pod.containers.values() if pod else ():
-            if container.is_running and container.jupyter_base_url == BASE.format_map(request.match_info):
+            if container.is_running and container.jupyter_base_url == self.base.format_map(request.match_info):
                 break
         else:
             raise web.HTTPNotFound
         imitate(container, request)
-        xsrf = request.cookies.get("_xsrf")
-        if request.method != "GET" and (not xsrf or xsrf != request.headers.get("X-XSRFToken")):
-            raise web.HTTPForbidden(text="'_xsrf' argument missing from POST")
         return container
 
     async def _logged_in(self, request: web.Request) -> Container:
         container = self._server(request)
+        xsrf = request.cookies.get("_xsrf")
+        if request.method != "GET" and (not xsrf or xsrf != request.headers.get("X-XSRFToken")):
+            raise web.HTTPForbidden(text="'_xsrf' argument missing from POST")
         folder = container.environment.get("JUPYTER_CONFIG_PATH")
         if folder and not self._world.jupyter_ignores_its_config and container not in self._tokens:
             printed = bytearray()
@@ -119,4 +124,6 @@ async def _execute(container: Container, request: Object, socket: web.WebSocketR
     status = await container.run(["python", "-c", request["content"]["code"]], stream, wait_turn=False)
     if status and status != KILLED:
         await publish("error", ename="Exception", evalue=f"exit status {status}")
+    if status != KILLED:
+        await publish("execute_reply", status="error" if status else "ok")
     await publish("status", execution_state="restarting" if status == KILLED else "idle")
