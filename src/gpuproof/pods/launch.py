@@ -88,6 +88,9 @@ class Launch:
     def unready(self) -> dict[Member, Finding]:
         return dict(self._diagnoses(self.members))
 
+    def diagnosis_of(self, member: Member) -> Finding | None:
+        return dict(self._diagnoses([member])).get(member)
+
     def wait_until_settled(self) -> None:
         """Until all are ready at once, or those that are not have shown that they will not be."""
         stuck: set[tuple[Member, str]] = set()

@@ -66,7 +66,7 @@ class Gate:
     def __init__(
         self, run: Run, folder: Path, stop: StopSignal, journal: Journal, ask_consent: AskConsent, *, keep: bool = False
     ) -> None:
-        self.journal, self.keep = journal, keep
+        self.journal, self.keep, self.folder = journal, keep, folder
         self.run, self._site, self._stop, self._ask_consent = run, run.site, stop, ask_consent
         self._reservations = Reservations(folder, run.site.limits.max_gpus, stop, journal)
         self._unlaunched: Counter[Placement] = Counter()
