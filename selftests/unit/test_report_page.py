@@ -56,4 +56,4 @@ def test_the_page_names_the_drivers_and_marks_a_node_that_failed_as_a_whole(tmp_
 
     with opened(tmp_path / "report.html") as page:
         assert page.inner_text("dt:text-is('GPU nodes') + dd") == "driver 580.1"
-        assert page.inner_text("dt:text-is('gpu-2') + dd") == "? image-pull"
+        assert page.locator(".node", has_text="gpu-2").inner_text().split() == ["gpu-2", "image-pull", "?"]

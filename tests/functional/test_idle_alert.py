@@ -4,7 +4,7 @@ pytestmark = [pytest.mark.nightly, pytest.mark.needs_prometheus]
 
 
 def test_idle_gpu_raises_the_alert(idle_alert):
-    """On each kind of device, the idle alert reaches a receiver for idle pods, spares busy ones, and then resolves."""
+    """On each kind of unshared device, the idle alert fires for idle pods, spares busy ones, and then resolves."""
     idle_alert.assert_loaded()
     idle, busy = idle_alert.start_pods()
 

@@ -4,7 +4,7 @@ pytestmark = [pytest.mark.smoke, pytest.mark.needs_jupyter]
 
 
 def test_notebook_runs_code_on_its_gpu(notebooks):
-    """One notebook starts, rejects requests with no login, and runs code on its GPU in a kernel."""
+    """One notebook starts and runs code on its GPU. Its URL, if one is published, demands a login."""
     notebook = notebooks.launch(1)
 
     notebook.assert_all_ready()

@@ -4,7 +4,7 @@ pytestmark = [pytest.mark.nightly, pytest.mark.whole_fleet, pytest.mark.at_scale
 
 
 def test_whole_class_gets_a_gpu_notebook(site, notebooks):
-    """Every student's notebook is ready in time, on a GPU of its own, and all can work at once."""
+    """Every student's notebook is ready in time, with the device that it claimed, and all can work at once."""
     cohort = notebooks.launch(site.scale.notebooks, claim=site.scale.claim).continue_after_failures()
 
     cohort.assert_all_ready()

@@ -10,6 +10,7 @@ from gpuproof.audit.data import AuditData, Detection, Finding
 from gpuproof.audit.detections import DETECTIONS
 from gpuproof.audit.detections.gpus import ACTIVITY
 from gpuproof.audit.live import Live, is_in_scope, matches
+from gpuproof.audit.totals import GpuHours, gpu_hours
 from gpuproof.audit.usage import PodUse, Usage, user_series
 from gpuproof.core.outcome import InputError
 from gpuproof.fleet.devices import Fleet
@@ -47,6 +48,7 @@ class Review:
     start: float
     end: float
     pods: int = 0
+    totals: list[GpuHours] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
     missing: dict[str, list[str]] = field(default_factory=dict)  # each metric, with the detections that it disables
     notes: list[str] = field(default_factory=list)
@@ -90,7 +92,7 @@ class Reviewer:
         site = self._site
         review = Review(cluster_name(site), site.simulated, self.now - self._seconds, self.now)
         pods = [pod for pod in self._pods if (choose or self._is_audited)(pod)] if names else []
-        review.pods = len(pods)
+        review.pods, review.totals = len(pods), gpu_hours(pods)
         for detection in (DETECTIONS[name] for name in names):
             # Without it, every user would be taken for their namespace, and mailed as that.
             users = [user_series(site.audit.user_label)[1]] if site.audit.user_label and detection.needs else []

@@ -9,8 +9,9 @@ from typing import Any
 
 from gpuproof.core.files import write_atomically
 from gpuproof.core.redaction import redact
-from gpuproof.report.phrases import checks_and_the_run, headline
-from gpuproof.report.results import Check, Results
+from gpuproof.report.phrases import checks_and_the_run, headline, title_of, waived_lines
+from gpuproof.report.results import Check, Results, Scope
+from gpuproof.report.scope import qualifiers, scope_rows, waiver_rows
 
 CHECK_LABEL = "check"
 # allure-pytest adds these by itself. They describe the runner, not the cluster.
@@ -58,9 +59,13 @@ def _described(case: dict[str, Any], check: Check, results: Results) -> dict[str
     parameters = {"cluster": cluster, "class size": scope.class_size, "device": scope.device, "preset": scope.preset}
     measured = [line for record in check.records if (line := headline(record))]
     description = case.get("description") or ""
-    explanation = [*map(str, check.problems), *check.reasons]
+    explanation = [*map(str, check.problems), *check.reasons, *waived_lines(check)]
+    measured += [str(each.problem) for each in check.waived]
     return case | {
-        "name": _name(case, check),
+        "name": _name(case, check, scope),
+        "start": max(case["start"], case["stop"] - round(check.seconds * 1000))
+        if check.waited_seconds
+        else case["start"],
         "fullName": check.id,
         "status": STATUSES[check.status],
         "statusDetails": {"message": "\n".join(explanation), "trace": "\n".join([*measured, *check.notes])},
@@ -81,12 +86,11 @@ def _described(case: dict[str, Any], check: Check, results: Results) -> dict[str
     }
 
 
-def _name(case: dict[str, Any], check: Check) -> str:
+def _name(case: dict[str, Any], check: Check, scope: Scope) -> str:
     """A title given with `allure.title` wins over the docstring."""
-    function, bracket, parameters = check.id.partition("::")[2].partition("[")
     if case.get("name") and not check.id.endswith(f"::{case['name']}"):
         return str(case["name"])
-    return f"{check.title} {bracket}{parameters}".strip() if check.title else function + bracket + parameters
+    return title_of(check, scope) if check.title else check.id.partition("::")[2]
 
 
 def _labels(case: dict[str, Any], check: Check) -> list[dict[str, str]]:
@@ -98,6 +102,7 @@ def _labels(case: dict[str, Any], check: Check) -> list[dict[str, str]]:
     defaults = [{"name": "parentSuite", "value": package}, {"name": "suite", "value": file.stem}]  # allure-pytest's
     given = [each for each in case.get("labels", []) if each["name"] not in RUNNER_LABELS and each not in defaults]
     named = {each["name"] for each in given}
+    given += [tag for tag in [{"name": "tag", "value": "waived"}] if check.waived and tag not in given]
     return given + [{"name": key, "value": value} for key, value in ours.items() if value and key not in named]
 
 
@@ -109,6 +114,8 @@ def _categories(results: Results) -> list[dict[str, Any]]:
             for cause in causes
         ),
         {"name": "not verified", "matchedStatuses": ["broken"]},
+        *[{"name": "waived", "matchedStatuses": ["passed"], "messageRegex": r"[\s\S]*Waived: [\s\S]*"}]
+        * bool(results.waived),
     ]
 
 
@@ -120,6 +127,9 @@ def _environment(results: Results) -> str:
         **{re.sub(r"\W+", "_", name.lower()): version for name, version in results.releases.items()},
         "preset": results.scope.preset,
         "checks_left_out": len(results.scope.left_out),
+        "qualified_as": ", ".join(qualifiers(results)) or None,
+        **{f"waiver_{index}": row for index, row in enumerate(waiver_rows(results), 1)},
+        **{f"scope_{index}": row for index, row in enumerate((row for row in scope_rows(results) if row.narrows), 1)},
         "run": results.run_id,
         "gpuproof": results.gpuproof,
     }

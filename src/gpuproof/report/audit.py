@@ -7,13 +7,20 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 
 from gpuproof.audit.review import Review, Section
+from gpuproof.audit.totals import GpuHours
 from gpuproof.audit.warnings import Entry
 from gpuproof.core.outcome import some
 from gpuproof.core.tables import format_table
-from gpuproof.report.html import templates
+from gpuproof.report.pages import templates
+from gpuproof.report.plots import number
 
 COLUMNS = ("detection", "user", "subject", "evidence", "hours", "unit", "coverage", "advice")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+MOST_NAMESPACES = 20
+HOURS = ("held", "used", "wasted", "unknown")
+MEANING = (
+    "Used is the time held, times the GPU's activity. A slice counts as its share of a card. Shared GPUs are left out."
+)
 
 
 def as_json(review: Review) -> str:
@@ -37,13 +44,13 @@ def as_csv(review: Review) -> str:
 
 
 def as_html(review: Review) -> str:
-    return (
-        templates().get_template("audit.html").render(review=review, heading=_heading(review), remarks=remarks(review))
-    )
+    page = templates().get_template("audit.html")
+    words = {"heading": _heading(review), "opening": _opening(review), "remarks": remarks(review), "meaning": MEANING}
+    return page.render(review=review, totals=_totals(review), **words)
 
 
 def as_tables(review: Review) -> str:
-    parts = [_heading(review), *map(_section, review.sections), "\n".join(remarks(review))]
+    parts = [_heading(review), _totals_table(review), *map(_section, review.sections), "\n".join(remarks(review))]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -71,6 +78,34 @@ def _heading(review: Review) -> str:
     start, end = (f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M}" for at in (review.start, review.end))
     period = f": {review.pods} pods from {start} to {end} UTC" if review.sections else ""
     return f"Audit of {review.cluster}{', a simulated cluster' * review.simulated}{period}"
+
+
+def _sum(name: str, totals: list[GpuHours]) -> GpuHours:
+    return GpuHours(name, *(sum(getattr(each, key) for each in totals) for key in HOURS))
+
+
+def _totals(review: Review) -> list[GpuHours]:
+    """The most wasteful namespaces, then the others as one, then the sum."""
+    listed, others = review.totals[:MOST_NAMESPACES], review.totals[MOST_NAMESPACES:]
+    return listed and [*listed, *[_sum(f"{len(others)} more", others)] * bool(others), _sum("Total", review.totals)]
+
+
+def _opening(review: Review) -> str:
+    total = _sum("", review.totals)
+    if not total.held:
+        return ""
+    held = f"{number(total.held)} GPU-hours were held"
+    if not total.used + total.wasted:
+        return f"{held}. Prometheus does not tell how much of that was used."
+    unknown = f" The data cannot tell for {number(total.unknown)}." * (total.unknown >= total.held / 200)
+    return f"{held}: {number(total.used)} were used, and {number(total.wasted)} ({total.wasted / total.held:.0%}) wasted.{unknown}"
+
+
+def _totals_table(review: Review) -> str:
+    heading = ("Namespace", "Held", "Used", "Wasted", "Cannot tell")
+    rows = [(each.namespace, *(f"{getattr(each, key):,.1f}" for key in HOURS)) for each in _totals(review)]
+    table = format_table(heading, rows, right_aligned=heading[1:], indent="  ")
+    return f"{_opening(review)}\n{table}\n  {MEANING}" if rows else ""
 
 
 def _section(section: Section) -> str:

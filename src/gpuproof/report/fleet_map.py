@@ -1,12 +1,25 @@
-"""One cell for each GPU or slice, with the worst that any workload found on it."""
+"""The fleet as nodes, cards and slices, each with the worst that any workload found on it."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from gpuproof.core.records.measuring import FleetRecord, WorkloadRecord
+from gpuproof.core.outcome import Problem
+from gpuproof.core.records.measuring import FleetRecord, Measurement, WorkloadRecord
 from gpuproof.report.results import Results
 
-MARKS = {"failed": "✕", "close to the limit": "!", "not measured": "?", "passed": "✓"}
+# The shades darken towards the bound, and those that matter have a mark, so the map can be read without colour.
+SHADES = {
+    "far": ("", "7% or more above its bound"),
+    "nearer": ("·", "less than 7% above it"),
+    "close-to-the-limit": ("!", "close to the limit"),
+    "failed": ("✕", "failed"),
+    "waived": ("W", "waived"),
+    "unjudged": ("–", "speed not compared"),  # noqa: RUF001
+    "not-measured": ("?", "not measured"),
+}
+FAR = 0.07  # a healthy device is about 11% above a bound that allows 10% less
+SLICE, WHOLE, PAD, GAP, ROW, WIDTH = 15, 32, 3, 5, 31, 235  # pixels; two cards of seven slices fill a row
 
 
 class Cell(NamedTuple):
@@ -14,6 +27,45 @@ class Cell(NamedTuple):
 
     device: str
     state: str
+    card: str = ""
+    margin: float | None = None  # of its worst figure
+
+    @property
+    def tooltip(self) -> str:
+        margin = "" if self.margin is None else f", {self.margin:+.0%} against its bound"
+        return f"{self.device}: {self.state}{margin}" if self.device else ""
+
+    @property
+    def shade(self) -> str:
+        if self.state != "passed":
+            return self.state.replace(" ", "-")
+        return "unjudged" if self.margin is None else "far" if self.margin >= FAR else "nearer"
+
+
+class PlacedCard(NamedTuple):
+    """A card in its node's picture. Devices that were not measured stand alone, since their card is unknown."""
+
+    x: int
+    y: int
+    cells: list[Cell]
+    step: int
+
+    @property
+    def width(self) -> int:
+        return len(self.cells) * self.step + (2 * PAD - 1 if self.cells[0].device else -1)
+
+
+def margin_of(measured: Measurement) -> float | None:
+    """How much faster it is than the strictest bound that can fail it. Its own past only warns."""
+    bounds = [each.bound for each in measured.judgements if each.judge != "past" and each.bound > 0]
+    return measured.speed / max(map(measured.flipped, bounds)) - 1 if bounds else None
+
+
+def cards_by_device(results: Results) -> dict[str, str]:
+    records = results.records(WorkloadRecord)
+    return {
+        each.device: each.card for record in records for each in (*record.devices, *record.measurements) if each.card
+    }
 
 
 def causes_by_node(results: Results) -> dict[str, list[str]]:
@@ -25,30 +77,59 @@ def causes_by_node(results: Results) -> dict[str, list[str]]:
     return {node: sorted(causes[node]) for node in sorted(causes)}
 
 
+def blamed(results: Results) -> set[str]:
+    return _named(problem for check in results.checks for problem in check.problems)
+
+
 def fleet_map(results: Results) -> dict[str, list[Cell]]:
-    blamed = {subject for check in results.checks for problem in check.problems for subject in problem.subjects}
-    states: dict[str, dict[str, str]] = defaultdict(dict)
-    offered: dict[str, int] = {}
-    for fleet in results.records(FleetRecord):
-        offered |= fleet.exclusive_by_node
-    for workload in results.records(WorkloadRecord):
-        offered |= workload.exclusive_by_node
-    records = [record for record in results.records(WorkloadRecord) if record.devices]
-    near = {
-        each.device
-        for record in records
-        for each in record.measurements
-        if any(judgement.state != "within" for judgement in each.judgements)
+    records = results.records(WorkloadRecord)
+    waived = _named(each.problem for each in results.waived)
+    crashed = {each.device for record in records for each in record.devices if each.failed}
+    near, margins = set(), defaultdict(list)
+    for each in (each for record in records for each in record.measurements):
+        if any(judgement.state != "within" for judgement in each.judgements):
+            near.add(each.device)
+        if (margin := margin_of(each)) is not None:
+            margins[each.device].append(margin)
+    worst_first = {"failed": blamed(results) | (crashed - waived), "waived": waived, "close to the limit": near}
+    cells: dict[str, dict[str, Cell]] = defaultdict(dict)
+    for device in (device for record in records for device in record.devices):
+        names = {device.device, device.card}
+        state = next((state for state, named in worst_first.items() if names & named), "passed")
+        least = min((margin for name in names for margin in margins[name]), default=None)
+        cells[device.node][device.device] = Cell(device.device, state, device.card, least)
+    offered = {
+        node: number
+        for record in (*results.records(FleetRecord), *records)
+        for node, number in record.exclusive_by_node.items()
     }
-    for record in records:
-        for each in record.devices:
-            names, known = {each.device, each.card}, states[each.node]
-            if each.failed or names & blamed or known.get(each.device) == "failed":
-                known[each.device] = "failed"
-            else:
-                known[each.device] = "close to the limit" if names & near else "passed"
     return {
-        node: [Cell(*entry) for entry in states[node].items()]
-        + [Cell("", "not measured")] * (offered.get(node, 0) - len(states[node]))
-        for node in sorted(offered.keys() | states.keys())
+        node: [*cells[node].values(), *[Cell("", "not measured")] * (offered.get(node, 0) - len(cells[node]))]
+        for node in sorted(offered.keys() | cells.keys(), key=lambda node: (node.rstrip("0123456789"), len(node), node))
+    }
+
+
+def place_cards(cells: list[Cell]) -> list[PlacedCard]:
+    cards = defaultdict(list)
+    for index, cell in enumerate(cells):
+        cards[cell.card or index].append(cell)
+    placed, x, y = [], 0, 0
+    for alike in cards.values():
+        is_whole = alike[0].device and not alike[0].device.startswith("MIG-") and len(alike) == 1
+        card = PlacedCard(x, y, alike, WHOLE if is_whole else SLICE)
+        if x and x + card.width > WIDTH:
+            card = card._replace(x=0, y=y + ROW)
+        placed.append(card)
+        x, y = card.x + card.width + (GAP if alike[0].device else 1), card.y
+    return placed
+
+
+def _named(problems: Iterable[Problem]) -> set[str]:
+    """`devices` adds the card of a bad slice, whose other slices may be well."""
+    return {
+        name
+        for problem in problems
+        for name in (
+            problem.subjects if set(problem.subjects) & set(problem.devices) else problem.devices or problem.subjects
+        )
     }

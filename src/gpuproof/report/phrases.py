@@ -5,9 +5,10 @@ from typing import get_args
 from gpuproof.core.outcome import Problem, some
 from gpuproof.core.records.base import Record
 from gpuproof.core.records.launching import ClusterRecord, HoldRecord, LaunchRecord, StepsRecord
-from gpuproof.core.records.measuring import FleetRecord, IsolationRecord, WorkloadRecord
+from gpuproof.core.records.measuring import GpuTimeRecord, IsolationRecord, WorkloadRecord
 from gpuproof.core.records.monitoring import AlertRecord, LoadRecord
-from gpuproof.report.results import Check, Results, Status
+from gpuproof.report.plots import number
+from gpuproof.report.results import Check, Results, Scope, Status
 from gpuproof.site.values import show_duration
 
 CLASS_CHECK = "tests/scale/test_notebooks.py::test_whole_class_gets_a_gpu_notebook"
@@ -15,11 +16,62 @@ CLASS_CHECK = "tests/scale/test_notebooks.py::test_whole_class_gets_a_gpu_notebo
 
 def tally(results: Results) -> str:
     counts = ((len(results.with_status(status)), status) for status in get_args(Status))
-    return ", ".join(f"{count} {status}" for count, status in counts if count) or "no check ran"
+    return ", ".join(f"{checks} {status}" for checks, status in counts if checks) or "no check ran"
 
 
-def is_partial(results: Results) -> bool:
-    return bool(results.scope.left_out)
+def count(number: int, one: str, many: str = "") -> str:
+    return f"{number} {one if number == 1 else many or one + 's'}"
+
+
+def sample_of(record: Record) -> str:
+    """What a sample took, if it left anything out."""
+    match record:
+        case WorkloadRecord() if record.sample and record.covered < record.offered:
+            return f"{record.covered} of {record.offered} {record.noun}"
+        case IsolationRecord() if record.sample:
+            return f"{len(record.timings)} {record.noun} on {count(record.nodes, 'node')}"
+    return ""
+
+
+def title_of(check: Check, scope: Scope) -> str:
+    """A check's title is written before it runs. This adds where the run saw less than the title says."""
+    if not check.title:
+        return check.id
+    title, (_, bracket, parameters) = check.title, check.id.partition("[")
+    limits = [f"a sample: {sample}" for sample in map(sample_of, check.records) if sample]
+    for alert in (record for record in check.records if isinstance(record, AlertRecord)):
+        if not (alert.reach and alert.reach.delivered):
+            title = title.replace("reaches a receiver", "fires")  # as earlier releases stored it
+            limits.append("delivery was not seen" if alert.reach else "neither routing nor delivery was seen")
+        limits += ["a shortened copy of the rule"] * alert.quick
+    if scope.device == "cpu" and any(isinstance(record, LaunchRecord) for record in check.records):
+        limits.append("computed on the CPU")
+    if scope.nodes and check.status != "not applicable":
+        limits.append(f"only {some(scope.nodes, 2)}")
+    if check.waived:
+        limits.append(f"except for the waived {some(dict.fromkeys(each.problem.cause for each in check.waived))}")
+    title = f"{title.removesuffix('.')} ({'; '.join(limits)})." if limits else title
+    return f"{title} {bracket}{parameters}".strip()
+
+
+def duration_of(check: Check) -> str:
+    waited = f", after waiting {show_duration(check.waited_seconds)} for devices" * (check.waited_seconds >= 1)
+    return show_duration(check.seconds) + waited
+
+
+def waived_lines(check: Check) -> list[str]:
+    return [f"Waived: {waiver}" for waiver in dict.fromkeys(str(one) for each in check.waived for one in each.waivers)]
+
+
+def gpu_minutes(results: Results) -> tuple[float, float] | None:
+    """Those that the run held, and those of them that were work."""
+    records = results.records(GpuTimeRecord)
+    return (sum(each.held_minutes for each in records), sum(each.work_minutes for each in records)) if records else None
+
+
+def gpu_time(results: Results) -> str:
+    minutes = gpu_minutes(results)
+    return "{} GPU-minutes held, {} of them work".format(*map(number, minutes)) if minutes else ""
 
 
 def checks_and_the_run(results: Results) -> list[Check]:
@@ -36,29 +88,11 @@ def checks_and_the_run(results: Results) -> list[Check]:
     return checks
 
 
-def scope_lines(results: Results) -> list[str]:
-    scope = results.scope
-    lines = {
-        f"Preset: {scope.preset}": scope.preset,
-        **{f"Not a whole {scope.preset} run: {reduction}": True for reduction in scope.reductions},
-        f"Partial run: {len(scope.left_out)} checks were left out": scope.left_out,
-        f"Class size: {scope.class_size}": scope.class_size and CLASS_CHECK not in scope.left_out,
-        f"Overrides: {', '.join(scope.overrides)}": scope.overrides,
-        f"Excluded nodes: {some(scope.excluded_nodes)}": scope.excluded_nodes,
-        **{f"Not tested: {nodes}": True for nodes in scope.not_tested},
-        **{f"Note on {remark}": True for record in results.records(FleetRecord) for remark in record.remarks},
-        **{f"Known limit of {limit}": True for limit in scope.known_limits},
-        "Workloads ran on the CPU, as the site file asks": scope.device == "cpu",
-        f"Objects were kept; remove them with gpuproof cleanup --run {results.run_id} --site FILE": scope.kept,
-    }
-    return [line for line, applies in lines.items() if applies]
-
-
 def measured_lines(results: Results) -> list[str]:
     at_scale = (record for check in results.checks if check.is_at_scale for record in check.records)
     records: list[Record] = [record for record in at_scale if isinstance(record, LaunchRecord | HoldRecord)]
     records += [record for kind in (WorkloadRecord, IsolationRecord, AlertRecord) for record in results.records(kind)]
-    return [headline(record) or "" for record in records]
+    return [line for line in [*map(headline, records), gpu_time(results)] if line]
 
 
 def headline(record: Record) -> str | None:
@@ -76,7 +110,7 @@ def headline(record: Record) -> str | None:
         case WorkloadRecord():
             sampled = f", sampled {record.sample} of each kind" if record.sample else ""
             not_measured = {"busy": record.busy, "missing": record.missing, "failed": record.failed}
-            missed = "".join(f"; {count} {why}" for why, count in not_measured.items() if count)
+            missed = "".join(f"; {devices} {why}" for why, devices in not_measured.items() if devices)
             covered = f"{record.covered} of {record.offered} {record.noun}"
             return f"{record.name}: {covered}{sampled}{missed}{_share_filled(record)}"
         case IsolationRecord():
