@@ -98,7 +98,8 @@ def _opening(review: Review) -> str:
     if not total.used + total.wasted:
         return f"{held}. Prometheus does not tell how much of that was used."
     unknown = f" The data cannot tell for {number(total.unknown)}." * (total.unknown >= total.held / 200)
-    return f"{held}: {number(total.used)} were used, and {number(total.wasted)} ({total.wasted / total.held:.0%}) wasted.{unknown}"
+    wasted = f"{number(total.wasted)} ({total.wasted / total.held:.0%})"
+    return f"{held}: {number(total.used)} were used, and {wasted} wasted.{unknown}"
 
 
 def _totals_table(review: Review) -> str:
