@@ -9,6 +9,7 @@ MODULES = {
     "launch": ("submit", "phases", "growth"),
     "audit": ("audit",),
     "report": ("report", "imports"),
+    "history": ("history",),
     "packing": ("optimality", "scaling"),
     "devices": ("matmul", "staged-load"),
 }
