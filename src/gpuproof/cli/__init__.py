@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpuproof import __version__
-from gpuproof.cli import audit, cluster, local, plan, rules, run
+from gpuproof.cli import audit, cluster, history, local, plan, rules, run
 from gpuproof.cli.options import Verbosity
 from gpuproof.core.exiting import BAD_INPUT, INCOMPLETE, INTERRUPTED, exit_with
 from gpuproof.core.outcome import InputError, NotVerified
@@ -23,8 +23,10 @@ app.command(
 )(run.run)
 for command in (cluster.init, cluster.doctor, cluster.cleanup, rules.rules, audit.audit, local.report, local.workload):
     app.command()(command)
+app.command()(history.history)
 app.command()(plan.plan)
 app.command()(local.schema)
+local.sandbox.command("history")(history.simulated_history)
 app.add_typer(local.baseline, name="baseline")
 app.add_typer(local.sandbox, name="sandbox")
 
