@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuproof.fleet.autoscaling import is_daemon, sort_autoscaled_nodes
+from gpuproof.fleet.autoscaling import sort_autoscaled_nodes
 from gpuproof.fleet.cards import nvidia_labels, unexplained_replicas
 from gpuproof.fleet.clouds import GKE, INSTANCE_TYPE, cloud_gpus
 from gpuproof.fleet.devices import (
@@ -19,14 +19,15 @@ from gpuproof.fleet.devices import (
     Obstacle,
     Pool,
     as_label,
-    gpus_requested,
 )
+from gpuproof.fleet.occupants import UNFINISHED as UNFINISHED
+from gpuproof.fleet.occupants import Occupant, list_occupants, watched_occupants
 from gpuproof.fleet.queued import mark_pools_outside_the_queue
 from gpuproof.fleet.tenants import mark_wanted_pools
 from gpuproof.fleet.untested import untested_gpus
 from gpuproof.kube.client import Client
-from gpuproof.kube.kinds import NODE, POD, RESOURCE_CLAIM, RESOURCE_SLICE, Object, condition_of, labels_of, name_of
-from gpuproof.kube.run import RUN_LABEL, name_prefix
+from gpuproof.kube.kinds import NODE, RESOURCE_CLAIM, RESOURCE_SLICE, Object, condition_of, labels_of, name_of
+from gpuproof.kube.run import Run, name_prefix
 from gpuproof.kube.selectors import may_run_on, untolerated_taint
 from gpuproof.site import Site
 from gpuproof.site.values import parse_quantity
@@ -35,25 +36,29 @@ PRODUCT = re.compile(r"(?P<model>.*?)(-MIG-(?P<profile>.+?))?(?P<shared>-SHARED)
 NEEDS_HOST_IPC = Obstacle(
     "not-testable", "shared by GKE's MPS, which needs hostIPC, and gpuproof's pods never ask for that", True
 )
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 def site_scheduling(site: Site) -> Object:
     return {"tolerations": [toleration.model_dump(exclude_none=True) for toleration in site.tolerations]}
 
 
-def discover(client: Client, site: Site, run_id: str = "", scheduling: Object | None = None) -> Fleet:
-    """`scheduling` is the tolerations and node selector that the pods will have."""
+def discover(
+    client: Client, site: Site, run_id: str = "", scheduling: Object | None = None, *, run: Run | None = None
+) -> Fleet:
+    """`scheduling` is the tolerations and node selector that the pods will have. A `run` has a view of the pods."""
     nodes = {name_of(node): node for node in client.items(NODE)}
     pools = [pool for node in nodes.values() for pool in _device_plugin_pools(node, site)]
     by_resource = {(pool.node, pool.kind.resource): pool for pool in pools}
-    fleet, pods = Fleet(nodes, untested=untested_gpus(nodes.values())), client.items(POD, fields=UNFINISHED)
-    for pod in pods:
-        if RUN_LABEL not in labels_of(pod) and "nodeName" in pod["spec"]:
-            _note_tenant(fleet, pod)
-        for resource, count in gpus_requested(pod["spec"]).items():
-            if pool := by_resource.get((pod["spec"].get("nodeName"), resource)):
-                _count_use(pool, count, ours=labels_of(pod).get(RUN_LABEL) == run_id)
+    fleet = Fleet(nodes, untested=untested_gpus(nodes.values()))
+    occupants = watched_occupants(run) if run else list_occupants(client)
+    if not site.priority_class or (scheduling or {}).get("preemptionPolicy") == "PreemptLowerPriority":
+        occupants = [each for each in occupants if not each.is_placeholder]  # our pods would take their room
+    _note_tenants(fleet, occupants)
+    for each in (each for each in occupants if each.gpus):
+        for resource, count in each.gpus.items():
+            if pool := by_resource.get((each.node or "", resource)):
+                _count_use(pool, count, ours=each.run_id == run_id)
+    pods = [each.pod for each in occupants]
     slices = [item["spec"] for item in client.items(RESOURCE_SLICE) if item["spec"]["driver"] == DRA_DRIVER]
     claims = client.items(RESOURCE_CLAIM) if slices else []
     pools += [pool for pool in _dra_pools(slices, claims, run_id) if pool.node in nodes]
@@ -72,11 +77,12 @@ def discover(client: Client, site: Site, run_id: str = "", scheduling: Object | 
     return fleet
 
 
-def _note_tenant(fleet: Fleet, pod: Object) -> None:
-    node, priority = pod["spec"]["nodeName"], pod["spec"].get("priority", 0)
-    fleet.lowest_priority[node] = min(priority, fleet.lowest_priority.get(node, priority))
-    if not is_daemon(pod):
-        fleet.has_tenants.add(node)
+def _note_tenants(fleet: Fleet, occupants: list[Occupant]) -> None:
+    tenants = (each for each in occupants if not (each.run_id or each.is_placeholder))
+    for node, priority, is_daemon in {(each.node, each.priority, each.is_daemon) for each in tenants if each.node}:
+        fleet.lowest_priority[node] = min(priority, fleet.lowest_priority.get(node, priority))
+        if not is_daemon:
+            fleet.has_tenants.add(node)
 
 
 def _count_use(pool: Pool, count: int, *, ours: bool) -> None:

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 
 from gpuproof.fleet.devices import Fleet, Pool, WaitingPod, gpus_requested
-from gpuproof.kube.kinds import Object, condition_of, is_deleting, labels_of, name_of
+from gpuproof.kube.jupyterhub import is_placeholder, run_of
+from gpuproof.kube.kinds import Object, condition_of, is_deleting, name_of
 from gpuproof.kube.requests import amounts_requested
-from gpuproof.kube.run import RUN_LABEL
 from gpuproof.kube.selectors import may_run_on
 from gpuproof.site.values import parse_quantity
 
@@ -15,6 +15,10 @@ ALSO_NEEDED, MILLI = ("cpu", "memory"), 1000
 
 def full_name(pod: Object) -> str:
     return f"{pod['metadata']['namespace']}/{name_of(pod)}"
+
+
+def is_a_tenant(pod: Object) -> bool:
+    return not (run_of(pod) or is_placeholder(pod))
 
 
 def waits_for_room(pod: Object) -> bool:
@@ -29,7 +33,7 @@ def waits_for_room(pod: Object) -> bool:
 
 def mark_wanted_pools(fleet: Fleet, pods: list[Object], claims: list[Object], run_id: str) -> None:
     """Judge every waiting pod by the room that there is now, however long it has waited."""
-    waiting = [pod for pod in pods if RUN_LABEL not in labels_of(pod) and waits_for_room(pod)]
+    waiting = [pod for pod in pods if "nodeName" not in pod["spec"] and is_a_tenant(pod) and waits_for_room(pod)]
     hosted, pools = defaultdict(list), defaultdict(list)
     for pod in pods if waiting else []:
         hosted[pod["spec"].get("nodeName")].append(pod)
@@ -39,7 +43,7 @@ def mark_wanted_pools(fleet: Fleet, pods: list[Object], claims: list[Object], ru
         pools[pool.node].append(pool)
     for name, offered in pools.items():
         node = fleet.nodes[name]
-        theirs = [pod for pod in hosted[name] if labels_of(pod).get(RUN_LABEL) != run_id]
+        theirs = [pod for pod in hosted[name] if run_of(pod) != run_id]
         room_without_us, room_now = room_beside(node, theirs), room_beside(node, hosted[name])
         for pod, devices in wishes:
             if pod["status"].get("nominatedNodeName") == name:

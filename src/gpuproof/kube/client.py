@@ -19,6 +19,7 @@ from gpuproof.kube.connection import Connection
 from gpuproof.kube.errors import ApiError, CredentialRefused, Forbidden, NotFound, NotFromKubernetes, Unreachable
 from gpuproof.kube.kinds import ACCESS_REVIEW, POD, SELF_REVIEW, Kind, Object, labels_of
 from gpuproof.kube.requests import claims_devices
+from gpuproof.kube.shapes import MetadataOnly, Page, Shape, decode, shape_of, without_managed_fields
 from gpuproof.kube.traffic import Traffic
 from gpuproof.site import Site
 
@@ -98,17 +99,25 @@ class Client:
             return []
 
     def snapshot(
-        self, kind: Kind, namespace: str | None, *, labels: str = "", fields: str = "", metadata_only: bool = False
+        self,
+        kind: Kind,
+        namespace: str | None,
+        *,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+        shape: Shape = None,
     ) -> tuple[list[Object], str]:
         """The objects, and the resource version to watch from."""
         query = {"labelSelector": labels, "fieldSelector": fields, "limit": PAGE}
-        items: list[Object] = []
+        accept, shape = (METADATA_ONLY, MetadataOnly) if metadata_only else (None, shape or shape_of(kind))
+        path, items = kind.path(namespace), list[Object]()
         while True:
-            page = self.call("GET", kind.path(namespace), query=query, accept=METADATA_ONLY if metadata_only else None)
-            items += [without_bookkeeping(item) for item in page["items"] or []]
-            if not page["metadata"].get("continue"):
-                return items, page["metadata"]["resourceVersion"]
-            query["continue"] = page["metadata"]["continue"]
+            page = _decoded(self.request("GET", path, query=query, accept=accept), path, Page[shape])
+            items += map(without_managed_fields, page.items or [])
+            if not page.metadata.get("continue"):
+                return items, page.metadata["resourceVersion"]
+            query["continue"] = page.metadata["continue"]
 
     def create(self, kind: Kind, item: Object, *, dry_run: bool = False, has_permit: bool = False) -> Object:
         """Safe to repeat: an object that has the labels we sent was made by a request whose reply was lost."""
@@ -148,11 +157,8 @@ class Client:
         return self.request("GET", POD.path(namespace, pod) + "/log", query=query).data.decode(errors="replace")
 
     def call(self, method: str, path: str, body: Object | None = None, **options: Any) -> Object:
-        reply = self.request(method, path, body, **options)
-        try:
-            return dict(json.loads(reply.data))
-        except (ValueError, TypeError):
-            raise NotFromKubernetes(reply.status, "NotJson", f"the answer to {path} is not JSON") from None
+        answer: Object = _decoded(self.request(method, path, body, **options), path, Object)
+        return answer
 
     def headers(self) -> list[tuple[str, str]]:
         """A user from the site file replaces the kubeconfig's `as`."""
@@ -230,9 +236,11 @@ class Client:
             pause = min(pause * 2, 4)
 
 
-def without_bookkeeping(item: Object) -> Object:
-    item["metadata"].pop("managedFields", None)
-    return item
+def _decoded(reply: urllib3.BaseHTTPResponse, path: str, shape: Shape) -> Any:
+    try:
+        return decode(reply.data, shape)
+    except ValueError:
+        raise NotFromKubernetes(reply.status, "NotJson", f"the answer to {path} is not JSON") from None
 
 
 def _api_error(reply: urllib3.BaseHTTPResponse) -> ApiError:

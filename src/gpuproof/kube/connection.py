@@ -23,6 +23,7 @@ from gpuproof.kube.errors import CredentialRefused
 from gpuproof.site import Site
 
 CONNECTIONS = 32
+POD_TOKEN_SECONDS = 60  # between reads of the token file that the kubelet renews
 RENEWAL_SECONDS = 5  # before a plugin's credential expires, and at least this long after the plugin last ran
 
 
@@ -44,7 +45,7 @@ class Connection:
         self.server: str = self.settings.host.rstrip("/")
 
     def authorization(self) -> dict[str, str]:
-        with self._lock:  # the package's refresh hook is not thread-safe
+        with self._lock:
             if time.time() >= self._renew_at:
                 self.reload()
             if not self._has_credential:
@@ -86,7 +87,8 @@ class Connection:
         path = kubeconfig_path(self._site.kubeconfig)
         try:
             if self._site.in_cluster:
-                config.load_incluster_config(settings)
+                config.load_incluster_config(settings, try_refresh_token=False)
+                expires = time.time() + POD_TOKEN_SECONDS
             else:
                 self.context = self._choose_context(path, config.list_kube_config_contexts)
                 if (kubeconfig := config.kube_config.KubeConfigMerger(path).config) is None:
@@ -101,6 +103,8 @@ class Connection:
             if is_socks(settings.proxy) and not should_bypass_proxies(settings.host, settings.no_proxy or ""):
                 source = "the environment" if is_ambient else "the kubeconfig's proxy-url"
                 raise InputError(f"{source} {SOCKS_REFUSED}")
+            # The package's hook costs as much as the request itself, and runs a plugin in a token's last five minutes.
+            settings.refresh_api_key_hook = None
             settings.connection_pool_maxsize = CONNECTIONS
             pool = RESTClientObject(settings).pool_manager
         except yaml.YAMLError:  # its message would quote a line, which may hold a token
@@ -124,10 +128,7 @@ class Connection:
             words = "see its message above" if "NoneType" in errors[0] else " ".join(errors[0].split())
             self.plugin_error = f"the credential plugin of context {self.context} failed: {words}"
             return 0
-        if not hasattr(loader, "expiry"):
-            return math.inf
-        settings.refresh_api_key_hook = None  # it runs the plugin for every request in a token's last five minutes
-        return float(loader.expiry.timestamp())
+        return float(loader.expiry.timestamp()) if hasattr(loader, "expiry") else math.inf
 
     def _choose_context(self, path: str, list_contexts: Any) -> str:
         try:

@@ -1,7 +1,8 @@
 """What a pod asks of its node."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 from gpuproof.kube.kinds import Object
 from gpuproof.site.values import parse_quantity
@@ -10,16 +11,19 @@ from gpuproof.site.values import parse_quantity
 def amounts_requested(pod_spec: Object, is_wanted: Callable[[str], object], scale: int = 1) -> Counter[str]:
     """As the scheduler counts: containers and sidecars add up, and other init containers run one at a time."""
 
-    def amounts(container: Object) -> Counter[str]:
+    def amounts(container: Object) -> Iterator[tuple[str, int]]:
         resources = container.get("resources", {})
-        asked = resources.get("limits", {}) | resources.get("requests", {})
-        return Counter({name: int(parse_quantity(text) * scale) for name, text in asked.items() if is_wanted(name)})
+        for name, text in (resources.get("limits", {}) | resources.get("requests", {})).items():
+            if is_wanted(name) and (amount := int(parse_quantity(text) * scale)) > 0:
+                yield name, amount
 
     starters = pod_spec.get("initContainers", [])
     lasting = pod_spec.get("containers", []) + [each for each in starters if each.get("restartPolicy") == "Always"]
-    total = sum(map(amounts, lasting), Counter[str]())
-    for container in starters:
-        total |= amounts(container)
+    total: Counter[str] = Counter()
+    for name, amount in chain.from_iterable(map(amounts, lasting)):
+        total[name] += amount
+    for name, amount in chain.from_iterable(map(amounts, starters)):
+        total[name] = max(total[name], amount)
     return total
 
 

@@ -1,18 +1,20 @@
 """Follows a set of objects with one list and a watch that resumes, whatever their number."""
 
-import json
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Self
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
+import msgspec
 import urllib3
 
-from gpuproof.kube.client import Client, without_bookkeeping
+from gpuproof.kube.client import Client
 from gpuproof.kube.errors import KubeError
-from gpuproof.kube.kinds import Kind, Object
+from gpuproof.kube.kinds import Kind, Object, uid_of
+from gpuproof.kube.shapes import MetadataOnly, Shape, decode, shape_of, without_managed_fields
 
 # The server ends each watch after this long. One that outlasts it has gone silent, and is replaced.
 WATCH_SECONDS = 10
@@ -22,16 +24,83 @@ Listener = Callable[[Object, bool, float], None]
 logger = logging.getLogger(__name__)
 
 
+class Expired(Exception):
+    """The server can no longer tell what has changed since our resource version."""
+
+
+class Line(msgspec.Struct):
+    """One line of a watch."""
+
+    type: str
+    object: msgspec.Raw = msgspec.Raw()
+
+
+class Change(NamedTuple):
+    """One step of a watch. A bookmark has no item."""
+
+    version: str
+    item: Object | None = None
+    is_gone: bool = False
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which objects to list and watch, and which of their fields."""
+
+    client: Client
+    kind: Kind
+    namespace: str | None
+    labels: str
+    fields: str
+    shape: Shape
+
+    @property
+    def path(self) -> str:
+        return self.kind.path(self.namespace)
+
+    def snapshot(self) -> tuple[list[Object], str]:
+        return self.client.snapshot(self.kind, self.namespace, labels=self.labels, fields=self.fields, shape=self.shape)
+
+    def watch(self, version: str, seconds: int) -> urllib3.BaseHTTPResponse:
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": seconds,
+            "resourceVersion": version,
+            "labelSelector": self.labels,
+            "fieldSelector": self.fields,
+        }
+        return self.client.request("GET", self.path, query=query, stream_seconds=seconds + GRACE_SECONDS)
+
+    def changes(self, reply: urllib3.BaseHTTPResponse) -> Iterator[Change]:
+        shape = self.shape or shape_of(self.kind)
+        for text in reply:
+            line = decode(text, Line)
+            if line.type == "ERROR":
+                raise Expired
+            if line.type == "BOOKMARK":
+                yield Change(decode(line.object, MetadataOnly)["metadata"]["resourceVersion"])
+            else:
+                item = without_managed_fields(decode(line.object, shape))
+                yield Change(item["metadata"]["resourceVersion"], item, line.type == "DELETED")
+
+
 class Watch:
     """Calls the listener with each object, whether it is gone, and our own clock's time."""
 
     def __init__(
-        self, client: Client, kind: Kind, namespace: str | None, listener: Listener, labels: str = "", fields: str = ""
+        self,
+        client: Client,
+        kind: Kind,
+        namespace: str | None,
+        listener: Listener,
+        labels: str = "",
+        fields: str = "",
+        shape: Shape = None,
     ) -> None:
         self._stopped = threading.Event()
-        self._client = client.variant(abandon=self._stopped)
-        self._kind, self._namespace, self._listener = kind, namespace, listener
-        self._labels, self._fields = labels, fields
+        self._selection = Selection(client.variant(abandon=self._stopped), kind, namespace, labels, fields, shape)
+        self._listener, self._traffic = listener, client.traffic
         self._known: dict[str, Object] = {}
         self._reply: urllib3.BaseHTTPResponse | None = None
         self.error: Exception | None = None  # while it is set, the listener may be missing changes
@@ -50,8 +119,8 @@ class Watch:
                 self._reply.shutdown()
 
     def _list(self) -> str:
-        items, version = self._client.snapshot(self._kind, self._namespace, labels=self._labels, fields=self._fields)
-        present = {item["metadata"]["uid"] for item in items}
+        items, version = self._selection.snapshot()
+        present = set(map(uid_of, items))
         for uid in self._known.keys() - present:
             self._deliver(self._known[uid], gone=True)
         for item in items:
@@ -64,52 +133,45 @@ class Watch:
             try:
                 self._version = self._version or self._list()
                 self._read_changes()
-            except (urllib3.exceptions.HTTPError, json.JSONDecodeError):
-                if not self._stopped.is_set():
-                    self._log_restart("its connection broke")
-                    self._client.traffic.retried_after("broken watch")
+            except Expired:
+                self._version = ""
+                self._note_restart("it expired", "expired watch")
+            except msgspec.ValidationError as error:  # it would come again after every restart
+                self.error = error
+                return
+            except (urllib3.exceptions.HTTPError, msgspec.DecodeError):
+                self._note_restart("its connection broke", "broken watch")
             except KubeError as error:
                 self.error, self._version = error, ""
-                self._log_restart(f"a request failed ({type(error).__name__})")
+                self._note_restart(f"a request failed ({type(error).__name__})")
             except Exception as error:
                 self.error = None if self._stopped.is_set() else error
                 return
             self._stopped.wait(began + 0.5 - time.monotonic())
 
     def _read_changes(self) -> None:
-        query = {
-            "watch": "true",
-            "allowWatchBookmarks": "true",
-            "timeoutSeconds": WATCH_SECONDS,
-            "resourceVersion": self._version,
-            "labelSelector": self._labels,
-            "fieldSelector": self._fields,
-        }
-        path = self._kind.path(self._namespace)
-        self._reply = reply = self._client.request(
-            "GET", path, query=query, stream_seconds=WATCH_SECONDS + GRACE_SECONDS
-        )
-        self.error = None
+        """Unless this watch shows that it works, the next begins with a list: silence is not a quiet cluster."""
+        self._reply = reply = self._selection.watch(self._version, WATCH_SECONDS)
+        version, opened_at = self._version, time.monotonic()
+        self.error, self._version = None, ""
         with reply:
-            for line in reply:
-                change = json.loads(line)
+            for change in self._selection.changes(reply):
                 if self._stopped.is_set():
                     return
-                if change["type"] == "ERROR":
-                    self._log_restart("it expired")
-                    self._client.traffic.retried_after("expired watch")
-                    self._version = ""
-                    return
-                self._version = change["object"]["metadata"]["resourceVersion"]
-                if change["type"] != "BOOKMARK":
-                    self._deliver(without_bookkeeping(change["object"]), gone=change["type"] == "DELETED")
+                self._version = change.version
+                if change.item:
+                    self._deliver(change.item, gone=change.is_gone)
+        if time.monotonic() - opened_at > WATCH_SECONDS / 2:  # the server ended it on time, so nothing had changed
+            self._version = self._version or version
 
-    def _log_restart(self, reason: str) -> None:
+    def _note_restart(self, reason: str, retried_after: str = "") -> None:
         if not self._stopped.is_set():
-            logger.info("Restarting the watch of %s because %s", self._kind.path(self._namespace), reason)
+            logger.info("Restarting the watch of %s because %s", self._selection.path, reason)
+            if retried_after:
+                self._traffic.retried_after(retried_after)
 
     def _deliver(self, item: Object, *, gone: bool) -> None:
-        self._known[item["metadata"]["uid"]] = item
+        self._known[uid_of(item)] = item
         if gone:
-            del self._known[item["metadata"]["uid"]]
+            del self._known[uid_of(item)]
         self._listener(item, gone, time.monotonic())

@@ -11,6 +11,7 @@ from gpuproof.core.records.launching import ApiLatency, ClusterRecord
 from gpuproof.fleet.devices import Fleet
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden, KubeError, NotFromKubernetes, Unreachable
+from gpuproof.kube.jupyterhub import HUB_ITSELF
 from gpuproof.kube.kinds import JOB, POD, Object, condition_of, name_of
 from gpuproof.kube.run import RUN_LABEL, Run
 from gpuproof.kube.watch import Watch
@@ -44,9 +45,13 @@ class Strain:
         self._alerts_before = self._first_alerts()
         self._alerts_are_known = self._alerts_before is not None
         run.client.traffic.forget_refusals()
-        for namespace in {*self._limits.controller_namespaces, run.site.notebooks.applications_namespace}:
+        namespaces = [*self._limits.controller_namespaces, run.site.notebooks.applications_namespace]
+        selectors = dict.fromkeys(namespaces, f"!{RUN_LABEL}")
+        if hub := run.site.notebooks.used_hub:
+            selectors[hub.namespace] = HUB_ITSELF  # students' pods are there too
+        for namespace, selector in selectors.items():
             try:
-                self._watches.append(Watch(run.client, POD, namespace, self._controller, f"!{RUN_LABEL}").start())
+                self._watches.append(Watch(run.client, POD, namespace, self._controller, selector).start())
             except Forbidden:
                 journal.could_not_verify(f"no permission to watch the controllers in {namespace}")
         self.sample()

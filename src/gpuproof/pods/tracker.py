@@ -6,12 +6,14 @@ from dataclasses import replace
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
 from gpuproof.kube.kinds import EVENT, NOTEBOOK, POD, Kind, Object, is_deleting, name_of
+from gpuproof.kube.shapes import EventSummary, WithStatus
 from gpuproof.kube.watch import Listener, Watch
 from gpuproof.pods.autoscaler_events import is_an_autoscalers
 from gpuproof.pods.diagnosis import disruption_of, ending_in, failure_of
 from gpuproof.pods.members import Finding, Member, Outlook
 from gpuproof.pods.node_errors import SET_UP_ERRORS
 
+SHAPES = {EVENT: EventSummary, NOTEBOOK: WithStatus}
 COMBINED = "(combined from similar events): "
 MOUNTS_TIMED_OUT = "Unable to attach or mount volumes"
 
@@ -53,13 +55,14 @@ class Tracker:
         return self._members.get(name_of(pod))
 
     def _follow(self, kind: Kind, listener: Listener, selector: str) -> None:
+        shape = SHAPES.get(kind)
         if len(self._namespaces) > 1:
             try:
-                return self._watches.append(Watch(self._client, kind, None, listener, selector).start())
+                return self._watches.append(Watch(self._client, kind, None, listener, selector, shape=shape).start())
             except Forbidden:
                 pass
         for namespace in self._namespaces:
-            self._watches.append(Watch(self._client, kind, namespace, listener, selector).start())
+            self._watches.append(Watch(self._client, kind, namespace, listener, selector, shape=shape).start())
         return None
 
     def _pod(self, pod: Object, gone: bool, at: float) -> None:

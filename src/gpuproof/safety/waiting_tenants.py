@@ -6,16 +6,17 @@ from typing import Self
 
 from gpuproof.fleet.devices import Fleet, gpus_requested
 from gpuproof.fleet.discovery import discover
-from gpuproof.fleet.tenants import full_name, waits_for_room
+from gpuproof.fleet.tenants import full_name, is_a_tenant, waits_for_room
 from gpuproof.kube.kinds import POD, Object, is_deleting
 from gpuproof.kube.requests import claims_devices
 from gpuproof.kube.run import RUN_LABEL, Run
 from gpuproof.kube.selectors import may_run_on
+from gpuproof.kube.shapes import PodForScheduling
 from gpuproof.kube.watch import Watch
 
 SECONDS_GATED = 15  # a queue gates every pod for a moment
 SECONDS_BETWEEN_COUNTS = 3
-REST_PER_SECOND_COUNTING = 9  # a count lists every pod, which takes a while on a large cluster
+REST_PER_SECOND_COUNTING = 9  # a count lists every node and weighs every pod
 
 Holdings = set[tuple[str, str]]  # nodes, each with a resource that we hold there
 
@@ -31,7 +32,7 @@ class WaitingTenants:
 
     def start(self) -> Self:
         self.watch = Watch(
-            self._run.client, POD, None, self._notice, labels=f"!{RUN_LABEL}", fields="spec.nodeName="
+            self._run.client, POD, None, self._notice, f"!{RUN_LABEL}", "spec.nodeName=", PodForScheduling
         ).start()
         self._pending_at_first = set(self._pending)
         return self
@@ -53,7 +54,7 @@ class WaitingTenants:
             queued or any(not node or may_run_on(pod["spec"], node) for pod in turned_away for node in nodes)
         ):
             return None
-        self._fleet = discover(self._run.client, self._run.site, self._run.id)
+        self._fleet = discover(self._run.client, self._run.site, self._run.id, run=self._run)
         took = time.monotonic() - now
         self._next_count = now + took + max(SECONDS_BETWEEN_COUNTS, took * REST_PER_SECOND_COUNTING)
         for pool in self._fleet.pools:
@@ -70,7 +71,7 @@ class WaitingTenants:
         uid = pod["metadata"]["uid"]
         if gone or is_deleting(pod):
             self._pending.pop(uid, None)
-        elif claims_devices(pod["spec"]):
+        elif is_a_tenant(pod) and claims_devices(pod["spec"]):
             self._pending[uid] = pod, self._pending.get(uid, (pod, at))[1]
 
 
