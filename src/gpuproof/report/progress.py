@@ -25,7 +25,7 @@ COLOURS = {"passed": "green", "failed": "bold red", "not verified": "yellow", "n
 
 
 def can_be_live() -> bool:
-    return os.isatty(1) and Console(force_terminal=True).is_interactive
+    return os.isatty(1) and not Console(force_terminal=True).is_dumb_terminal
 
 
 def post_activity(folder: Path, text: str) -> None:
@@ -41,10 +41,6 @@ class LiveProgress:
         self._statuses: dict[str, Status] = {}
         self._began = time.monotonic()
         self._live: Live | None = None
-
-    @property
-    def is_shown(self) -> bool:
-        return self._live is not None
 
     def count(self, check: Check) -> None:
         self._statuses = self._statuses | {check.id: check.status}  # a new one, since another thread reads it
@@ -75,8 +71,10 @@ class LiveProgress:
                 live.stop()
 
     def say(self, text: str) -> None:
-        """Print above the display."""
-        assert self._live
+        """Print a line that stays: above the display, if that is shown."""
+        if not self._live:
+            print(printable(text), flush=True)
+            return
         line = Text(printable(text))
         for status, colour in COLOURS.items():
             line.highlight_regex(f"^{status.upper()}", colour)
