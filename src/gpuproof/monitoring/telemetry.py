@@ -82,8 +82,8 @@ class Telemetry:
         def are_all_there() -> bool:
             names = ", ".join([*HOST_LABELS, "pod", "instance"])
             series = self.prometheus.query(f"count by ({names}) ({any_gpu_series()})")
-            aliases = self._aliases(fleet)
-            homes = [_node_of(each["metric"], aliases) for each in series]
+            aliases = self.aliases(fleet)
+            homes = [node_of(each["metric"], aliases) for each in series]
             seen.update(filter(None, homes))
             unplaced[:] = [each["metric"] for each, home in zip(series, homes, strict=True) if not home]
             return wanted <= seen
@@ -140,7 +140,7 @@ class Telemetry:
                     samples[metric] |= {(at, percent) for at, percent in known if percent is not None}
         return {metric: sorted(known) for metric, known in samples.items()}
 
-    def _aliases(self, fleet: Fleet) -> dict[str, str]:
+    def aliases(self, fleet: Fleet) -> dict[str, str]:
         """Old exporters give their pod's name as the host, and some give none."""
         aliases = {}
         with suppress(Forbidden):
@@ -150,7 +150,7 @@ class Telemetry:
         return aliases | {node: node for node in fleet.nodes}
 
 
-def _node_of(labels: dict[str, str], aliases: dict[str, str]) -> str | None:
+def node_of(labels: dict[str, str], aliases: dict[str, str]) -> str | None:
     names = [
         *(label_value(labels, label) for label in (*HOST_LABELS, "pod")),
         labels.get("instance", "").rpartition(":")[0],

@@ -52,6 +52,7 @@ class PodLauncher(Launcher[Cohort]):
         *,
         image: str | None = None,
         labels: Mapping[str, str] | None = None,
+        annotations: Mapping[str, str] | None = None,
         adjust: Callable[[Object], Object] = lambda spec: spec,
     ) -> Cohort:
         run, site, launch = self.run, self.site, LaunchId(self.run)
@@ -66,7 +67,8 @@ class PodLauncher(Launcher[Cohort]):
 
         def create(member: Member) -> None:
             metadata = run.metadata(member.name, member.namespace, {**(labels or {}), **launch.pod_labels})
-            metadata |= {"annotations": NO_SCALE_DOWN} if site.autoscaled else {}
+            if added := {**(annotations or {}), **(NO_SCALE_DOWN if site.autoscaled else {})}:
+                metadata["annotations"] = added
             cohort.permit.create(cohort.client, POD, POD.new(metadata, spec=spec_of(member)))
 
         tracker = Tracker(run.client, members, launch.selector)

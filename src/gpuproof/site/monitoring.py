@@ -66,6 +66,15 @@ class Load(Section):
     """Of the matrices, here and in the idle alert's pods."""
 
 
+class Xid(Section):
+    """Xid errors during a run."""
+
+    expected: bool | None = None
+    """`true` says that the exporter reports them for every node, and `false` for none. Unset: read where they are."""
+    collect_interval: Timeout = 30
+    """How often the exporter reads the GPUs. The check waits this long after the run's last load."""
+
+
 class Monitoring(Section):
     """Where the cluster's monitoring is, and which alert to test."""
 
@@ -91,6 +100,8 @@ class Monitoring(Section):
     """For when an hour is too long."""
     load: Load = Load()
     """The staged load."""
+    xid: Xid = Xid()
+    """Xid errors."""
 
     @field_validator("pod_labels")
     @classmethod

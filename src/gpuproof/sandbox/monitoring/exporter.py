@@ -21,7 +21,9 @@ LEGACY = {
     "DCGM_FI_DEV_GPU_UTIL": "dcgm_gpu_utilization",
     "DCGM_FI_DEV_GPU_TEMP": "dcgm_gpu_temp",
     "DCGM_FI_DEV_FB_USED": "dcgm_fb_used",
+    "DCGM_FI_DEV_XID_ERRORS": "dcgm_xid_errors",
 }
+XID_MESSAGES = {0: "No Error", 13: "Graphics Engine Exception", 79: "GPU has fallen off the bus"}
 LEGACY_LABELS = {"UUID": "uuid", "pod": "pod_name", "namespace": "pod_namespace", "container": "container_name"}
 
 
@@ -51,6 +53,7 @@ class Exporters:
         if kubelet.node.lost or not kubelet.node.is_exported:
             raise web.HTTPServiceUnavailable
         self._note_holders(kubelet)
+        kubelet.node.was_scraped = True
         registry = CollectorRegistry(auto_describe=False)
         registry.register(_NodeCollector(kubelet, self._activity, self._holders, self._setup))
         return web.Response(body=generate_latest(registry), content_type="text/plain")
@@ -85,7 +88,9 @@ class _NodeCollector(Collector):
             for field, value in self._readings(device).items():
                 name = f"DCGM_FI_{field}"
                 name = LEGACY.get(name, name.lower()) if self._setup.has_legacy_names else name
-                families.setdefault(name, GaugeMetricFamily(name, field)).add_sample(name, labels, value)
+                error = {"err_code": str(value), "err_msg": XID_MESSAGES.get(int(value), "Unknown Error")}
+                own = error if name == "DCGM_FI_DEV_XID_ERRORS" else {}  # so each code is a series of its own
+                families.setdefault(name, GaugeMetricFamily(name, field)).add_sample(name, labels | own, value)
         yield from families.values()
 
     def _readings(self, device: Device) -> dict[str, float]:
@@ -95,6 +100,7 @@ class _NodeCollector(Collector):
             "PROF_SM_ACTIVE": 0.8 * activity * device.engine_reading,  # no kernel fills every multiprocessor
             "DEV_GPU_TEMP": round(32 + 35 * activity),
             "DEV_FB_USED": 100 if device.uuid in self._holders else 1,
+            "DEV_XID_ERRORS": self._kubelet.node.last_xid.get(device.card_uuid, 0),
         }
         return readings if device.profile else readings | {"DEV_GPU_UTIL": round(100 * activity)}
 

@@ -67,7 +67,7 @@ class Kubelets:
 
     def __init__(self, world: World, api: Api, runtime: Runtime, folder: Path, tasks: asyncio.TaskGroup) -> None:
         self.by_node = {node.name: Kubelet(node, world, api, runtime, folder, tasks) for node in world.nodes}
-        self._api = api
+        self._api, self.folder = api, folder
 
     async def run(self) -> None:
         async for item, gone in self._api.follow("v1", "Pod"):

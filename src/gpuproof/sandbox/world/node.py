@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from gpuproof.sandbox.api import Object, manifest, timestamp
 from gpuproof.sandbox.programs import KUBERNETES
+from gpuproof.sandbox.world.fabric import Disks, Link
 from gpuproof.sandbox.world.hardware import Device
 
 GPU = "nvidia.com/gpu"
@@ -42,6 +43,11 @@ class Node:
     injected_environment: dict[str, str] = field(default_factory=dict)  # by the container runtime
     offers_partitioned_cards: bool = False
     ephemeral_storage: str = "800Gi"
+    link: Link = field(default_factory=Link)
+    disks: Disks = field(default_factory=Disks)
+    last_xid: dict[str, int] = field(default_factory=dict)  # by card
+
+    was_scraped: bool = False
 
     def offered(self) -> dict[str, list[Device]]:
         """What the device plugin advertises. A shared device is listed once for each replica."""

@@ -1,0 +1,1 @@
+"""What lies between and under the GPU nodes: their network, and the storage that a class uses."""

@@ -1,0 +1,219 @@
+"""The check of the network between GPU nodes: all-reduces in pairs, and then one over all the good nodes."""
+
+from collections import Counter
+
+from gpuproof.cluster import Cluster
+from gpuproof.core.outcome import NotApplicable, NotVerified, Problem, fail_unless_waived, some
+from gpuproof.core.records.fabric import AllReduceTrial, NetworkRecord
+from gpuproof.core.records.measuring import Judge, Judgement, Measurement, WorkloadRecord
+from gpuproof.core.steps import step
+from gpuproof.fabric.network_nodes import NodeSet, node_sets
+from gpuproof.fabric.pairing import Pairing
+from gpuproof.fabric.ranks import Ranks
+from gpuproof.fabric.transport import UNKNOWN, judge_transports
+from gpuproof.perf.baselines import Baseline, load_baselines
+
+WORKLOAD, FIGURE = "all-reduce across nodes", "bus bandwidth"  # no site's own workload has a space in its name
+MOST_LOGS = 8
+
+
+class Network:
+    """The `network` fixture."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._journal = cluster, cluster.journal
+
+    @step
+    def assert_all_reduce_is_right_and_fast(self, sets: list[NodeSet] | None = None) -> None:
+        cluster, problems = self._cluster, []
+        cluster.gate.take_fleet()
+        tried = []
+        for nodes in sets or node_sets(cluster.read_fleet(), cluster.site, self._journal):
+            tried.append(one := NetworkOfNodes(cluster, nodes))
+            try:
+                problems += one.measure()
+            except BaseException:
+                self._journal.fail(problems)  # what the earlier sets showed must not be lost
+                raise
+        fail_unless_waived(problems)
+        if reasons := [one.why_it_does_not_apply for one in tried if one.why_it_does_not_apply]:
+            if cluster.site.perf.network.is_expected:
+                raise NotVerified(reasons[0])
+            if len(reasons) == len(tried) and not problems:
+                raise NotApplicable(reasons[0])
+            self._journal.note(f"Warning: {reasons[0]}.")
+
+
+class NetworkOfNodes:
+    """Measures and judges the network between nodes that should be alike."""
+
+    def __init__(self, cluster: Cluster, nodes: NodeSet) -> None:
+        self._site, self._settings, self._journal = cluster.site, cluster.site.perf.network, cluster.journal
+        self._set, self._ranks = nodes, Ranks(cluster, nodes.placements)
+        self._baselines = load_baselines(self._site.perf.baselines, simulated=self._site.simulated)
+        self._pairing = Pairing(self._ranks.run, self._settings.tolerance, self._least_speed)
+        self.why_it_does_not_apply: str | None = None
+
+    def measure(self) -> list[Problem]:
+        ranks, pairing = self._ranks, self._pairing
+        pairing.search(ranks.nodes)
+        problems = self._judge_transports()
+        blamed = {node for problem in problems for node in problem.nodes}
+        problems += self._judge_pairs(blamed)
+        suspects = blamed.union(*(link.nodes for link in pairing.bad_links))
+        together = self._run_together([node for node in ranks.nodes if node in set(pairing.good_nodes) - suspects])
+        ranks.release()
+        if together and together.is_bad:
+            problems.append(self._problem(together, "all", together.nodes))
+        self._say_what_was_not_judged(blamed)
+        self._record(together, sorted({*blamed, *pairing.bad_nodes}))
+        named = [node for problem in problems for node in problem.nodes if node in ranks.logs]
+        for node in list(dict.fromkeys(named))[:MOST_LOGS] or list(ranks.logs)[:1]:
+            self._journal.evidence[f"all-reduce-{node}.log"] = ranks.logs[node]
+        return problems
+
+    @property
+    def _transport(self) -> str:
+        """That of most nodes."""
+        known = Counter(each for each in self._ranks.transports.values() if each != UNKNOWN)
+        return next((name for name, _ in known.most_common(1)), UNKNOWN)
+
+    @property
+    def _key(self) -> tuple[str, str, str, str]:
+        """A speed means nothing without its transport."""
+        sizing = f"device={self._site.device} mebibytes={self._settings.mebibytes}"
+        return f"{self._set.hardware} over {self._transport}", WORKLOAD, sizing, FIGURE
+
+    @property
+    def _baseline(self) -> Baseline | None:
+        return self._baselines.get(self._key)
+
+    def _limits(self) -> dict[Judge, tuple[float, float]]:
+        """Each reference that does not come from this run, with its bound."""
+        limits: dict[Judge, tuple[float, float]] = {}
+        if least := self._settings.at_least:
+            limits["limit"] = least, least
+        if known := self._baseline:
+            limits["baseline"] = known.value, known.value * (1 - known.tolerance)
+        return limits
+
+    def _least_speed(self) -> float:
+        return max((bound for _, bound in self._limits().values()), default=0)
+
+    def _judgements(self, speed: float) -> list[Judgement]:
+        limits = self._limits()
+        if reference := self._pairing.reference:
+            limits["siblings"] = reference, reference * (1 - self._settings.tolerance)
+        return [
+            Judgement(judge, reference, bound, "slow" if speed < bound else "within")
+            for judge, (reference, bound) in limits.items()
+        ]
+
+    def _judge_transports(self) -> list[Problem]:
+        expected = self._settings.transport
+        if self._site.device != "cpu":
+            return judge_transports(self._ranks.transports, self._ranks.logs, expected, self._journal)
+        if expected and expected.lower() != "tcp":
+            self._journal.could_not_verify(f"gloo on the CPU uses TCP, so {expected} was not tried")
+        return []
+
+    def _judge_pairs(self, blamed: set[str]) -> list[Problem]:
+        """A node with the wrong transport is slow for that reason, and is reported once."""
+        pairing = self._pairing
+        if (trial := pairing.bad_everywhere) and not blamed:
+            if trial.error and not self._settings.is_expected and not any(t.bus_bandwidth for t in pairing.trials):
+                self.why_it_does_not_apply = (
+                    f"no two {self._set.hardware} nodes could do an all-reduce, as under a NetworkPolicy "
+                    f"({trial.error.splitlines()[0]}); if jobs are meant to span nodes, set perf.network.expected"
+                )
+                return []
+            nodes = sorted({node for each in pairing.trials for node in each.nodes})
+            return [self._problem(trial, "pair" if len(nodes) == 2 else "all", nodes)]
+        return [
+            *(self._problem(trial, "node", [node]) for node, trial in pairing.bad_nodes.items() if node not in blamed),
+            *(
+                self._problem(trial, "pair", trial.nodes)
+                for trial in pairing.bad_links
+                if blamed.isdisjoint(trial.nodes)
+            ),
+        ]
+
+    def _problem(self, trial: AllReduceTrial, whose: str, nodes: list[str]) -> Problem:
+        where = {
+            "node": f"between {nodes[0]} and each of its partners",
+            "pair": f"between {' and '.join(nodes)}",
+            "all": f"over {len(nodes)} nodes together"
+            if len(trial.nodes) > 2
+            else f"in every pair of {len(nodes)} nodes",
+        }[whose]
+        details = {"transport": ", ".join(sorted({self._ranks.transports[node] for node in trial.nodes}))}
+        if whose == "pair" and len(self._ranks.nodes) == 2:
+            details["which"] = "with only two nodes, either may be at fault"
+        if trial.bus_bandwidth is None:
+            cause = "network-broken" if whose == "all" else "link-broken"
+            return Problem(cause, f"an all-reduce fails {where}", words=trial.error, nodes=nodes, details=details)
+        broken = [each for each in self._judgements(trial.bus_bandwidth) if each.state == "slow"]
+        details["against"] = "; ".join(str(each).replace("siblings' median", "the fast pairs'") for each in broken)
+        summary = (
+            f"the bus bandwidth {where} is {trial.bus_bandwidth:.3g} GB/s, below {max(b.bound for b in broken):.3g}"
+        )
+        return Problem("slow-network" if whose == "all" else "slow-link", summary, nodes=nodes, details=details)
+
+    def _run_together(self, good: list[str]) -> AllReduceTrial | None:
+        """Pairs do not cover every link. The speed of many is not that of a pair, so only the site's limit holds."""
+        if self._ranks.at_once < len(good):
+            self._journal.note(f"limits.max_gpus let only {self._ranks.at_once} of {len(good)} nodes sum together.")
+        trial = None
+        for _ in range(2 if len(group := tuple(good[: self._ranks.at_once])) > 2 else 0):
+            for trial in self._ranks.run([group]):
+                trial.is_bad = bool(trial.error) or (trial.bus_bandwidth or 0) < (self._settings.at_least or 0)
+            if not (trial and trial.is_bad):
+                break
+        return trial
+
+    def _say_what_was_not_judged(self, blamed: set[str]) -> None:
+        pairing, journal = self._pairing, self._journal
+        good = set(pairing.good_nodes)
+        if len(self._ranks.nodes) < 2 and not pairing.trials:
+            self.why_it_does_not_apply = "no two nodes turned out to have whole GPUs that work"
+        elif not pairing.bad_everywhere and (left := set(self._ranks.nodes) - good - blamed - pairing.bad_nodes.keys()):
+            journal.could_not_verify(f"{some(sorted(left))} had no partner left to be measured with")
+        recovered = [t for t in pairing.trials if t.is_bad and good.issuperset(t.nodes) and t not in pairing.bad_links]
+        if recovered and not pairing.bad_links:
+            pairs = some((" with ".join(trial.nodes) for trial in recovered), 3)
+            journal.note(f"Warning: some pairs did badly at first, as on a shared uplink, and well alone: {pairs}.")
+        if good and not pairing.bound:
+            unjudged = f"the speed between {some(sorted(good))} has nothing to be compared with"
+            advice = "set perf.network.at_least, or record a baseline"
+            say = journal.could_not_verify if self._settings.is_expected else journal.note
+            say(
+                f"{unjudged}; {advice}"
+                if self._settings.is_expected
+                else f"The sum is right, but {unjudged}; {advice}."
+            )
+
+    def _record(self, together: AllReduceTrial | None, bad_nodes: list[str]) -> None:
+        """Each node's best pair is also a measurement, so that baselines and the history take it."""
+        pairing, settings = self._pairing, self._settings
+        record = NetworkRecord(
+            hardware=self._set.hardware,
+            backend="gloo" if self._site.device == "cpu" else "NCCL",
+            mebibytes=settings.mebibytes,
+            transports=self._ranks.transports,
+            pairs=pairing.trials,
+            together=together,
+            bound=pairing.bound or None,
+            bad_nodes=bad_nodes,
+        )
+        self._journal.record(record)
+        measured = sorted((trial.bus_bandwidth, trial.nodes) for trial in pairing.trials if trial.bus_bandwidth)
+        measurements = [
+            Measurement(
+                *self._key, node, node, speed, "GB/s", tolerance=settings.tolerance, judgements=self._judgements(speed)
+            )
+            for node, speed in sorted({node: speed for speed, nodes in measured for node in nodes}.items())
+        ]
+        if measurements:
+            counts = {"offered": self._set.offered, "covered": len(measurements), "failed": len(bad_nodes)}
+            about = {"name": WORKLOAD, "sizing": self._key[2], "sample": None, "noun": "nodes"}
+            self._journal.record(WorkloadRecord.model_validate(about | counts | {"measurements": measurements}))
