@@ -12,7 +12,7 @@ from gpuproof.report.problems import short_names
 
 LEAST_SHOWN, MOST_SHOWN = (-0.1, 0.2), 0.6  # a device far above a floor must not squeeze the others together
 LANES = (50, 32, 68, 41, 59, 23, 77)  # dots of one speed stay apart
-MOST_BURNS_NAMED, MOST_BURN_POINTS = 3, 60
+MOST_BURNS_NAMED, MOST_BURN_POINTS = 3, 30
 
 
 class Dot(NamedTuple):
@@ -98,16 +98,16 @@ def burn_charts(burn: BurnRecord, blamed: set[str]) -> dict[str, list[Chart]]:
 
 
 def _burn_chart(title: str, key: str, devices: list[BurnSeries], blamed: set[str]) -> Chart | None:
-    lines, named = [], 0
+    lines, named = [], set[str]()
     # A card's slices all read the same sensors.
     for series in devices if key == "tflops" else {each.card or each.device: each for each in devices}.values():
         points = [(each.seconds, value) for each in series.points if (value := getattr(each, key)) is not None]
         is_blamed = bool({series.device, series.card} & blamed)
-        named += is_blamed
-        name = f"{short_names(series.device if key == 'tflops' else series.card)} on {series.node}"
+        name = f"{short_names(series.card or series.device)} on {series.node}"
+        named |= {name} if is_blamed else set()
         style: Style = "alarm" if is_blamed else "line" if len(devices) == 1 else "faint"
-        stride = 1 if is_blamed else len(points) // MOST_BURN_POINTS + 1
-        legend = name if is_blamed and named <= MOST_BURNS_NAMED else ""
+        stride = 1 if is_blamed else (len(points) - 1) // MOST_BURN_POINTS + 1
+        legend = name if is_blamed and len(named) <= MOST_BURNS_NAMED else ""
         lines += [Line([*points[:-1:stride], points[-1]], legend, style, name)] if points else []
     points = [point for line in lines for point in line.points]
     if not points:

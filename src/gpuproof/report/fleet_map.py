@@ -1,10 +1,11 @@
 """The fleet as nodes, cards and slices, each with the worst that any workload found on it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpuproof.core.outcome import Problem
+from gpuproof.core.records.launching import LaunchRecord
 from gpuproof.core.records.measuring import FleetRecord, Measurement, WorkloadRecord
 from gpuproof.report.results import Results
 
@@ -62,10 +63,11 @@ def margin_of(measured: Measurement) -> float | None:
 
 
 def cards_by_device(results: Results) -> dict[str, str]:
-    records = results.records(WorkloadRecord)
-    return {
-        each.device: each.card for record in records for each in (*record.devices, *record.measurements) if each.card
-    }
+    """Also by the name of each pod that held one, since a problem may name only its pods."""
+    measured = (each for record in results.records(WorkloadRecord) for each in record.devices)
+    cards = {each.device: each.card for each in measured if each.card}
+    pods = (pod for launch in results.records(LaunchRecord) for pod in launch.members if len(pod.devices) == 1)
+    return cards | {pod.name: cards.get(pod.devices[0], pod.devices[0]) for pod in pods}
 
 
 def causes_by_node(results: Results) -> dict[str, list[str]]:
@@ -81,9 +83,13 @@ def blamed(results: Results) -> set[str]:
     return _named(problem for check in results.checks for problem in check.problems)
 
 
+def excused(results: Results) -> set[str]:
+    return _named(each.problem for each in results.waived)
+
+
 def fleet_map(results: Results) -> dict[str, list[Cell]]:
     records = results.records(WorkloadRecord)
-    waived = _named(each.problem for each in results.waived)
+    waived = excused(results)
     crashed = {each.device for record in records for each in record.devices if each.failed}
     near, margins = set(), defaultdict(list)
     for each in (each for record in records for each in record.measurements):
@@ -98,11 +104,11 @@ def fleet_map(results: Results) -> dict[str, list[Cell]]:
         state = next((state for state, named in worst_first.items() if names & named), "passed")
         least = min((margin for name in names for margin in margins[name]), default=None)
         cells[device.node][device.device] = Cell(device.device, state, device.card, least)
-    offered = {
-        node: number
-        for record in (*results.records(FleetRecord), *records)
-        for node, number in record.exclusive_by_node.items()
-    }
+    offered: dict[str, int] = {}
+    for fleet in results.records(FleetRecord):
+        offered |= fleet.exclusive_by_node
+    for record in records:
+        offered |= Counter(record.exclusive_by_node) + Counter(record.shared_by_node)
     return {
         node: [*cells[node].values(), *[Cell("", "not measured")] * (offered.get(node, 0) - len(cells[node]))]
         for node in sorted(offered.keys() | cells.keys(), key=lambda node: (node.rstrip("0123456789"), len(node), node))

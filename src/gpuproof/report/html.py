@@ -1,6 +1,9 @@
 """report.html: one file, with no script and nothing to fetch."""
 
 from datetime import UTC, datetime
+from functools import cache
+
+from jinja2 import Template
 
 from gpuproof.core.records import KINDS
 from gpuproof.report import device_plots, fleet_map, launch_plots, monitoring_plots, opening, phrases, problems, scope
@@ -12,11 +15,32 @@ MODULES = (device_plots, fleet_map, launch_plots, monitoring_plots, opening, phr
 
 
 def report_html(results: Results, earlier: Results | None = None) -> str:
+    comparison = {"earlier": earlier, "changes": changes(earlier, results) if earlier else []}
+    return _page().render(results=results, software=software(results), versions=_versions(results), **comparison)
+
+
+@cache
+def _page() -> Template:
+    """Every run writes its report twice, and compiling costs more than rendering."""
     environment = templates()
     environment.globals.update({module.__name__.rpartition(".")[2]: module for module in MODULES}, kinds=KINDS)
-    environment.filters.update(headline=phrases.headline, short=problems.short_names, sentence=_sentence, day=_day)
-    comparison = {"earlier": earlier, "changes": changes(earlier, results) if earlier else []}
-    return environment.get_template("report.html").render(results=results, software=software(results), **comparison)
+    environment.filters.update(headline=phrases.headline, short=problems.short_names)
+    environment.filters.update(sentence=_sentence, day=_day, topic=_topic)
+    return environment.get_template("report.html")
+
+
+def _versions(results: Results) -> list[str]:
+    """Of the software that a signature accepts."""
+    versions = {
+        "Kubernetes": results.cluster.get("kubernetes"),
+        **results.releases,
+        "driver": software(results).get("driver"),
+    }
+    return [f"{name} {version}" for name, version in versions.items() if version]
+
+
+def _topic(check_id: str) -> str:
+    return check_id.rpartition("::")[2].partition("[")[0].removeprefix("test_").replace("_", " ")
 
 
 def _sentence(text: str) -> str:

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 from gpuproof.report.phrases import checks_and_the_run, waived_lines
 from gpuproof.report.results import Check, Results
-from gpuproof.report.scope import qualifiers, scope_rows, waiver_rows
+from gpuproof.report.scope import Row, qualifiers, scope_rows, waiver_rows
 from gpuproof.report.terminal import printable
 
 TAGS = {"failed": "failure", "not verified": "error", "not applicable": "skipped"}
@@ -15,7 +15,7 @@ def junit_xml(results: Results) -> str:
     suite = ElementTree.Element("testsuite", name="gpuproof", time=f"{results.seconds:.3f}", timestamp=results.started)
     properties = ElementTree.SubElement(suite, "properties")
     verdict = ", ".join([results.verdict, *qualifiers(results)])
-    for label, text, *_ in [("Verdict", verdict), *waiver_rows(results), *scope_rows(results)]:
+    for label, text, _ in [Row("Verdict", verdict), *waiver_rows(results), *scope_rows(results)]:
         ElementTree.SubElement(properties, "property", name=printable(label), value=printable(text))
     for check in checks_and_the_run(results):
         _add(suite, check)

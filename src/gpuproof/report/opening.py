@@ -1,6 +1,8 @@
 """How every report opens: plain words for someone who runs no cluster, and what to do, in order."""
 
 import math
+import textwrap
+from collections import Counter
 from typing import NamedTuple
 
 from gpuproof.core.outcome import some
@@ -42,25 +44,35 @@ def steps(results: Results) -> list[Step]:
     found = [
         Step(group.headline, group.advice, f"problem-{index}", tuple(group.first.nodes))
         for index, group in enumerate(problem_groups(results), 1)
+        if not (group.first.cause == "leftover" and results.leftovers)
     ]
     if results.leftovers:
         what = f"{count(len(results.leftovers), 'object was', 'objects were')} left behind"
         found.append(Step(what, "remove them with the commands in this report", "leftovers"))
     if results.unfinished:
-        found.append(Step("The run did not finish", "remove the reason, which the scope gives, and run again", "scope"))
-    elif gaps := [check for checks in unverified(results).values() for check in checks]:
-        what = f"{count(len(gaps), 'check was', 'checks were')} not verified in full"
-        found.append(Step(what, "remove the reasons, and run again with --rerun and this run's folder", "not-verified"))
+        found.append(Step("The run did not finish", "remove the reason, which is given above, and run again", "scope"))
+    elif gaps := unverified(results):
+        found.append(_verify_again(gaps))
     if results.scope.reductions:
         what = f"This is not a whole {results.scope.preset} run"
         found.append(Step(what, "run again without the reductions that the scope lists", "scope"))
     if expired := len(results.scope.waivers_that_are("expired")):
         what = f"{count(expired, 'waiver has', 'waivers have')} expired"
-        found.append(Step(what, "renew or remove each in the site file", "waivers"))
+        found.append(Step(what, "renew or remove what has expired in the site file", "waivers"))
     if (unused := len(results.scope.waivers_that_are("unused"))) and not why_not_whole(results):
         what = f"{count(unused, 'waiver was', 'waivers were')} not needed"
-        found.append(Step(what, "remove each from the site file", "waivers"))
+        found.append(Step(what, "remove what is unused from the site file", "waivers"))
     return found + _devices_to_watch(results)
+
+
+def _verify_again(gaps: dict[tuple[str, ...], list[Check]]) -> Step:
+    checks = Counter(reason for reasons, alike in gaps.items() for reason in reasons for _ in alike)
+    what = f"{count(sum(map(len, gaps.values())), 'check was', 'checks were')} not verified in full"
+    why = [
+        f"{'the commonest reason' if len(checks) > 1 else 'the reason'}: {textwrap.shorten(short_names(reason), 130)}. "
+        for reason, _ in checks.most_common(1)
+    ]
+    return Step(what, f"{''.join(why)}When that is resolved, use gpuproof run --rerun", "not-verified")
 
 
 def _only_part(results: Results) -> str:

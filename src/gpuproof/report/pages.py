@@ -17,6 +17,7 @@ def templates(*folders: Path) -> Environment:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # that is a third of the time to compile a template, which is rendered once or twice
     )
     environment.filters.update(duration=show_duration, some=some, number=number)
     return environment

@@ -26,7 +26,9 @@ def count(number: int, one: str, many: str = "") -> str:
 def sample_of(record: Record) -> str:
     """What a sample took, if it left anything out."""
     match record:
-        case WorkloadRecord() if record.sample and record.covered < record.offered:
+        case WorkloadRecord() if (
+            record.sample and record.covered + record.busy + record.missing + record.failed < record.offered
+        ):
             return f"{record.covered} of {record.offered} {record.noun}"
         case IsolationRecord() if record.sample:
             return f"{len(record.timings)} {record.noun} on {count(record.nodes, 'node')}"

@@ -114,6 +114,17 @@ class ProblemGroup:
         return [row for block in blocks for row in block]
 
     @property
+    def affected(self) -> list[str]:
+        """The subjects that the details do not name."""
+        detailed = {text for _, text in self.details}
+        return [name for name in self.subjects if name not in detailed]
+
+    @property
+    def waivers(self) -> list[str]:
+        waived = (one for each in self.found for one in each.check.waived if one.problem is each.problem)
+        return _each_once(str(waiver) for one in waived for waiver in one.waivers)
+
+    @property
     def words(self) -> list[str]:
         return _each_once(each.problem.words for each in self.found)
 

@@ -94,6 +94,8 @@ def why_not_whole(results: Results) -> list[str]:
         "the site file was overridden": scope.overrides and scope.preset != "semester",
     }
     found = [text for text, applies in reasons.items() if applies]
+    if results.verdict == "passed" and scope.preset == "semester":  # its rules have judged the rest
+        return found
     return found or [row.text for row in scope_rows(results) if row.narrows]
 
 

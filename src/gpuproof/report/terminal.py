@@ -57,7 +57,7 @@ def _group_lines(group: ProblemGroup) -> str:
     lines += [format_table(heading, figures[:MOST_FIGURES], right_aligned=heading[2:])] if figures else []
     lines += ["(the report lists the rest)"] * (len(figures) > MOST_FIGURES or len(group.other_headlines) > MOST_ALIKE)
     rows = [
-        ("affects", some(group.subjects)),
+        ("affects", some(group.affected)),
         *group.details,
         *(("cluster", words) for words in group.words[:MOST_ALIKE]),
         ("found by", some(group.checks, 3)),
