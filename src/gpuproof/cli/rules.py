@@ -1,13 +1,15 @@
 """The command that prints alert rules."""
 
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from gpuproof.cli.options import Overrides, SiteFile
-from gpuproof.monitoring.spelling import PodLabel
-from gpuproof.monitoring.suggested_rules import Form
+
+# As in `monitoring`, whose import would cost every command a third of a second.
+Form = Literal["file", "prometheusrule", "alertingrule"]
+PodLabel = Literal["exported_pod", "pod_name", "pod"]
 
 
 def rules(

@@ -1,5 +1,6 @@
 """How a command ends when something unforeseen happens. Status 1 would blame the cluster, so it is never that."""
 
+import gc
 import os
 import sys
 import traceback
@@ -10,12 +11,16 @@ from typing import NoReturn
 from gpuproof.core.redaction import keep_secrets_of, redact, redact_output
 
 INTERRUPTED, INTERNAL_ERROR, BAD_INPUT, INCOMPLETE = 2, 3, 4, 10
+ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
 def exit_with(command: Callable[[], int | None]) -> NoReturn:
     """The outermost exit of every command."""
     keep_secrets_of(os.environ)
     redact_output()
+    # Nearly all that we allocate is modules and decoded JSON, among which the collector would search in vain.
+    gc.freeze()
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
         status = command()
     except KeyboardInterrupt:
