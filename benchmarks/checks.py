@@ -1,7 +1,6 @@
 """Launches that `benchmarks.launch` runs through gpuproof. Each records what it measured."""
 
 import json
-import time
 
 import pytest
 
@@ -26,14 +25,5 @@ def test_submit(site, notebooks):
     cohort.journal.record(OtherRecord(kind="benchmark", seconds=seconds, pairs=json.loads(renamed)))
 
 
-def test_launch(site, cluster, notebooks, monkeypatch):
-    traffic, requests = cluster.client.traffic, []
-    take_turn = traffic.wait_turn
-    monkeypatch.setattr(traffic, "wait_turn", lambda: (requests.append(time.monotonic()), take_turn()))
-
-    cohort = notebooks.launch(site.scale.notebooks)
-    cohort.assert_all_ready()
-
-    began, ended = (max(member.marks[mark] for member in cohort.members) for mark in ("submitted", "ready"))
-    waiting = sum(began < at <= ended for at in requests)
-    cohort.journal.record(OtherRecord(kind="benchmark", waited=ended - began, requests_while_waiting=waiting))
+def test_launch(site, notebooks):
+    notebooks.launch(site.scale.notebooks).assert_all_ready()

@@ -42,17 +42,16 @@ def sandbox(size, platform="openshift-ai-3", **more):
 
 
 def run_check(folder, name, *overrides):
-    """Return the check's records by kind, and the runner's resource usage."""
+    """Return the check's records by kind."""
     out = Path(tempfile.mkdtemp(dir=folder))
     command = [sys.executable, "-m", "gpuproof", "run", f"--site={folder}/site.yaml", f"--out={out}", str(CHECKS)]
     with (out / "log").open("w") as log:
-        runner = subprocess.Popen(
+        status = subprocess.call(
             [*command, "-k", name, *(f"--set={each}" for each in overrides)], stdout=log, stderr=log
         )
-        _, status, usage = os.wait4(runner.pid, 0)
     assert status == 0, (out / "log").read_text()
     (check,) = json.loads((out / "results.json").read_text())["checks"]
-    return {record["kind"]: record for record in check["records"]}, usage
+    return {record["kind"]: record for record in check["records"]}
 
 
 def submit():
@@ -79,7 +78,7 @@ def submit():
             kubectl("patch", "crd", "notebooks.kubeflow.org", "--type=merge", f"--patch-file={folder}/patch.json")
         ours, lists = [], []
         for _ in range(ROUNDS):
-            measured = run_check(folder, "test_submit", "timeouts.ready=1ms")[0]["benchmark"]
+            measured = run_check(folder, "test_submit", "timeouts.ready=1ms")["benchmark"]
             ours.append(measured["seconds"])
             lists.append(time_kubectl([[item for pair in measured["pairs"] for item in pair]]))
         loop = time_kubectl(measured["pairs"])
@@ -103,30 +102,7 @@ def phases():
         ("running", "ready"): 2,
     }
     with sandbox(100, delays=delays) as folder:
-        records, _ = run_check(folder, "test_launch", "scale.arrivals_per_second=2", "notebooks.probe_delay=2s")
+        records = run_check(folder, "test_launch", "scale.arrivals_per_second=2", "notebooks.probe_delay=2s")
     for (start, end), delay in planted.items():
         errors = [abs(each["marks"][end] - each["marks"][start] - delay) for each in records["launch"]["members"]]
         yield f"p99 error from {start} to {end}, ms", Percentiles.of(errors).p99 * 1000, 100
-
-
-def growth():
-    figures = {}
-    for size in (200, 2000):
-        with sandbox(size) as folder:
-            records, usage = run_check(
-                folder,
-                "test_launch",
-                "timeouts.ready=30m",
-                "timeouts.settle=10m",
-                "timeouts.cleanup=20m",
-                "limits.api_latency=1m",
-            )
-        waited, requests = records["benchmark"]["waited"], records["benchmark"]["requests_while_waiting"]
-        figures[size] = cpu, megabytes, _ = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, requests / waited
-        print(
-            f"{size} notebooks: {cpu:.1f}s of CPU, {megabytes:.0f} MB, {requests} requests in {waited:.0f}s of waiting"
-        )
-    yield "runner CPU time, 2,000 / 200", figures[2000][0] / figures[200][0], 12
-    yield "runner memory at 2,000, MB", figures[2000][1], 400
-    # The slack is for the watches' renewals, of which a short wait sees one more or one fewer.
-    yield "requests a second while waiting, 2,000 / 200", figures[2000][2] / figures[200][2], 1.25

@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Generic, TypeVar
 
 from gpuproof.kube.kinds import Object, uid_of
@@ -13,6 +14,7 @@ from gpuproof.kube.watch import Selection
 # A silent watch looks like a quiet cluster. Only the server's ending it on time shows that it worked, so each is short.
 WATCH_SECONDS = 1
 OLDEST_SECONDS = 2.5
+CAUGHT_UP_SECONDS = 0.1  # a watch that never pauses for this long may be working through old changes
 UNREAD_SECONDS = 600  # after which it stops watching
 
 Summary = TypeVar("Summary")
@@ -46,9 +48,8 @@ class View(Generic[Summary]):
     def _follow(self, version: str) -> None:
         """Nothing is repaired here: the next read lists, and so meets any lasting trouble itself."""
         try:
-            while (asked_at := _now()) - self._read_at < UNREAD_SECONDS:
+            while _now() - self._read_at < UNREAD_SECONDS:
                 version = self._watch_once(version)
-                self._confirmed_at = asked_at
         except Exception as error:
             logger.info("The next read lists %s again, after %s", self._selection.path, type(error).__name__)
         finally:
@@ -56,14 +57,19 @@ class View(Generic[Summary]):
                 self._confirmed_at, self._is_followed = -math.inf, False
 
     def _watch_once(self, version: str) -> str:
+        asked_at = _now()
         with self._selection.watch(version, WATCH_SECONDS) as reply:
-            opened_at = time.monotonic()
+            times = [time.monotonic()]
             for change in self._selection.changes(reply):
+                times.append(time.monotonic())
                 version = change.version
                 if change.item:
                     self._apply(change.item, change.is_gone)
-        if time.monotonic() - opened_at < WATCH_SECONDS / 2:
-            raise EOFError("the watch ended early, as it does for a reader that has fallen behind")
+        times.append(time.monotonic())
+        if times[-1] - times[0] < WATCH_SECONDS / 2:
+            raise EOFError("the watch ended early")
+        if any(later - earlier > CAUGHT_UP_SECONDS for earlier, later in pairwise(times)):
+            self._confirmed_at = asked_at
         return version
 
     def _apply(self, item: Object, is_gone: bool) -> None:
