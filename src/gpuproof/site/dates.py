@@ -30,7 +30,7 @@ def _readings(typed: str) -> set[datetime.date]:
     text = re.sub(f"{WEEKDAY}|{TIME_OF_DAY}", "", typed.strip().lower())
     text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", text)
     text = re.sub(r"(?<=\d)(st|nd|rd|th)\b|\bof\b|\bsept\b", lambda found: "sep" * (found[0] == "sept"), text)
-    words, days = " ".join(re.findall(r"\w+", text)), set()
+    words, days = " ".join(re.findall(r"\d+|[^\W\d_]+", text)), set()
     for order in {*ORDERS, *(order.replace("%b", "%B") for order in ORDERS)}:
         with suppress(ValueError):
             days.add(datetime.datetime.strptime(words, order).date())
