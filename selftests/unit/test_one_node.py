@@ -94,7 +94,7 @@ def test_a_cordon_is_a_note_and_only_its_taint_is_tolerated(folder, api, created
     assert api.objects["nodes", "gpu-2"]["spec"] == {"unschedulable": True, "taints": [CORDON]}
 
     cordoned["taints"].append({"key": "repair", "effect": "NoSchedule"})
-    assert "untolerated-taint" in folder.run("test_own.py", "--node=gpu-2").expect("failed").output
+    assert "gpu-2 is tainted repair" in folder.run("test_own.py", "--node=gpu-2").expect("incomplete").output
 
 
 def test_no_pod_can_land_on_another_node(folder, api):

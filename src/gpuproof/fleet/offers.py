@@ -51,7 +51,10 @@ class Offer:
         if room + self.room(not_ours) < wanted:
             raise CheckFailed(*self._shortages(room, wanted, noun))
         if room < wanted:
-            raise NotVerified(f"the excluded nodes leave room for {room} of {wanted} {noun}")
+            closed = {p.node: f"; {p.node} is {p.obstacle.words}" for p in self.pools if p.obstacle and p.is_intended}
+            raise NotVerified(
+                f"the excluded nodes leave room for {room} of {wanted} {noun}{''.join(list(closed.values())[:3])}"
+            )
         self.require_within_the_cap(wanted, noun, cap)
         if free < wanted:
             theirs = sum(pool.used_by_others for pool in self.usable)
