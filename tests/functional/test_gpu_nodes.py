@@ -18,7 +18,7 @@ def test_gpu_labels_are_sound(site, fleet):
 
 
 def test_drivers_are_as_expected(site, fleet, cluster):
-    """Every GPU node runs a driver that the site expects."""
+    """Every GPU node runs a driver that the site file lists, or if it lists none, the same as the others."""
     labels.assert_drivers_agree(fleet, site, ask=lambda nodes: drivers_in_pods(cluster, nodes))
 
 

@@ -12,5 +12,5 @@ def test_every_gpu_node_is_exported(telemetry, fleet):
 
 @pytest.mark.nightly
 def test_metrics_follow_a_staged_load(staged_load):
-    """NVML and Prometheus report each stage of a known load."""
+    """Prometheus reports each stage of a known load, and so does NVML where it gives a reading."""
     staged_load.assert_reported_truly(staged_load.run())

@@ -39,6 +39,7 @@ class RunContext:
     preset: str | None
     command: str  # runs the suite like this again
     interrupted: bool = False
+    is_live: bool = False  # progress is drawn on a terminal, and not printed line by line
     today: str = field(default_factory=lambda: str(datetime.date.today()))  # so that no waiver expires during a run
     every_device: bool = False
     only_nodes: list[str] = field(default_factory=list)

@@ -6,7 +6,7 @@ import signal
 import tempfile
 import time
 from collections.abc import Generator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -28,13 +28,14 @@ from gpuproof.plugin.confining import confine
 from gpuproof.plugin.context import RunContext
 from gpuproof.plugin.final_cleanup import clean_up, note_added_nodes
 from gpuproof.plugin.last_failed import remember_what_did_not_pass
-from gpuproof.plugin.options import node_names, read_site_offline, rerun_command
+from gpuproof.plugin.options import node_names, read_site_offline, rerun_command, verbosity
 from gpuproof.plugin.outputs import Outputs, take_outputs
 from gpuproof.plugin.rerun import REPEAT
 from gpuproof.plugin.scope import close_scope, open_scope
 from gpuproof.plugin.verdicts import Verdicts
 from gpuproof.plugin.waiving import mark_used_waivers
 from gpuproof.report import terminal
+from gpuproof.report.progress import LiveProgress, can_be_live
 from gpuproof.report.results import EXIT_STATUSES, Results
 from gpuproof.safety.expiry import Heartbeat
 from gpuproof.safety.node_rules import refuse_unknown_exclusions
@@ -56,6 +57,7 @@ class RunController:
         self._config, self._options = config, config.option
         self._results, self._outputs, self._began = results, outputs, began
         self._verdicts, self._repeat = Verdicts(), config.stash.get(REPEAT, None)
+        self._progress = LiveProgress()
         self._deselected: list[str] = []
         self._resources = ExitStack()
         self._context: RunContext | None = None
@@ -113,7 +115,7 @@ class RunController:
         assert self._context
         collected = self._context.announced()
         self._verdicts.announce(collected.checks)
-        self._deselected = collected.left_out
+        self._deselected, self._progress.total = collected.left_out, len(collected.checks)
 
     def pytest_collection_finish(self) -> None:
         self.pytest_xdist_node_collection_finished()
@@ -125,6 +127,7 @@ class RunController:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         name = self._verdicts.add(report)
         if report.when not in ("setup", "call"):
+            self._progress.count(self._verdicts.of(name))
             self._say(terminal.check_lines(self._verdicts.of(name)))
 
     @pytest.hookimpl(trylast=True)
@@ -139,8 +142,10 @@ class RunController:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        context = self._context
         try:
-            return (yield)
+            with self._progress.shown(Path(context.scratch)) if context and context.is_live else nullcontext():
+                return (yield)
         except OSError as error:  # pytest would take a full disk or a closed pipe for an internal error
             self.crashed(error)
         except KeyboardInterrupt as error:
@@ -206,7 +211,7 @@ class RunController:
 
     def _say(self, text: str) -> None:
         try:
-            print(terminal.printable(text), flush=True)
+            self._progress.say(text)
         except OSError as error:  # a closed terminal must not stop the clean-up
             discard_unwritable_output()
             self._stop(describe_crash(error))
@@ -225,6 +230,8 @@ class RunController:
             keep=options.keep,
             preset=options.preset,
             command=rerun_command(options),
+            # A log, a check's own output and the debugger would all write into the display.
+            is_live=can_be_live() and verbosity(self._config) <= 0 and options.capture != "no" and not options.usepdb,
             every_device=every_device,
         )
 

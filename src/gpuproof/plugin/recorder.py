@@ -22,6 +22,7 @@ from gpuproof.plugin.selection import SELECTION, markers_of
 from gpuproof.plugin.suite import check_id, selector_of
 from gpuproof.plugin.waiving import Waiving
 from gpuproof.report.allure import CHECK_LABEL
+from gpuproof.report.progress import post_activity
 from gpuproof.report.results import Check
 from gpuproof.report.terminal import printable
 
@@ -58,8 +59,12 @@ class Recorder:
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         def progress(text: str) -> None:
             with suppress(OSError):
-                os.write(self._terminal, printable(redact(f"  ... {item.name}: {text}\n")).encode())
+                if self._context.is_live:
+                    post_activity(Path(self._context.scratch), redact(f"{item.name}: {text}" if text else item.name))
+                elif text:
+                    os.write(self._terminal, printable(redact(f"  ... {item.name}: {text}\n")).encode())
 
+        progress("")
         item.stash[JOURNAL] = Journal(progress)
         allure.dynamic.label(CHECK_LABEL, check_id(item))
         self._trouble.forget()
@@ -72,6 +77,11 @@ class Recorder:
             return (yield)
         finally:
             ARE_WAIVED.reset(before)
+
+    def pytest_runtest_logfinish(self) -> None:
+        if self._context.is_live:
+            with suppress(OSError):
+                post_activity(Path(self._context.scratch), "")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
