@@ -16,7 +16,7 @@ from gpuproof.core.outcome import InputError
 from gpuproof.core.redaction import keep_secrets_of
 from gpuproof.core.verbosity import showing_log
 from gpuproof.kube.errors import CredentialRefused
-from gpuproof.plugin import last_failed, options, selection, suite
+from gpuproof.plugin import last_checks, last_failed, options, selection, suite
 from gpuproof.plugin.blame import TROUBLE, RunnerTrouble
 from gpuproof.plugin.context import RUN_CONTEXT, SITE, RunContext
 from gpuproof.plugin.controller import RunController, controller_for
@@ -29,7 +29,7 @@ CONTROLLER = pytest.StashKey[RunController]()
 
 
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
-    for module in (options, suite, selection, last_failed):
+    for module in (options, suite, selection, last_failed, last_checks):
         pluginmanager.register(module)
 
 

@@ -1,6 +1,7 @@
 """What the controller tells every process that runs checks."""
 
 import datetime
+import time
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -41,6 +42,7 @@ class RunContext:
     interrupted: bool = False
     is_live: bool = False  # progress is drawn on a terminal, and not printed line by line
     today: str = field(default_factory=lambda: str(datetime.date.today()))  # so that no waiver expires during a run
+    began: float = field(default_factory=time.time)
     every_device: bool = False
     only_nodes: list[str] = field(default_factory=list)
     cordoned: list[str] = field(default_factory=list)

@@ -17,6 +17,7 @@ MARKERS = {
     "whole_fleet": "the check waits for the others to give back their devices, and then has the fleet to itself.",
     "at_scale": "the check launches as many pods or notebooks as a class has students. --node leaves it out.",
     "across_nodes": "the check needs several nodes together. A single --node leaves it out; --rerun gives it all.",
+    "runs_last": "the check begins once all the others have ended, even under -n.",
     "needs_jupyter": "the check launches notebooks, so it needs a notebook platform. The marker itself skips nothing.",
     "needs_prometheus": "the check reads the cluster's Prometheus. The marker itself skips nothing.",
 }
