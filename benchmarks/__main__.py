@@ -6,7 +6,8 @@ import sys
 # Imported on demand, so that those of a device run where only torch is installed. They come last,
 # since a child's peak memory starts from its parent's.
 MODULES = {
-    "launch": ("submit", "phases", "growth"),
+    "launch": ("submit", "phases"),
+    "runner": ("crowded", "whole-class", "growth"),
     "audit": ("audit",),
     "report": ("report", "imports"),
     "history": ("history",),
