@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpuproof.core.records.launching import LaunchRecord
 from gpuproof.core.records.measuring import FleetRecord, WorkloadRecord
+from gpuproof.report.phrases import class_launches
 from gpuproof.report.results import Results
 
 LEAST_CHANGE = 0.03
@@ -83,9 +84,9 @@ def _inventory(results: Results) -> dict[str, str]:
 def _figures(results: Results) -> dict[str, float]:
     launches = (
         record
-        for check in results.checks
+        for check in class_launches(results)
         for record in check.records
-        if check.is_at_scale and isinstance(record, LaunchRecord) and "ready" in record.phases
+        if isinstance(record, LaunchRecord) and "ready" in record.phases
     )
     times = {f"p90 until {record.size} {record.noun} are ready, s": record.phases["ready"].p90 for record in launches}
     return times | {

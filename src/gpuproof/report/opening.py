@@ -14,7 +14,7 @@ from gpuproof.report.problems import ProblemGroup, problem_groups, short_names, 
 from gpuproof.report.results import Check, Results
 from gpuproof.report.scope import used_waivers, why_not_whole
 
-NEED_REPAIR = ("wrong-results", "ecc-errors", "slow-gpu", "power-brake", "overheating", "pcie-degraded")
+NEED_REPAIR = ("wrong-results", "ecc-errors", "slow-gpu", "power-brake", "overheating", "pcie-degraded", "xid-error")
 TOO_SLOW = ("slow-launch", "slow-controller", "slow-node")
 AT_ONCE = 5  # seconds; scale.arrivals_per_second can spread a class over more
 SMALL_NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")

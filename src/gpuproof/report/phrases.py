@@ -4,14 +4,17 @@ from typing import get_args
 
 from gpuproof.core.outcome import Problem, some
 from gpuproof.core.records.base import Record
+from gpuproof.core.records.fabric import NetworkRecord, StorageRecord, XidRecord
 from gpuproof.core.records.launching import ClusterRecord, HoldRecord, LaunchRecord, StepsRecord
 from gpuproof.core.records.measuring import GpuTimeRecord, IsolationRecord, WorkloadRecord
 from gpuproof.core.records.monitoring import AlertRecord, LoadRecord
+from gpuproof.report.fabric_phrases import network_headline, storage_headline, xid_headline
 from gpuproof.report.plots import number
 from gpuproof.report.results import Check, Results, Scope, Status
 from gpuproof.site.values import show_duration
 
 CLASS_CHECK = "tests/scale/test_notebooks.py::test_whole_class_gets_a_gpu_notebook"
+STORAGE_CHECKS = "tests/perf/test_storage.py::"
 
 
 def tally(results: Results) -> str:
@@ -90,10 +93,20 @@ def checks_and_the_run(results: Results) -> list[Check]:
     return checks
 
 
+def class_launches(results: Results) -> list[Check]:
+    """The checks that time a launch at scale. Those of storage launch as many notebooks, but without GPUs."""
+    return [
+        check
+        for check in results.checks
+        if check.is_at_scale and check.records and not check.id.startswith(STORAGE_CHECKS)
+    ]
+
+
 def measured_lines(results: Results) -> list[str]:
-    at_scale = (record for check in results.checks if check.is_at_scale for record in check.records)
+    at_scale = (record for check in class_launches(results) for record in check.records)
     records: list[Record] = [record for record in at_scale if isinstance(record, LaunchRecord | HoldRecord)]
-    records += [record for kind in (WorkloadRecord, IsolationRecord, AlertRecord) for record in results.records(kind)]
+    kinds = (WorkloadRecord, IsolationRecord, NetworkRecord, StorageRecord, XidRecord, AlertRecord)
+    records += [record for kind in kinds for record in results.records(kind)]
     return [line for line in [*map(headline, records), gpu_time(results)] if line]
 
 
@@ -125,6 +138,12 @@ def headline(record: Record) -> str | None:
             )
         case AlertRecord():
             return _alert_headline(record)
+        case NetworkRecord():
+            return network_headline(record)
+        case StorageRecord():
+            return storage_headline(record)
+        case XidRecord():
+            return xid_headline(record)
         case LoadRecord():
             errors = [
                 abs(seen - stage.busy_percent)

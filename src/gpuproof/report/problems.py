@@ -16,7 +16,15 @@ from gpuproof.report.results import Check, Results
 LONGEST_HEADLINE = 110
 UUID = re.compile(r"\b((?:GPU|MIG)-[0-9a-f]{8})(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b")
 # These put people's work or data at risk for as long as they last.
-DANGEROUS = ("auth-open", "auth-missing", "wrong-results", "device-shared", "claimless-access", "ecc-errors")
+DANGEROUS = (
+    "auth-open",
+    "auth-missing",
+    "wrong-results",
+    "device-shared",
+    "claimless-access",
+    "ecc-errors",
+    "xid-error",
+)
 BOUND_NAMES = {"baseline": "Baseline's bound", "siblings": "Siblings' bound", "past": "Its own past", "limit": "Limit"}
 
 
