@@ -175,7 +175,17 @@ def test_only_a_finished_measurement_passes_with_a_waiver(body, verdict, outcome
     assert (allure_cases(ended.folder)[0]["status"] == "passed") == (verdict == "passed")
 
 
-def test_waivers_stand_in_every_output_and_each_has_its_state(folder, api, tmp_path, monkeypatch):
+def test_a_waived_problem_stands_in_every_output(folder, api):
+    folder.write({"test_own.py": OWN_CHECK.format("fail_unless_waived([known])")})
+    waive(api, "cause: pcie-degraded, node: gpu-1, until: 2999-01-31")
+    ended = folder.pytest().expect("passed")
+    files = [(ended.folder / name).read_text() for name in ("report.html", "junit.xml", "summary.md")]
+
+    for output in (ended.output.partition("Verdict:")[2], str(allure_cases(ended.folder)), *files):
+        assert all(words in output for words in ("pcie-degraded", "gpu-1", "2999-01-31", "riser on order")), output
+
+
+def test_a_missing_gpu_stays_not_verified_and_each_waiver_has_its_state(folder, api):
     api.put("nodes", gpu_node("gpu-1", 3), gpu_node("gpu-2", 4))
     waive(
         api,
@@ -188,6 +198,8 @@ def test_waivers_stand_in_every_output_and_each_has_its_state(folder, api, tmp_p
 
     assert set(statuses(ended).values()) == {"not verified"}
     assert [each["state"] for each in ended.results["scope"]["waivers"]] == ["used", "unused", "expired"]
+    assert "Unused waiver: overheating on gpu-2" in ended.output
+    assert "Expired waiver: slow-gpu on gpu-2" in ended.output
 
 
 @pytest.mark.parametrize(
