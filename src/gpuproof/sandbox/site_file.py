@@ -31,7 +31,7 @@ def tuning(world: World) -> Object:
         "perf.host_bandwidth": {"sample": 2, "mebibytes": 1},
         "perf.all_reduce": {"mebibytes": 1},
         "perf.memory_fill": {"sample": 1, "mebibytes": 8},
-        "perf.burn": {"sample": 1, "duration": "0.2s", "size": 256, "products": 2},
+        "perf.burn": {"long_duration": "2s", "sample": 1, "duration": "0.2s", "size": 256, "products": 2},
         "perf.health": {"duration": "0.1s", "size": 128, "products": 1},
         "perf.isolation": {"size": 512, "products": 1, **({"sample": 1} if world.class_size > 50 else {})},
         "perf.wide_deep": {"sample": 1, "rows": 4096, "batch": 512, "epochs": 3, "width": 64},
