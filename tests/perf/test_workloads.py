@@ -28,21 +28,25 @@ def own_workload():
 
 
 @pytest.mark.smoke
+@pytest.mark.measures("matmul")
 def test_matmul_is_right_and_fast(survey):
     """Matrix products are correct and fast on each device."""
     survey("matmul").assert_healthy()
 
 
+@pytest.mark.measures("wide-deep")
 def test_wide_and_deep_learns_and_is_fast(survey):
     """A wide-and-deep model learns, and trains fast, on each device."""
     survey("wide-deep").assert_healthy()
 
 
+@pytest.mark.measures("memory-bandwidth")
 def test_device_memory_is_fast(survey):
     """Copies within each device are correct and fast."""
     survey("memory-bandwidth").assert_healthy()
 
 
+@pytest.mark.measures("host-bandwidth")
 def test_host_link_is_fast(survey):
     """Copies between the host and each card are correct and fast."""
     survey("host-bandwidth").assert_healthy()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import statistics
 import sys
 import time
@@ -9,12 +10,13 @@ import time
 from .compute import describe, figure, open_device
 from .nvml import visible_cards
 from .product import Product, fitted_size
-from .protocol import Json, announce_start
+from .protocol import REPLY_PREFIX, Json, announce_start
 from .sensors import Sensors
 
 STRETCH_SECONDS = 0.25
 WARM_UP_SHARE = 0.1
 LEAST_STRETCHES = 6
+POINTS = 60  # at most, in the series of one burn
 
 
 def run(
@@ -38,8 +40,12 @@ def run(
     while time.monotonic() - began < seconds * WARM_UP_SHARE:
         product.tflops(count)
     speeds: list[float] = []
+    reported, due = 0, 0.0
     while time.monotonic() - began < seconds or len(speeds) < LEAST_STRETCHES:
         speeds.append(product.tflops(count, sensors.sample if sensors else None))
+        if (elapsed := time.monotonic() - began) >= due:
+            _report(elapsed, speeds[reported:], sensors)
+            reported, due = len(speeds), elapsed + seconds / POINTS
     third = len(speeds) // 3
     return {
         "computed_on": describe(product.result),
@@ -49,3 +55,9 @@ def run(
         "seconds": time.monotonic() - began,
         "health": sensors.summary() if sensors else None,
     }
+
+
+def _report(seconds: float, speeds: list[float], sensors: Sensors | None) -> None:
+    """At once, so that the runner can show progress, and keeps the series of a burn that crashes."""
+    point = {"seconds": round(seconds, 2), "tflops": float(f"{statistics.harmonic_mean(speeds):.4g}")}
+    print(REPLY_PREFIX + json.dumps({**point, **(sensors.highest_of_last(len(speeds)) if sensors else {})}), flush=True)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from contextlib import suppress
+from typing import Any, Callable
 
 import pynvml
 
@@ -93,4 +94,21 @@ def _describe(handle: Any, card: Any) -> Json:
         "name": pynvml.nvmlDeviceGetName(handle),
         "card_uuid": pynvml.nvmlDeviceGetUUID(card),
         "driver": pynvml.nvmlSystemGetDriverVersion(),
+        **_for_a_ticket(card),
     }
+
+
+def _for_a_ticket(card: Any) -> Json:
+    """Whatever NVML tells. These only describe the card, so no error in reading them counts."""
+    readers: dict[str, Callable[[], Any]] = {
+        "card_name": lambda: pynvml.nvmlDeviceGetName(card),
+        "pci_address": lambda: pynvml.nvmlDeviceGetPciInfo(card).busId,
+        "serial": lambda: pynvml.nvmlDeviceGetSerial(card),
+        "vbios": lambda: pynvml.nvmlDeviceGetVbiosVersion(card),
+    }
+    facts = {}
+    for key, read in readers.items():
+        with suppress(pynvml.NVMLError, UnicodeError):
+            fact = read()
+            facts[key] = fact.decode() if isinstance(fact, bytes) else fact
+    return facts

@@ -24,7 +24,7 @@ class Product:
     def __init__(self, size: int, device: torch.device, precision: str = "fp32", seed: int = 0) -> None:
         self.size, self.device, self.precision = size, device, precision
         self._random = torch.Generator().manual_seed(seed + 1)
-        self._inputs = [matrix.to(DTYPES[precision]) for matrix in _random_pair(size, seed)]
+        self._inputs = [matrix.to(DTYPES[precision]) for matrix in random_pair(size, seed)]
         self._left, self._right = (matrix.to(device) for matrix in self._inputs)
         self.result = torch.zeros_like(self._left)
         self.relative_error = math.nan
@@ -73,7 +73,7 @@ def fitted_size(device: torch.device) -> int:
 
 
 @functools.lru_cache(maxsize=1)
-def _random_pair(size: int, seed: int) -> list[torch.Tensor]:
+def random_pair(size: int, seed: int) -> list[torch.Tensor]:
     """Random, since zeros draw less power and run faster than real data."""
     random = torch.Generator().manual_seed(seed)
     return [torch.randn(size, size, generator=random) for _ in range(2)]

@@ -7,6 +7,8 @@ from typing import Any
 RESULT_PREFIX = "GPUPROOF-RESULT "
 STARTED = "GPUPROOF-STARTED"
 REPLY_PREFIX = "GPUPROOF-REPLY "
+BEGUN_PREFIX = "GPUPROOF-BEGUN "  # and the number of a session's request
+WORKED_PREFIX = "GPUPROOF-WORKED "  # and the seconds
 
 Json = dict[str, Any]
 

@@ -38,6 +38,9 @@ class Sensors:
         self._celsius.append(reading("nvmlDeviceGetTemperature", self._card, pynvml.NVML_TEMPERATURE_GPU))
         self._watts.append(self._read_watts("nvmlDeviceGetPowerUsage"))
 
+    def highest_of_last(self, samples: int) -> Json:
+        return {"celsius": highest(self._celsius[-samples:]), "watts": highest(self._watts[-samples:])}
+
     def summary(self) -> Json:
         threshold = pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN
         return {

@@ -9,6 +9,7 @@ from typing import TypeVar
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import NotApplicable, NotVerified, some
 from gpuproof.fleet.devices import DeviceKind, Fleet, Placement, Pool, our_limits
+from gpuproof.perf.past import NO_PAST, Past
 from gpuproof.workloads import Workload
 
 COMPUTE_SLICES = 7
@@ -27,27 +28,45 @@ class Coverage:
 
 
 def cover(fleet: Fleet, workload: Workload, cap: int | None, journal: Journal) -> Coverage:
-    if workload.scope == "node":
-        coverage = _nodes(fleet, workload.sample, journal)
-        coverage.missing = len(fleet.missing.keys() - {pool.node for pool in fleet.pools})
-    elif workload.scope == "gpus":
-        coverage = _gpus_together(fleet, workload.sample, journal)
-    else:
-        coverage = _devices(fleet, workload.sample, journal)
-        coverage.missing = sum(fleet.missing.values())
-    coverage.offered += coverage.missing
-    coverage.placements = within_cap(coverage.placements, cap, journal)
+    """Like `coverage_of`, but it is never empty."""
+    coverage = coverage_of(fleet, workload, cap, journal)
     if not coverage.placements:
         raise NotVerified("no device is free on a node that we may use")
     return coverage
 
 
-def within_cap(placements: list[Placement], cap: int | None, journal: Journal) -> list[Placement]:
-    totals = list(itertools.accumulate(placement.count for placement in placements))
-    allowed = [placement for placement, total in zip(placements, totals, strict=True) if not cap or total <= cap]
-    if len(allowed) < len(placements):
-        held = sum(placement.count for placement in allowed)
-        journal.could_not_verify(f"limits.max_gpus allowed measuring {held} of {totals[-1]} devices")
+def coverage_of(fleet: Fleet, workload: Workload, cap: int | None, journal: Journal, past: Past = NO_PAST) -> Coverage:
+    """A sample takes the nodes that have waited longest."""
+    pools = sorted(fleet.intended, key=lambda pool: past.last_measured(workload.name, pool.node))
+    if workload.scope == "node":
+        coverage = _nodes(fleet, pools, workload.sample, journal)
+        coverage.missing = len(fleet.missing.keys() - {pool.node for pool in fleet.pools})
+    elif workload.scope == "gpus":
+        coverage = _gpus_together(pools, workload.sample, journal)
+    else:
+        coverage = _devices(pools, workload.sample, journal)
+        coverage.missing = sum(fleet.missing.values())
+    coverage.offered += coverage.missing
+    coverage.placements = within_cap(coverage.placements, cap, journal)
+    return coverage
+
+
+def within_cap(placements: list[Placement], cap: int | None, journal: Journal | None = None) -> list[Placement]:
+    """A node is measured in one wave, since a pod cannot ask for the devices that an earlier one did not get."""
+    wanted, held, allowed = Counter[str](), Counter[str](), []
+    for placement in placements:
+        node = str(placement.node)
+        wanted[node] += placement.count
+        if not cap or held[node] + placement.count <= cap:
+            held[node] += placement.count
+            allowed.append(placement)
+    if journal and (too_large := list(wanted - held)):
+        journal.could_not_verify(
+            f"limits.max_gpus allowed measuring {sum(held[node] for node in too_large)} of "
+            f"{sum(wanted[node] for node in too_large)} devices on {some(too_large)}; "
+            f"a node is held all at once, so raise it to {max(wanted.values())}",
+            too_large,
+        )
     return allowed
 
 
@@ -71,9 +90,9 @@ def grouped(pools: list[Pool], sort: Callable[[Pool], Sort]) -> dict[Sort, list[
     return groups
 
 
-def _devices(fleet: Fleet, sample: int | None, journal: Journal) -> Coverage:
-    coverage, shared = Coverage(), nodes_with_gpu_tenants(fleet)
-    for kind, alike in grouped(fleet.intended, lambda pool: pool.kind).items():
+def _devices(pools: list[Pool], sample: int | None, journal: Journal) -> Coverage:
+    coverage, shared = Coverage(), {pool.node for pool in pools if pool.used_by_others}
+    for kind, alike in grouped(pools, lambda pool: pool.kind).items():
         # A device that others share can be neither timed nor spared.
         usable = [pool for pool in alike if not pool.obstacle and not pool.may_share_with_tenants]
         turns = itertools.zip_longest(*([Placement((kind,), node=pool.node)] * pool.free for pool in usable))
@@ -84,22 +103,25 @@ def _devices(fleet: Fleet, sample: int | None, journal: Journal) -> Coverage:
         offered = sum(pool.capacity for pool in alike)
         intended = min(offered, sample or offered)
         if (busy := intended - len(free)) > 0:
-            journal.could_not_verify(f"{busy} of {intended} {kind} are busy or out of reach, and were not measured")
+            nodes = [pool.node for pool in alike if pool not in usable or pool.free < pool.capacity]
+            reason = f"{busy} of {intended} {kind} are busy or out of reach, and were not measured"
+            journal.could_not_verify(reason, nodes)
             coverage.busy += busy
             for reason in our_limits(alike):
-                journal.could_not_verify(reason)
+                journal.could_not_verify(reason, nodes)
             if unknown := [pool.node for pool in alike if pool.used_by_others and not pool.sharing_is_known]:
                 journal.could_not_verify(
                     f"no label says whether the GPUs of {some(unknown)} are shared with the pods that run there; "
-                    "if they are not, set gpus.unlabelled_are_exclusive"
+                    "if they are not, set gpus.unlabelled_are_exclusive",
+                    unknown,
                 )
         coverage.offered += offered
         coverage.placements += free[:intended]
     return coverage
 
 
-def _gpus_together(fleet: Fleet, sample: int | None, journal: Journal) -> Coverage:
-    pools = [pool for pool in fleet.intended if pool.kind.is_exclusive and not pool.kind.is_slice and pool.capacity > 1]
+def _gpus_together(offered: list[Pool], sample: int | None, journal: Journal) -> Coverage:
+    pools = [pool for pool in offered if pool.kind.is_exclusive and not pool.kind.is_slice and pool.capacity > 1]
     if not pools:
         raise NotApplicable("no node offers several whole GPUs")
     coverage = Coverage(offered=len(pools), noun="nodes")
@@ -108,19 +130,19 @@ def _gpus_together(fleet: Fleet, sample: int | None, journal: Journal) -> Covera
             if _is_all_free(pool):
                 coverage.placements.append(Placement((pool.kind,), pool.capacity, pool.node))
             else:
-                journal.could_not_verify(f"not all the GPUs of {pool.node} are free")
+                journal.could_not_verify(f"not all the GPUs of {pool.node} are free", [pool.node])
                 coverage.busy += 1
     return coverage
 
 
-def _nodes(fleet: Fleet, sample: int | None, journal: Journal) -> Coverage:
-    by_node = {pool.node: pool for pool in fleet.intended}
+def _nodes(fleet: Fleet, pools: list[Pool], sample: int | None, journal: Journal) -> Coverage:
+    by_node = {pool.node: pool for pool in pools}
     coverage = Coverage(offered=len(by_node), noun="nodes")
     for alike in grouped(list(by_node.values()), lambda pool: node_hardware(fleet, pool.node)).values():
         chosen = sorted(alike, key=lambda pool: bool(pool.obstacle))[:sample]
         coverage.placements += [Placement.without_claim(pool.node) for pool in chosen if not pool.obstacle]
         if blocked := [pool.node for pool in chosen if pool.obstacle]:
-            journal.could_not_verify(f"{some(blocked)} cannot take our pods")
+            journal.could_not_verify(f"{some(blocked)} cannot take our pods", blocked)
             coverage.busy += len(blocked)
     return coverage
 

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import Problem, some
 from gpuproof.fleet.cards import compute_units_of_card, compute_units_of_slice
 from gpuproof.fleet.devices import DeviceKind, as_label
 from gpuproof.perf.known_limits import NO_LIMITS, Limits
-from gpuproof.perf.survey import Survey
-from gpuproof.pods.members import Member
+from gpuproof.perf.targets import Target, by_card, named, problem_with
+from gpuproof.site import Site
 from gpuproof.workloads.interface import Reading
 
 SUSTAINED = 0.5  # a change of power state can show as a slowdown for a moment
@@ -29,6 +30,7 @@ SUBJECTS = {
 }
 
 Health = dict[str, Any]
+Readings = dict[Target, Reading]
 
 
 class Remark(NamedTuple):
@@ -72,15 +74,16 @@ def remarks_on(health: Health, least_width: int | None = None, limits: Limits = 
         yield Remark(f"does not tell a pod about {', '.join(unknown)}")
 
 
-def health_problems(survey: Survey, least_width: int | None) -> list[Problem]:
-    return _card_problems(survey, lambda health, member: remarks_on(health, least_width, survey.held.limits(member)))
+def health_problems(readings: Readings, site: Site, journal: Journal) -> list[Problem]:
+    width = site.perf.health.least_pcie_width
+    return _card_problems("health", readings, journal, lambda health, limits: remarks_on(health, width, limits))
 
 
-def burn_problems(survey: Survey, most_decay: float) -> list[Problem]:
-    problems = _card_problems(survey, lambda health, _: remarks_on_sensors(health))
+def burn_problems(readings: Readings, site: Site, journal: Journal) -> list[Problem]:
+    problems = _card_problems("burn", readings, journal, lambda health, _: remarks_on_sensors(health))
     # A brake that sets in during the burn also looks like decay, and the fans are not to blame for it.
     braked = {card for problem in problems if problem.cause == "power-brake" for card in problem.subjects}
-    return problems + _decay_problems(survey, most_decay, braked)
+    return problems + _decay_problems(readings, site.perf.burn.most_decay, braked)
 
 
 def _describe_load(devices: list[tuple[DeviceKind, Reading]]) -> str:
@@ -106,47 +109,39 @@ def _worst_of(readings: list[Health]) -> Health:
     return hottest | {"slowdowns": shares if known else None}
 
 
-def _card_problems(survey: Survey, judge: Callable[[Health, Member], Iterator[Remark]]) -> list[Problem]:
-    on_card = defaultdict(list)
-    for member, reading in survey.readings.items():
-        if reading.details["computed_on"]["type"] != "cpu":
-            on_card[survey.held.card(member)].append(member)
-    cards: dict[Remark, dict[str, str]] = defaultdict(dict)
-    for card, members in on_card.items():
-        node = str(members[0].node)
-        load = _describe_load([(survey.held.cohort.kind_of(each), survey.readings[each]) for each in members])
-        readings = [health for member in members if (health := survey.readings[member].details.get("health"))]
-        worst = _worst_of(readings) if readings else None
+def _card_problems(
+    name: str, readings: Readings, journal: Journal, judge: Callable[[Health, Limits], Iterator[Remark]]
+) -> list[Problem]:
+    cards: dict[Remark, list[Target]] = defaultdict(list)
+    on_gpus = [target for target, reading in readings.items() if reading.details["computed_on"]["type"] != "cpu"]
+    for targets in by_card(on_gpus):
+        first, load = targets[0], _describe_load([(each.kind, readings[each]) for each in targets])
+        sensed = [health for each in targets if (health := readings[each].details.get("health"))]
+        worst = _worst_of(sensed) if sensed else None
         if not worst or worst["slowdowns"] is None:
-            survey.journal.could_not_verify(f"NVML gives no slowdown reasons on {node}")
-        found = judge(worst, members[0]) if worst else ()
-        for remark in (Remark(f"had {load} at work during {survey.workload.name}"), *found):
-            cards[remark][card] = node
+            journal.could_not_verify(f"NVML gives no slowdown reasons on {first.node}", [first.node])
+        for remark in (Remark(f"had {load} at work during {name}"), *(judge(worst, first.limits) if worst else ())):
+            cards[remark].append(first)
     problems = []
-    for remark, nodes in cards.items():
-        summary = f"{next(iter(nodes)) if len(nodes) == 1 else f'Each of {len(nodes)} cards'} {remark.text}"
-        where = sorted(set(nodes.values()))
+    for remark, targets in cards.items():
+        summary = f"{targets[0].card if len(targets) == 1 else f'Each of {len(targets)} cards'} {remark.text}"
         if remark.cause:
-            problems.append(Problem(remark.cause, summary, nodes=where, subjects=list(nodes)))
+            problems.append(problem_with(targets, remark.cause, summary, whole_cards=True))
         else:
-            survey.journal.note(f"{summary} (on {some(where, 4)}).")
+            journal.note(f"{summary} (on {some(sorted({each.node for each in targets}), 4)}).")
     return problems
 
 
-def _decay_problems(survey: Survey, most_decay: float, braked: set[str]) -> list[Problem]:
+def _decay_problems(readings: Readings, most_decay: float, braked: set[str]) -> list[Problem]:
     """By the first burn alone: a second begins hot, and so shows no decay."""
-    return [
-        Problem(
-            "overheating",
-            f"{device} lost {reading.details['decay']:.0%} of its speed during the burn; {most_decay:.0%} is allowed",
-            nodes=[str(member.node)],
-            subjects=[device],
-        )
-        for member, reading in survey.readings.items()
-        if reading.details["decay"] > most_decay
-        and survey.held.card(member) not in braked
-        and (device := survey.held.device(member))
-    ]
+    decay = {target: reading.details["decay"] for target, reading in readings.items() if target.card not in braked}
+    problems = []
+    for targets in by_card([target for target in decay if decay[target] > most_decay]):
+        worst = max(decay[target] for target in targets)
+        lost = f"{worst:.0%} of its" if len(targets) == 1 else f"up to {worst:.0%} of their"
+        summary = f"{named(targets)} lost {lost} speed during the burn; {most_decay:.0%} is allowed"
+        problems.append(problem_with(targets, "overheating", summary))
+    return problems
 
 
 def _link(generation: int | None, width: int | None) -> str:

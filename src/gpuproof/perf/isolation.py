@@ -1,18 +1,22 @@
 """A device's speed and memory are its own, whatever runs beside it."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from gpuproof.cluster import Cluster
-from gpuproof.core.outcome import NotApplicable, NotVerified, Problem, fail_on, some
+from gpuproof.core.outcome import CheckFailed, NotApplicable, NotVerified, Problem, fail_unless_waived, some
 from gpuproof.core.records.measuring import IsolationRecord, NeighbourTiming
 from gpuproof.core.steps import step
 from gpuproof.fleet.devices import DeviceKind, Placement, Pool
 from gpuproof.perf.coverage import grouped, nodes_with_gpu_tenants, within_cap
 from gpuproof.perf.neighbours import NeighbourTimer, Timing, uuid_of
+from gpuproof.perf.past import NO_PAST, Past
+from gpuproof.perf.targets import card_of
+from gpuproof.perf.waves import in_waves, still_free
 from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.members import Member
+from gpuproof.pods.tickets import with_ticket
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import Result
 
@@ -22,18 +26,18 @@ LEAST_OF_NAMED_MEMORY = 0.8  # an H200's 1g.18gb has 16 GiB
 class Isolation:
     """The `isolation` fixture."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, past: Past = NO_PAST) -> None:
+        self._past = past
         self._cluster, self._journal, self._settings = cluster, cluster.journal, cluster.site.perf.isolation
 
     @step
     def assert_slices_ignore_their_neighbours(self) -> None:
-        cohort = self._hold_nodes(lambda kind: kind.is_slice, "MIG slices")
-        self._compare(cohort, lambda member: str(member.devices and member.devices[0]["card_uuid"]), "slices")
+        self._compare(self._whole_nodes(lambda kind: kind.is_slice, "MIG slices"), card_of, "slices")
 
     @step
     def assert_gpus_ignore_their_neighbours(self) -> None:
-        cohort = self._hold_nodes(lambda kind: not kind.is_slice, "whole GPUs")
-        self._compare(cohort, lambda member: str(member.node), "GPUs")
+        placements = self._whole_nodes(lambda kind: not kind.is_slice, "whole GPUs")
+        self._compare(placements, lambda member: str(member.node), "GPUs")
 
     @step
     def assert_speed_follows_slice_size(self) -> None:
@@ -59,7 +63,7 @@ class Isolation:
             if tflops[member] < expected * (1 - self._settings.tolerance):
                 summary = f"{text}; at the rate of {cohort.kind_of(best).profile} it would give {expected:.3g}"
                 problems.append(_about(member, "slice-size", summary))
-        fail_on(problems)
+        fail_unless_waived(problems)
 
     @step
     def assert_slices_keep_to_their_memory(self) -> None:
@@ -74,7 +78,7 @@ class Isolation:
                 problems.append(_about(member, "slice-memory", summary))
             elif total < LEAST_OF_NAMED_MEMORY * named[member]:
                 problems.append(_about(member, "slice-memory", f"a {hardware} has only {total} MiB"))
-        fail_on(problems)
+        fail_unless_waived(problems)
 
     def _one_of_each(self, is_wanted: Callable[[DeviceKind], bool]) -> Cohort:
         placements = self._cluster.pods.reserve_one_of_each(
@@ -86,11 +90,12 @@ class Isolation:
         cohort.assert_distinct_devices()
         return cohort
 
-    def _hold_nodes(self, is_wanted: Callable[[DeviceKind], bool], noun: str) -> Cohort:
+    def _whole_nodes(self, is_wanted: Callable[[DeviceKind], bool], noun: str) -> list[Placement]:
         """Whole nodes, since only there can a device be timed alone."""
         self._cluster.gate.take_fleet()
         fleet = self._cluster.read_fleet()
         wanted = [pool for pool in fleet.intended if pool.kind.is_exclusive and is_wanted(pool.kind)]
+        wanted.sort(key=lambda pool: self._past.last_measured("isolation", pool.node))
         layouts: dict[object, list[list[Pool]]] = defaultdict(list)
         for pools in grouped(wanted, lambda pool: pool.node).values():
             if sum(pool.capacity for pool in pools) > 1:
@@ -107,7 +112,7 @@ class Isolation:
             for pool in pools
         ]
         if missed := sorted({pool.node for pool in chosen} & closed):
-            self._journal.could_not_verify(f"the {noun} of {some(missed)} are busy or out of reach")
+            self._journal.could_not_verify(f"the {noun} of {some(missed)} are busy or out of reach", missed)
         placements = [
             Placement((pool.kind,), node=pool.node)
             for pool in chosen
@@ -116,24 +121,44 @@ class Isolation:
         ]
         if not placements:
             raise NotVerified(f"no node with several {noun} is free")
-        cohort = self._cluster.pods.launch_on(within_cap(placements, self._cluster.site.limits.max_gpus, self._journal))
-        cohort.continue_after_failures().assert_distinct_devices()
-        return cohort
+        return within_cap(placements, self._cluster.site.limits.max_gpus, self._journal)
 
-    def _compare(self, cohort: Cohort, place: Callable[[Member], str], noun: str) -> None:
-        places = defaultdict(list)
-        for member in cohort.members:
-            places[place(member)].append(member)
-        groups = {members[0]: members for members in places.values() if len(members) > 1}
-        if not groups:
+    def _time_wave(self, wave: list[Placement], place: Callable[[Member], str]) -> dict[Member, Timing]:
+        fleet = self._cluster.gate.read_fleet()
+        taken = nodes_with_gpu_tenants(fleet) | {str(p.node) for p in Counter(wave) - Counter(still_free(wave, fleet))}
+        if missed := sorted(taken.intersection(placement.node for placement in wave)):
+            self._journal.could_not_verify(f"the devices of {some(missed)} were no longer all free", missed)
+        if not (free := [placement for placement in wave if placement.node not in taken]):
+            return {}
+        cohort, timed = self._cluster.pods.launch_on(free).continue_after_failures(), {}
+        try:
+            cohort.assert_distinct_devices()
+            places = defaultdict(list)
+            for member in cohort.members:
+                places[place(member)].append(member)
+            groups = {members[0]: members for members in places.values() if len(members) > 1}
+            timed = cohort.each(lambda first: NeighbourTimer(cohort, groups[first]).time(), "the timings", list(groups))
+        except (CheckFailed, NotVerified):
+            if cohort.members:  # else none is left, the journal says why, and the next wave may do better
+                raise
+        try:
+            cohort.remove()
+        except CheckFailed as leftovers:  # they must not hide what was measured
+            self._journal.fail(leftovers.problems)
+        return {member: timing for group in timed.values() for member, timing in group.items()}
+
+    def _compare(self, placements: list[Placement], place: Callable[[Member], str], noun: str) -> None:
+        timings: dict[Member, Timing] = {}
+        for wave in in_waves(placements, self._cluster.site.limits.max_gpus):
+            timings |= self._time_wave(wave, place)
+        if not timings:
+            if self._journal.problems or self._journal.gaps:
+                return
             raise NotApplicable(f"none of the {noun} has a neighbour")
-        timed = cohort.each(lambda first: NeighbourTimer(cohort, groups[first]).time(), "the timings", list(groups))
-        if not (timings := {member: timing for group in timed.values() for member, timing in group.items()}):
-            return
         listed = [NeighbourTiming(str(m.node), uuid_of(m), each.alone, each.together) for m, each in timings.items()]
         nodes = len({member.node for member in timings})
         self._journal.record(IsolationRecord(noun=noun, sample=self._settings.sample, nodes=nodes, timings=listed))
-        fail_on(
+        fail_unless_waived(
             _disturbed(member, timing)
             for member, timing in timings.items()
             if timing.slowdown > self._settings.most_slowdown
@@ -142,13 +167,14 @@ class Isolation:
 
 def _disturbed(member: Member, timing: Timing) -> Problem:
     culprits = [uuid_of(timing.culprit)] if timing.culprit else []
-    return Problem(
+    problem = _about(
+        member,
         "noisy-neighbour",
         f"{uuid_of(member)} is {timing.slowdown:.0%} slower beside {some(culprits) or 'all its neighbours'}: "
         f"{timing.together:.3g} TFLOPS, against {timing.alone:.3g} alone",
-        nodes=[str(member.node)],
-        subjects=[uuid_of(member), *culprits],
     )
+    problem.subjects += culprits
+    return problem
 
 
 def _run(cohort: Cohort, payload_for: Callable[[Member], Payload]) -> dict[Member, Result]:
@@ -156,7 +182,8 @@ def _run(cohort: Cohort, payload_for: Callable[[Member], Payload]) -> dict[Membe
 
 
 def _about(member: Member, cause: str, summary: str) -> Problem:
-    return Problem(cause, summary, nodes=[str(member.node)], subjects=[uuid_of(member)])
+    problem = Problem(cause, summary, nodes=[str(member.node)], subjects=[uuid_of(member)])
+    return with_ticket(problem, ((str(member.node), device) for device in member.devices or []))
 
 
 def _is_own_slice(kind: DeviceKind) -> bool:

@@ -1,5 +1,6 @@
 """Holds each figure to the site's baseline, to its siblings in this run, and to a floor from published figures."""
 
+import math
 import statistics
 from collections import defaultdict
 
@@ -15,8 +16,8 @@ MAD_TO_DEVIATION = 1.4826
 ANY_CPU = "CPU"  # what `device: cpu` measures; the model is unknown, so no two count as siblings
 
 
-def judge(measurements: list[Measurement], baselines: dict[MeasurementKey, Baseline], past: Past = NO_PAST) -> None:
-    """Set each one's judgements."""
+def judge(measurements: list[Measurement], baselines: dict[MeasurementKey, Baseline], past: Past = NO_PAST, limits: tuple[float | None, float | None] = (None, None)) -> None:
+    """Set each one's judgements. `limits` are the least and the most that the site allows."""
     alike = defaultdict(list)
     for measured in measurements:
         alike[measured.key].append(measured)
@@ -32,7 +33,25 @@ def judge(measurements: list[Measurement], baselines: dict[MeasurementKey, Basel
             if measured.floor:
                 state: State = "slow" if measured.value < measured.floor[1] else "within"
                 measured.judgements.append(Judgement("floor", *measured.floor, state))
+            if limit := limits[0] if measured.value < (limits[0] or 0) else limits[1] or limits[0]:
+                state = "within" if is_within(measured.value, *limits) else "slow"
+                measured.judgements.append(Judgement("limit", limit, limit, state))
     past.judge(measurements)
+
+
+def is_within(value: float, at_least: float | None, at_most: float | None) -> bool:
+    return (at_least or 0) <= value <= (at_most or math.inf)
+
+
+def with_any_duration(baselines: dict[MeasurementKey, Baseline], sizing: str) -> dict[MeasurementKey, Baseline]:
+    """A long burn of one node has no baseline of its own. The fleet's shorter burn stands in for that."""
+
+    def sizes(text: str) -> list[str]:
+        return [each for each in text.split() if not each.startswith("seconds=")]
+
+    alike = (each for each in baselines.values() if sizes(each.sizing) == sizes(sizing))
+    slowest_last = sorted(alike, key=lambda each: -each.value)
+    return {(each.hardware, each.workload, sizing, each.figure): each for each in slowest_last} | baselines
 
 
 def _consensus(speeds: list[float], tolerance: float) -> tuple[float, float]:

@@ -3,8 +3,11 @@
 from collections import defaultdict
 from typing import Any
 
+from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import Problem, some
-from gpuproof.perf.survey import Survey
+from gpuproof.perf.targets import Target, by_card, named, problem_with
+from gpuproof.site import Site
+from gpuproof.workloads.interface import Reading
 
 # Never free on a healthy device: our own CUDA context, which is large on a small slice, and the driver's reserve.
 CONTEXT_MEBIBYTES = 1536
@@ -31,22 +34,29 @@ def why_unverified(fill: dict[str, Any]) -> str | None:
     return None
 
 
-def memory_problems(survey: Survey) -> list[Problem]:
-    problems = []
+def memory_problems(readings: dict[Target, Reading], site: Site, journal: Journal) -> list[Problem]:
+    fills = {target: each.details for target, each in readings.items() if each.details["total_mebibytes"] is not None}
+    held = [t for t, fill in fills.items() if t.kind.is_exclusive and t.sharing_is_known and held_mebibytes(fill)]
     unverified = defaultdict(list)
-    for member, reading in survey.readings.items():
-        fill, device = reading.details, survey.held.device(member)
-        if (total := fill["total_mebibytes"]) is None:  # on the CPU
-            continue
-        cohort = survey.held.cohort
-        is_exclusive = cohort.kind_of(member).is_exclusive and cohort.fleet.knows_sharing_on(member.node)
-        if is_exclusive and (in_use := held_mebibytes(fill)):
-            summary = f"{device} is not shared, but {in_use} of its {total} MiB were in use before we filled it"
-            problems.append(Problem("memory-held", summary, nodes=[str(member.node)], subjects=[device]))
-        elif reason := why_unverified(fill):
-            unverified[reason].append(f"{fill['verified_mebibytes']} of {total} MiB of {device} on {member.node}")
-    for reason, amounts in unverified.items():
-        survey.journal.could_not_verify(
-            f"memory-fill filled only {some(amounts, 3)}, and the rest was not verified: {reason}; {ACCEPT_LESS}"
+    for target, fill in fills.items():
+        if target not in held and (reason := why_unverified(fill)):
+            unverified[reason].append(target)
+    for reason, targets in unverified.items():
+        amounts = (
+            f"{fills[each]['verified_mebibytes']} of {fills[each]['total_mebibytes']} MiB of {each.name} on {each.node}"
+            for each in targets
         )
+        journal.could_not_verify(
+            f"memory-fill filled only {some(amounts, 3)}, and the rest was not verified: {reason}; {ACCEPT_LESS}",
+            (each.node for each in targets),
+        )
+    problems = []
+    for targets in by_card(held):
+        in_use = sum(held_mebibytes(fills[each]) for each in targets)
+        total = sum(fills[each]["total_mebibytes"] for each in targets)
+        verb, whose, them = ("is", "its", "it") if len(targets) == 1 else ("are", "their", "them")
+        summary = (
+            f"{named(targets)} {verb} not shared, but {in_use} of {whose} {total} MiB were in use before we filled {them}"
+        )
+        problems.append(problem_with(targets, "memory-held", summary))
     return problems

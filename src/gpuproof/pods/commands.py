@@ -1,5 +1,6 @@
 """Runs payloads inside members, by exec."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from contextlib import contextmanager
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import ExecCutOff, ExecError, ExecTimedOut
 from gpuproof.kube.execute import Command
-from gpuproof.payload.protocol import PayloadError
+from gpuproof.payload.protocol import WORKED_PREFIX, PayloadError
 from gpuproof.pods.members import Member
 from gpuproof.site import Site
 from gpuproof.workloads.bundle import Payload
@@ -16,6 +17,7 @@ from gpuproof.workloads.results import KILLED, Result, read_result
 NOT_FOUND = ("executable file not found", "not found in $PATH")
 STATUS_LAG_SECONDS = 15
 CONNECTION_LOST = "connection-lost"
+WORKED = re.compile(rf"^{WORKED_PREFIX}(\d+\.\d+)$", re.MULTILINE)
 
 
 class Commands:
@@ -23,6 +25,14 @@ class Commands:
 
     def __init__(self, client: Client, site: Site) -> None:
         self._client, self._site = client, site
+        self._worked: list[float] = []
+
+    @property
+    def device_seconds_at_work(self) -> float:
+        return sum(self._worked)
+
+    def count_work(self, member: Member, seconds: float) -> None:
+        self._worked.append(seconds * member.placement.count)
 
     @contextmanager
     def started(self, member: Member, payload: Payload) -> Iterator[Command]:
@@ -37,13 +47,14 @@ class Commands:
                     if command.exit_status == KILLED:
                         self.wait_for_the_reason(member)
                     raise
+                finally:
+                    self.count_work(member, sum(map(float, WORKED.findall(command.stdout))))
         except ExecError as error:
             raise PayloadError("no-python" if _lacks_python(str(error)) else cause_of(error), str(error)) from None
 
     def finish(self, command: Command, payload: Payload, extra_seconds: float = 0) -> Result:
         command.wait(self._site.timeouts.workload + extra_seconds)
-        if command.exit_status and _lacks_python(output := command.stdout + command.stderr):
-            raise PayloadError("no-python", output.strip())
+        require_python(command)
         return read_result(payload.name, command.stdout, command.stderr, command.exit_status)
 
     def run(self, member: Member, payload: Payload) -> Result:
@@ -64,6 +75,11 @@ class Commands:
     def _run_once(self, member: Member, payload: Payload) -> Result:
         with self.started(member, payload) as command:
             return self.finish(command, payload)
+
+
+def require_python(command: Command) -> None:
+    if command.exit_status and _lacks_python(output := command.stdout + command.stderr):
+        raise PayloadError("no-python", output.strip())
 
 
 def cause_of(error: ExecError) -> str:

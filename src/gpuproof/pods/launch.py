@@ -4,13 +4,18 @@ import logging
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field
 
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import CheckFailed, Problem
+from gpuproof.core.records.measuring import GpuTimeRecord
 from gpuproof.core.waiting import wait_for
 from gpuproof.fleet.devices import DeviceKind, Fleet
 from gpuproof.kube.cleanup import Cleanup
+from gpuproof.kube.errors import ApiError
+from gpuproof.kube.kinds import POD
 from gpuproof.kube.kueue import queue_labels
 from gpuproof.kube.run import LAUNCH_LABEL, Run, random_name
 from gpuproof.pods import timeline
@@ -81,6 +86,8 @@ class Launch:
         self.queueing = Queueing(self.client, self.site, members, self.fleet, self.journal)
         self.quotas = QuotaWatch(self.client, members, self.journal)
         self._closed = self._given_back = False
+        self._deleted_at: dict[str, float] = {}  # by the member's name
+        self._releasing = threading.Lock()
 
     def kind_of(self, member: Member) -> DeviceKind:
         return self.fleet.kind_at(member.node, member.placement)
@@ -130,7 +137,21 @@ class Launch:
 
     def holdings(self) -> Holdings:
         leaving = self._closed and not self.keep
-        return set() if leaving else {(node, m.placement.resource) for m in self.launched if (node := m.node)}
+        held = [] if leaving else [member for member in self.launched if member.name not in self._deleted_at]
+        return {(node, member.placement.resource) for member in held if (node := member.node)}
+
+    def release(self, members: list[Member]) -> None:
+        """Delete plain pods whose work is done, from any thread. `remove` makes sure that they have gone."""
+        if self.keep:
+            return
+        with self._releasing:
+            # The tracker would take our deletion for someone else's, so the record gets copies that it does not follow.
+            self.launched = [copy(member) if member in members else member for member in self.launched]
+            self.members = [member for member in self.members if member not in members]
+        for member in (member for member in members if member.pod):
+            with suppress(ApiError):
+                self.client.delete(POD, member.pod or {})
+                self._deleted_at[member.name] = time.monotonic()
 
     def give_back(self) -> None:
         """For the gate: a waiting tenant or a strained cluster comes before the check, and before --keep."""
@@ -141,6 +162,7 @@ class Launch:
             self.tracker.stop()
             gather_evidence(self.run.client, list(self._blamed), self.journal)
             self._cleanup.delete()
+            self._deleted_at = dict.fromkeys((m.name for m in self.launched), time.monotonic()) | self._deleted_at
 
     def remove(self, *, interrupted: bool = False) -> None:
         """Record and gather evidence, then delete. After Ctrl-C, that is left to the final clean-up."""
@@ -150,6 +172,7 @@ class Launch:
         self.tracker.stop()
         try:
             self.journal.record(timeline.as_record(self.launched, self.noun))
+            self._record_gpu_time()
             if not interrupted:
                 gather_evidence(self.run.client, self._blamed, self.journal)
                 if not self.keep:
@@ -158,6 +181,18 @@ class Launch:
         finally:
             if self.node_watch:
                 self.node_watch.stop()
+
+    def _record_gpu_time(self) -> None:
+        now, held = time.monotonic(), [m for m in self.launched if m.placement.count and "scheduled" in m.marks]
+        seconds = sum((self._deleted_at.get(m.name, now) - m.marks["scheduled"]) * m.placement.count for m in held)
+        if held:
+            self.journal.record(
+                GpuTimeRecord(
+                    devices=sum(member.placement.count for member in held),
+                    held_minutes=round(seconds / 60, 4),
+                    work_minutes=round(self.commands.device_seconds_at_work / 60, 4),
+                )
+            )
 
     def _delete(self) -> None:
         timeout = self.site.timeouts.cleanup

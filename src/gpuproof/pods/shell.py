@@ -1,48 +1,56 @@
 """One pod, as a workload sees it."""
 
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
 from gpuproof.kube.errors import ExecError
 from gpuproof.kube.execute import Command
 from gpuproof.payload.protocol import PayloadError
 from gpuproof.pods.cohort import Cohort
 from gpuproof.pods.commands import cause_of
+from gpuproof.pods.interpreter import Interpreter
 from gpuproof.pods.members import Member
 from gpuproof.pods.together import Barrier
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import KILLED, Result
 
 
+@dataclass
 class PodShell:
     """Runs a workload's commands in one member."""
 
-    def __init__(
-        self, cohort: Cohort, member: Member, timeout: float | None = None, barrier: Barrier | None = None
-    ) -> None:
-        self.node = str(member.node)
-        self._cohort, self._member, self._barrier = cohort, member, barrier
-        self._timeout = timeout or cohort.site.timeouts.workload
+    cohort: Cohort
+    member: Member
+    interpreter: Interpreter
+    timeout: float | None = None
+    barrier: Barrier | None = None
+    on_reply: Callable[[str], None] = lambda reply: None
+
+    def __post_init__(self) -> None:
+        self.node = str(self.member.node)
 
     def run(self, *command: str) -> str:
-        member = self._member
+        member, began = self.member, time.monotonic()
         place = (member.namespace, member.pod_name, member.container)
         try:
-            with Command(self._cohort.client, *place, list(command)) as running:
-                running.wait(self._timeout)
+            with Command(self.cohort.client, *place, list(command)) as running:
+                running.wait(self.timeout or self.cohort.site.timeouts.workload)
         except ExecError as error:
             raise PayloadError(cause_of(error), str(error)) from None
+        self.cohort.commands.count_work(member, time.monotonic() - began)
         log = "\n".join(filter(None, [running.stdout, running.stderr]))
         if running.exit_status == KILLED:
-            self._cohort.commands.wait_for_the_reason(member)
+            self.cohort.commands.wait_for_the_reason(member)
         if running.exit_status:
             cause = "payload-killed" if running.exit_status == KILLED else "command-failed"
             raise PayloadError(cause, f"{command[0]} ended with status {running.exit_status}: {log.strip()[-400:]}")
         return log
 
     def run_payload(self, payload: Payload) -> Result:
-        commands, usual = self._cohort.commands, self._cohort.site.timeouts.workload
-        if self._barrier:
-            waiting = Payload(payload.name, payload.parameters | {"together": True})
-            return self._barrier.run(self._member, waiting, self._timeout - usual)
-        if self._timeout == usual:
-            return commands.run(self._member, payload)
-        with commands.started(self._member, payload) as command:
-            return commands.finish(command, payload, self._timeout - usual)
+        if not (barrier := self.barrier):
+            return self.interpreter.run(payload, self.timeout, on_reply=self.on_reply)
+        try:
+            return self.interpreter.run(payload, self.timeout, lambda: barrier.wait(self.member), self.on_reply)
+        finally:
+            barrier.arrive(self.member)  # one that fails must not hold up the rest

@@ -1,7 +1,7 @@
 """Runs payloads at the same moment: each warms up, and none begins until all have."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from gpuproof.payload.protocol import STARTED
 from gpuproof.pods.cohort import Cohort
@@ -21,15 +21,18 @@ class Barrier:
         try:
             with cohort.commands.started(member, payload) as command:
                 command.wait(cohort.site.timeouts.workload, until=lambda: STARTED in command.stdout)
-                self._arrive(member)
-                while not self._all_warm.wait(1) and not cohort.abandon.is_set():
-                    command.keep_alive()
+                self.wait(member, command.keep_alive)
                 command.write_line("go")
                 return cohort.commands.finish(command, payload, seconds)
         finally:
-            self._arrive(member)  # one that fails must not hold up the rest
+            self.arrive(member)  # one that fails must not hold up the rest
 
-    def _arrive(self, member: Member) -> None:
+    def wait(self, member: Member, meanwhile: Callable[[], None] = lambda: None) -> None:
+        self.arrive(member)
+        while not self._all_warm.wait(1) and not self._cohort.abandon.is_set():
+            meanwhile()
+
+    def arrive(self, member: Member) -> None:
         self._cold.discard(member)
         if not self._cold:
             self._all_warm.set()

@@ -12,6 +12,7 @@ from gpuproof.site.values import AnyCase, Count, FilePath, InAShell, LabelValue,
 Share = Annotated[float, Field(gt=0, lt=1)]
 MatrixSize = Annotated[int, Field(ge=16, le=16384)]
 Mebibytes = Annotated[int, Field(ge=1, le=1 << 20)]
+Limit = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Arguments = Annotated[list[str], InAShell]
 Floor = Literal["matmul", "burn", "memory-bandwidth", "host-bandwidth"]
 UpstreamName = Literal["npb-is", "npb-ep", "pytorch-wide-deep"]
@@ -200,8 +201,12 @@ class SiteWorkload(Timed):
     """A regular expression whose one group is the figure; `^` and `$` match at each line."""
     unit: str
     """Such as `images/s`."""
-    better: Annotated[Literal["higher", "lower"], AnyCase] = "higher"
-    """For the figure."""
+    better: Annotated[Literal["higher", "lower"], AnyCase] | None = None
+    """For the figure. Unset: `lower` if only `at_most` is given, else `higher`."""
+    at_least: Limit | None = None
+    """The figure must reach this on every device or node, in `unit`."""
+    at_most: Limit | None = None
+    """The figure may not exceed this."""
     proof: str | None = None
     """A regular expression that the log must match for the answer to count as right."""
     before: Arguments = Field(default_factory=list)
@@ -218,6 +223,16 @@ class SiteWorkload(Timed):
     """Unset: `timeouts.workload`."""
     static_cpu_manager: bool = False
     """It wants CPUs of its own. Whether it got them is reported."""
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.better == "lower" if self.better else bool(self.at_most and not self.at_least)
+
+    @model_validator(mode="after")
+    def _limits_can_be_met(self) -> Self:
+        if self.at_least and self.at_most and self.at_least > self.at_most:
+            raise ValueError(f"no figure is at least {self.at_least:g} and at most {self.at_most:g}")
+        return self
 
     @field_validator("pattern", "proof")
     @classmethod

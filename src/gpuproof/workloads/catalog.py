@@ -24,6 +24,10 @@ BUILT_IN: dict[str, dict[str, Any]] = {
     "burn": {"stresses": True},
     "health": {"scope": "card"},
 }
+BURN = "burn"
+# In the order in which they run. The fill comes first, since it takes memory in use for someone else's, and a CUDA
+# context grows with each library. matmul needs the most host memory, so it comes before any is pinned.
+SHARE_PODS = ("memory-fill", "matmul", "memory-bandwidth", "host-bandwidth", "wide-deep", "health", BURN)
 UNTIMED = ("memory-fill", "health")
 FOR_THE_RUNNER = {"sample", "tolerance", "most_decay", "long_duration", "least_pcie_width"}
 

@@ -35,6 +35,7 @@ class CommandWorkload(Workload):
         self.scope = "device" if settings.gpu else "node"
         for key in ("name", "command", "image", "cpu", "memory", "timeout", "sample", "tolerance"):
             setattr(self, key, getattr(settings, key))
+        self.at_least, self.at_most = settings.at_least, settings.at_most
         self.static_cpu_manager = settings.static_cpu_manager
 
     def before(self, shell: Shell) -> None:
@@ -57,7 +58,7 @@ class CommandWorkload(Workload):
             raise PayloadError("wrong-results", f"nothing matches {settings.proof}; the log ends: {log.strip()[-300:]}")
         median = statistics.median(values)
         spread = (max(values) - min(values)) / median
-        return {"result": Figure(median, settings.unit, settings.better == "lower", spread)}
+        return {"result": Figure(median, settings.unit, settings.lower_is_better, spread)}
 
 
 def upstream_workload(name: str, settings: Upstream) -> CommandWorkload:

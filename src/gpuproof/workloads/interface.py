@@ -65,6 +65,8 @@ class Workload:
     scope: Scope = "device"
     sample: int | None = None
     tolerance: float = 0.1
+    at_least: float | None = None  # for each of its figures
+    at_most: float | None = None
     static_cpu_manager: bool = False
     stresses: bool = False  # so it runs only on cards that hold no one else's pod
     takes_turns: bool = False  # one at a time on each node

@@ -156,7 +156,7 @@ class GpuTimeRecord(Record):
 
     kind: Literal["gpu-time"] = "gpu-time"
     devices: int
-    held_minutes: float  # summed over the devices, from each pod's scheduling to its removal
+    held_minutes: float  # summed over the devices, from each pod's scheduling until it is deleted
     work_minutes: float  # the part of those in which a workload ran, without Python's start
 
 

@@ -1,6 +1,7 @@
 """Stands in for the NVML library behind the real `pynvml` module, whose constants and errors stay as they are."""
 
 import time
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -61,6 +62,16 @@ class Library:
 
     def nvmlDeviceGetName(self, handle: Handle) -> str:
         return handle.device.name if handle.is_slice else handle.device.model.name
+
+    def nvmlDeviceGetPciInfo(self, handle: Handle) -> SimpleNamespace:
+        return SimpleNamespace(busId=f"00000000:{0x17 + 8 * handle.device.card_index:02X}:00.0")
+
+    def nvmlDeviceGetSerial(self, handle: Handle) -> str:
+        _offered_if(not handle.device.model.is_integrated)
+        return f"132{zlib.crc32(handle.device.card_uuid.encode()):010}"
+
+    def nvmlDeviceGetVbiosVersion(self, handle: Handle) -> str:
+        return "92.00.45.00.03"
 
     def nvmlDeviceGetMigMode(self, handle: Handle) -> list[int]:
         _offered_if(handle.device.model.capability >= (8, 0))

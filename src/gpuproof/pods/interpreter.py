@@ -1,0 +1,108 @@
+"""One Python in a pod that runs many payloads."""
+
+import json
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+from gpuproof.kube.errors import ExecError
+from gpuproof.kube.execute import Command
+from gpuproof.payload.protocol import BEGUN_PREFIX, REPLY_PREFIX, RESULT_PREFIX, STARTED, PayloadError
+from gpuproof.pods.cohort import Cohort
+from gpuproof.pods.commands import CONNECTION_LOST, require_python
+from gpuproof.pods.members import Member
+from gpuproof.workloads.bundle import Payload
+from gpuproof.workloads.results import Result, read_result
+
+SESSION = Payload("session")
+SECONDS_TO_EXIT = 20
+
+
+class Interpreter:
+    """It starts with the first payload, and again after one that failed."""
+
+    def __init__(self, cohort: Cohort, member: Member) -> None:
+        self._cohort, self._member = cohort, member
+        self._running = ExitStack()
+        self._command: Command | None = None
+        self._number = 0
+        self._has_begun = False
+
+    def run(
+        self,
+        payload: Payload,
+        timeout: float | None = None,
+        when_warm: Callable[[], None] | None = None,
+        on_reply: Callable[[str], None] = lambda reply: None,
+    ) -> Result:
+        """With `when_warm`, a payload that has warmed up goes on only once that has returned."""
+        usual = self._cohort.site.timeouts.workload
+        try:
+            return self._run_once(payload, timeout or usual, when_warm, on_reply)
+        except PayloadError as error:
+            # A long payload goes on without its connection, and would slow a second one down.
+            if error.cause != CONNECTION_LOST or (self._has_begun and timeout not in (None, usual)):
+                raise
+        self._cohort.client.traffic.retried_after("broken exec")
+        return self._run_once(payload, timeout or usual, when_warm, on_reply)
+
+    def keep_alive(self) -> None:
+        """From any thread."""
+        if command := self._command:
+            command.keep_alive()
+
+    def close(self) -> None:
+        if command := self._command:
+            command.write_line("")
+        self._command = None
+        self._running.close()
+
+    def _run_once(
+        self, payload: Payload, timeout: float, when_warm: Callable[[], None] | None, on_reply: Callable[[str], None]
+    ) -> Result:
+        self._number += 1
+        self._has_begun, heard = False, 0
+
+        def has_ended() -> bool:
+            nonlocal heard
+            lines = self._lines()
+            for line in (line for line in lines[heard:] if line.startswith(REPLY_PREFIX)):
+                on_reply(line.removeprefix(REPLY_PREFIX))
+            heard = len(lines)
+            return any(line.startswith(RESULT_PREFIX) for line in lines)
+
+        with self._running as running:  # an error ends the interpreter, and is given its cause there
+            command = self._command or running.enter_context(self._cohort.commands.started(self._member, SESSION))
+            self._command = command
+            try:
+                parameters = payload.parameters | ({"together": True} if when_warm else {})
+                command.write_line(json.dumps({"number": self._number, "name": payload.name, "parameters": parameters}))
+                if when_warm:
+                    usual = self._cohort.site.timeouts.workload
+                    command.wait(usual, until=lambda: STARTED in self._lines() or has_ended())
+                    if not has_ended():
+                        when_warm()
+                        command.write_line("go")
+                command.wait(timeout, until=has_ended)
+                result = self._read(command, payload)
+            except BaseException:
+                self._command = None
+                raise
+            self._running = running.pop_all()
+        return result
+
+    def _lines(self) -> list[str]:
+        """The whole lines that the latest payload has printed."""
+        assert self._command
+        _, mark, output = self._command.stdout.rpartition(f"{BEGUN_PREFIX}{self._number}\n")
+        self._has_begun |= bool(mark)
+        return output.split("\n")[:-1] if self._has_begun else []
+
+    def _read(self, command: Command, payload: Payload) -> Result:
+        require_python(command)
+        output = "\n".join(self._lines()) if self._has_begun else ""
+        try:
+            return read_result(payload.name, output, command.stderr, command.exit_status or 0)
+        except PayloadError:
+            with suppress(ExecError):  # the next interpreter must not find this one's memory still in use
+                command.wait(SECONDS_TO_EXIT)
+            raise
