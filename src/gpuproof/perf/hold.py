@@ -46,7 +46,7 @@ class Hold:
     def _second_measurements(self) -> Iterator[Task]:
         """For a node that was done before its siblings showed it to be slow."""
         for run in self._runs:
-            cards = defaultdict(set)
+            cards: dict[str, set[str]] = defaultdict(set)
             for target in run.doubtful():
                 cards[target.node] |= {target.card} if target.devices or run.workload.scope == "node" else set()
             for node in (node for node in cards if cards[node]):
@@ -75,7 +75,9 @@ class Hold:
         workload = self._runs[0].workload
         free = still_free(wave, self._cluster.gate.read_fleet())
         try:
-            cohort = self._cluster.pods.launch_on(free, image=workload.image, adjust=workload.pod_spec) if free else None
+            cohort = (
+                self._cluster.pods.launch_on(free, image=workload.image, adjust=workload.pod_spec) if free else None
+            )
         except NotVerified as refusal:
             if self._journal.interruption or not any(run.readings for run in self._runs):
                 raise
@@ -127,7 +129,7 @@ class Hold:
             yield interpreters
 
     def _start(self, cohort: Cohort, interpreters: dict[Member, Interpreter], tasks: list[Task]) -> None:
-        """Set aside the pods that did not start, or that see the wrong devices, and tell the workloads that miss them."""
+        """Set aside pods that did not start or that see the wrong devices, and tell the workloads that miss them."""
         journal = self._journal
         problems, gaps = len(journal.problems), len(journal.gaps)
         try:

@@ -16,7 +16,12 @@ MAD_TO_DEVIATION = 1.4826
 ANY_CPU = "CPU"  # what `device: cpu` measures; the model is unknown, so no two count as siblings
 
 
-def judge(measurements: list[Measurement], baselines: dict[MeasurementKey, Baseline], past: Past = NO_PAST, limits: tuple[float | None, float | None] = (None, None)) -> None:
+def judge(
+    measurements: list[Measurement],
+    baselines: dict[MeasurementKey, Baseline],
+    past: Past = NO_PAST,
+    limits: tuple[float | None, float | None] = (None, None),
+) -> None:
     """Set each one's judgements. `limits` are the least and the most that the site allows."""
     alike = defaultdict(list)
     for measured in measurements:

@@ -54,9 +54,7 @@ def memory_problems(readings: dict[Target, Reading], site: Site, journal: Journa
     for targets in by_card(held):
         in_use = sum(held_mebibytes(fills[each]) for each in targets)
         total = sum(fills[each]["total_mebibytes"] for each in targets)
-        verb, whose, them = ("is", "its", "it") if len(targets) == 1 else ("are", "their", "them")
-        summary = (
-            f"{named(targets)} {verb} not shared, but {in_use} of {whose} {total} MiB were in use before we filled {them}"
-        )
+        verb, whose = ("is", "its") if len(targets) == 1 else ("are", "their")
+        summary = f"{named(targets)} {verb} not shared, but {in_use} of {whose} {total} MiB were in use before the fill"
         problems.append(problem_with(targets, "memory-held", summary))
     return problems

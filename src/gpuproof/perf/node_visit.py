@@ -87,7 +87,9 @@ class NodeVisit:
         run, workload, wanted = task.run, task.run.workload, Counter(task.placements)
         targets = defaultdict(list)
         # Where another workload has us hold more than this one's sample, it takes the cards that have waited longest.
-        for member in sorted(self._members, key=lambda m: run.past.last_measured(workload.name, self._node, card_of(m))):
+        for member in sorted(
+            self._members, key=lambda m: run.past.last_measured(workload.name, self._node, card_of(m))
+        ):
             if wanted[member.placement] > 0:
                 wanted[member.placement] -= 1
                 targets[target_of(member, self._cohort, workload)].append(member)
@@ -205,7 +207,9 @@ class NodeVisit:
 def _look_at_cpus(run: WorkloadRun, shell: PodShell) -> None:
     """The static policy shows in a pod as exactly the CPUs that it asked for. Asking the kubelet needs far more."""
     with suppress(PayloadError):
-        if count_allowed_cpus(shell.run("cat", "/proc/self/status")) == parse_quantity(run.workload.cpu or run.site.pods.cpu):
+        if count_allowed_cpus(shell.run("cat", "/proc/self/status")) == parse_quantity(
+            run.workload.cpu or run.site.pods.cpu
+        ):
             return
     run.without_own_cpus.add(shell.node)
 

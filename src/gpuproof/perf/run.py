@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from gpuproof.cluster import Cluster
 from gpuproof.core.causes import find_cause
+from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import NotApplicable, NotVerified
 from gpuproof.core.steps import step
 from gpuproof.perf.baselines import load_baselines
@@ -60,30 +61,34 @@ def _measure(cluster: Cluster, workload: Workload, past: Past, selected: Selecte
     runs = sorted([own, *others], key=lambda run: catalog.SHARE_PODS.index(run.workload.name)) if others else [own]
     if others:
         journal.note(f"Its pods also ran {', '.join(run.workload.name for run in runs if run is not own)}.")
-    has_ended = False
-    try:
-        Hold(cluster, runs).run()
-        has_ended = True
-    except Exception:
-        conclude(own, is_finished=False).happened.write_to(journal)
-        raise
-    finally:
+
+    def pass_on(*, has_ended: bool) -> None:
+        if not (selected and others):
+            return
+        trouble = selected.trouble()
         for run in others:
-            assert selected
             of_the_fleet.write_to(run.journal)
             run.journal.note(f"It ran during the check of {workload.name}, in the same pods.")
-            _pass_on(run, selected, journal.evidence, has_ended=has_ended)
+            selected.store(run.workload.name, _for_its_check(run, journal, trouble, has_ended=has_ended))
+
+    try:
+        Hold(cluster, runs).run()
+    except Exception:
+        conclude(own, is_finished=False).happened.write_to(journal)
+        pass_on(has_ended=False)
+        raise
+    pass_on(has_ended=True)
     if sum(own.not_whole.values()) == len(own.coverage.placements):
         raise NotApplicable("no node offers several whole GPUs")
     return conclude(own)
 
 
-def _pass_on(run: WorkloadRun, selected: SelectedWorkloads, evidence: dict[str, str], *, has_ended: bool) -> None:
+def _for_its_check(run: WorkloadRun, running: Journal, trouble: str | None, *, has_ended: bool) -> Findings:
     """Findings that are not whole are measured again by their own check, which keeps only their failures."""
     is_finished = has_ended or not (run.unvisited or run.failed or run.doubtful())
-    if selected.trouble():
+    if trouble:
         is_finished = False
         run.journal.problems = [problem for problem in run.journal.problems if find_cause(problem.cause).stated]
     pods = tuple(f"{pod}." for problem in run.journal.problems for pod in problem.subjects)
-    run.journal.evidence |= {name: text for name, text in evidence.items() if name.startswith(pods)}
-    selected.store(run.workload.name, conclude(run, is_finished=is_finished))
+    run.journal.evidence |= {name: text for name, text in running.evidence.items() if name.startswith(pods)}
+    return conclude(run, is_finished=is_finished)

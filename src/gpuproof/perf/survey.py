@@ -32,7 +32,11 @@ class Entries(BaseModel):
     def of(cls, journal: Journal) -> Self:
         gaps = {gap: journal.gap_nodes.get(gap, []) for gap in journal.gaps}
         return cls(
-            notes=journal.notes, gaps=gaps, problems=journal.problems, records=journal.records, evidence=journal.evidence
+            notes=journal.notes,
+            gaps=gaps,
+            problems=journal.problems,
+            records=journal.records,
+            evidence=journal.evidence,
         )
 
     def write_to(self, journal: Journal) -> None:

@@ -34,7 +34,12 @@ class WorkloadRun:
     """The threads of several nodes add to it. It has a journal of its own, since another check may be running it."""
 
     def __init__(
-        self, workload: Workload, site: Site, fleet: Fleet, baselines: dict[MeasurementKey, Baseline], past: Past = NO_PAST
+        self,
+        workload: Workload,
+        site: Site,
+        fleet: Fleet,
+        baselines: dict[MeasurementKey, Baseline],
+        past: Past = NO_PAST,
     ) -> None:
         self.workload, self.site, self.baselines, self.past = workload, site, baselines, past
         self.journal, self._fleet = Journal(), fleet

@@ -14,7 +14,7 @@ def with_ticket(problem: Problem, devices: Iterable[tuple[str, Object]], *, whol
     """`devices` are NVML's descriptions, each with its node. With `whole_cards`, no slice is to blame."""
     uuids, cards = [], {}
     for node, device in devices:
-        card = device.get("card_uuid", device["uuid"])
+        card = str(device.get("card_uuid", device["uuid"]))
         uuids += [card] if whole_cards else [card, device["uuid"]]
         cards[card] = node, {label: str(device[key]) for label, key in FACTS.items() if device.get(key)}
     if len(cards) == 1:

@@ -13,7 +13,17 @@ from gpuproof import payload
 
 FOLDER = Path(payload.__file__).parent
 BOOTSTRAP = (FOLDER / "bootstrap.py").read_text()
-USE_NVML = ("session", "probe", "devices", "health", "staged-load", "burn", "memory-fill", "all-reduce", "host-bandwidth")
+USE_NVML = (
+    "session",
+    "probe",
+    "devices",
+    "health",
+    "staged-load",
+    "burn",
+    "memory-fill",
+    "all-reduce",
+    "host-bandwidth",
+)
 LIBRARIES = dict.fromkeys(("jupyter", "lab"), ("websocket",)) | dict.fromkeys(USE_NVML, ("pynvml",))
 
 
