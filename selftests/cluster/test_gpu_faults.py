@@ -22,7 +22,7 @@ FAILURES = {
     "no-kernel-image": ("images_support", r"in \S*pytorch/pytorch\S+ on NVIDIA-B200.*needs sm_100", {"b200-1"}),
     "no-cuda": ("matmul", r"7 of 16 pods.*would use the CPU", {"a100-2"}),
     "wrong-results": ("matmul", rf"1 of 16 pods .* on {SLICE}.*off by.*matmul: 15 of 16 devices; 1 failed", {"a100-2"}),
-    "slow-gpu": ("matmul", rf"{SLICE}.* fp32 [\d.]+ TFLOPS \(baseline [\d.]+, bound [\d.]+; siblings'", {"a100-2"}),
+    "slow-gpu": ("matmul", rf"{SLICE}.* fp32:? +[\d.]+ TFLOPS \(baseline [\d.]+, bound [\d.]+; siblings'", {"a100-2"}),
     "power-brake": ("cards_are_healthy", rf"{CARD} is slowed under load by power brake", {"a100-2"}),
     "pcie-degraded": ("cards_are_healthy", rf"{CARD} has a link of Gen4 x4 under load, where Gen4 x16", {"a100-2"}),
     "ecc-errors": ("cards_are_healthy", rf"{GPUS[1].uuid} has 2 uncorrectable ECC errors and a row remap", {"h100-1"}),

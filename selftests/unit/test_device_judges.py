@@ -7,9 +7,10 @@ import pytest
 
 from gpuproof.core.journal import Journal
 from gpuproof.core.records.measuring import WorkloadRecord
-from gpuproof.fleet.devices import DeviceKind, Fleet
+from gpuproof.fleet.devices import DeviceKind
 from gpuproof.payload.protocol import PayloadError
-from gpuproof.perf import run as devices
+from gpuproof.perf.survey import BESIDE_SPEED
+from gpuproof.perf.targets import Target
 from gpuproof.report.phrases import headline
 from gpuproof.site import Site
 from gpuproof.workloads import catalog
@@ -23,30 +24,11 @@ WHOLE, SLICE = DeviceKind("nvidia.com/gpu", "NVIDIA-H200"), DeviceKind("nvidia.c
 TIME_SLICED, MPS = (DeviceKind("nvidia.com/gpu", "Tesla-T4", sharing=each) for each in ("time-slicing", "mps"))
 
 
-class Pod:
-    node = "gpu-1"
-
-    def __init__(self, number):
-        self.device = f"device-{number}"
-
-
-@pytest.fixture
-def judged(monkeypatch):
-    """Judges the results of pods whose devices are all on one card."""
-
-    def judge(name, kind, *results):
-        cohort = SimpleNamespace(kind_of=lambda pod: kind, fleet=Fleet())
-        done = SimpleNamespace(
-            readings={Pod(number): Reading({}, result) for number, result in enumerate(results)},
-            held=SimpleNamespace(card=lambda pod: "card", device=lambda pod: pod.device, cohort=cohort),
-            workload=catalog.workload(name, SITE),
-            journal=Journal(),
-            problems=[],
-        )
-        monkeypatch.setattr(devices, "Survey", SimpleNamespace(run=lambda *_: done))
-        return devices.survey(SimpleNamespace(site=SITE), name)
-
-    return judge
+def judged(name, kind, *results):
+    """Judges the results of devices that are all on one card."""
+    targets = [Target("gpu-1", f"device-{number}", "card", kind) for number in range(len(results))]
+    readings, journal = {each: Reading({}, result) for each, result in zip(targets, results, strict=True)}, Journal()
+    return SimpleNamespace(problems=BESIDE_SPEED[name](readings, SITE, journal), journal=journal)
 
 
 def fill(free, total, **changes):
@@ -67,7 +49,7 @@ ASKED_FOR_LITTLE = {"verified_mebibytes": 960, "limited_by": "request"}
         (SLICE, fill(2000, 4864)),
     ],
 )
-def test_held_memory_fails_an_exclusive_device(judged, kind, result):
+def test_held_memory_fails_an_exclusive_device(kind, result):
     (problem,) = judged("memory-fill", kind, result).problems
 
     assert (problem.cause, problem.nodes, problem.subjects) == ("memory-held", ["gpu-1"], ["device-0"])
@@ -86,7 +68,7 @@ def test_held_memory_fails_an_exclusive_device(judged, kind, result):
         (WHOLE, fill(0, None, limited_by="request")),
     ],
 )
-def test_a_healthy_fill_raises_no_alarm(judged, kind, result):
+def test_a_healthy_fill_raises_no_alarm(kind, result):
     done = judged("memory-fill", kind, result)
 
     assert (done.problems, done.journal.gaps) == ([], [])
@@ -102,7 +84,7 @@ def test_a_healthy_fill_raises_no_alarm(judged, kind, result):
         (WHOLE, fill(50000, 122880, unified=True, limited_by="pod limit", verified_mebibytes=960), "the node's own"),
     ],
 )
-def test_a_small_share_that_is_no_ones_fault_is_not_verified(judged, kind, result, says):
+def test_a_small_share_that_is_no_ones_fault_is_not_verified(kind, result, says):
     done = judged("memory-fill", kind, result)
 
     (gap,) = done.journal.gaps
@@ -148,7 +130,7 @@ def burn(decay=0, **sensors):
     ],
 )
 @pytest.mark.parametrize("kind", [SLICE, DeviceKind("nvidia.com/gpu", "unlabelled")])
-def test_a_burn_names_the_card_once_with_its_reason(judged, kind, results, cause, says):
+def test_a_burn_names_the_card_once_with_its_reason(kind, results, cause, says):
     on_a_slice = {"computed_on": {"type": "cuda", "name": "NVIDIA A30 MIG 1g.6gb"}}
     done = judged("burn", kind, *(result | on_a_slice for result in results))
 
@@ -158,7 +140,7 @@ def test_a_burn_names_the_card_once_with_its_reason(judged, kind, results, cause
     assert f"card had {len(results)} of 4 compute units at work during burn (on gpu-1)." in done.journal.notes
 
 
-def test_a_burn_at_the_power_cap_is_healthy(judged):
+def test_a_burn_at_the_power_cap_is_healthy():
     done = judged("burn", WHOLE, burn())
 
     assert (done.problems, done.journal.gaps) == ([], [])
@@ -166,13 +148,13 @@ def test_a_burn_at_the_power_cap_is_healthy(judged):
 
 
 @pytest.mark.parametrize("result", [BURN, burn(slowdowns=None)])
-def test_a_burn_without_slowdown_reasons_is_not_verified(judged, result):
+def test_a_burn_without_slowdown_reasons_is_not_verified(result):
     done = judged("burn", WHOLE, result)
 
     assert (done.problems, done.journal.gaps) == ([], ["NVML gives no slowdown reasons on gpu-1"])
 
 
-def test_a_burn_on_the_cpu_is_judged_by_its_decay_alone(judged):
+def test_a_burn_on_the_cpu_is_judged_by_its_decay_alone():
     done = judged("burn", WHOLE, {"computed_on": {"type": "cpu"}, "decay": 0.3, "health": None})
 
     assert ([problem.cause for problem in done.problems], done.journal.gaps) == (["overheating"], [])

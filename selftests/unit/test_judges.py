@@ -11,8 +11,8 @@ from gpuproof.perf.baselines import Baseline
 from gpuproof.perf.coverage import wholly_held
 from gpuproof.perf.floors import floor_for
 from gpuproof.perf.health import remarks_on
-from gpuproof.perf.held_devices import count_allowed_cpus
 from gpuproof.perf.judges import judge
+from gpuproof.perf.node_visit import count_allowed_cpus
 from gpuproof.workloads.results import read_result
 
 H200 = Path(__file__).parents[1] / "data" / "h200"

@@ -92,7 +92,7 @@ class Gate:
 
     def read_fleet(self, scheduling: Object | None = None) -> Fleet:
         """The fleet as it is now. What `--keep` has kept counts as someone else's."""
-        fleet = discover(self.run.client, self._site, "" if self.keep else self.run.id, scheduling)
+        fleet = discover(self.run.client, self._site, "" if self.keep else self.run.id, scheduling, run=self.run)
         node_rules.refuse_unknown_exclusions(self._site, fleet.nodes)
         lasting = {node: each for node, each in capacities(fleet).items() if node not in fleet.autoscaled_nodes}
         fleet.missing = missing_devices(fleet, self._site, self._reservations.remember(lasting))
