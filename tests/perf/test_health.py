@@ -12,7 +12,7 @@ def test_cards_are_healthy_under_load(survey):
 
 @pytest.mark.measures("memory-fill")
 def test_device_memory_keeps_what_is_written(survey):
-    """Each device's memory, filled, reads back unchanged."""
+    """What is written to each device's memory reads back unchanged."""
     survey("memory-fill").assert_healthy()
 
 

@@ -18,6 +18,5 @@ def burn_progress(run: WorkloadRun) -> str | None:
         if highest := max(filter(None, values), default=None):
             readings.append(f"up to {highest:.0f} {unit}")
     elapsed, duration = round(min(point.seconds for point in burning)), run.site.perf.burn.duration
-    return (
-        f"burn: {show_duration(elapsed)} of {show_duration(duration)} on {len(burning)} devices; {', '.join(readings)}"
-    )
+    devices = f"{len(burning)} device{'s' * (len(burning) > 1)}"
+    return f"burn: {show_duration(elapsed)} of {show_duration(duration)} on {devices}; {', '.join(readings)}"

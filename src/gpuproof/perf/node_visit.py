@@ -86,10 +86,13 @@ class NodeVisit:
     def _assign(self, task: Task) -> None:
         run, workload, wanted = task.run, task.run.workload, Counter(task.placements)
         targets = defaultdict(list)
+
+        def turn(member: Member) -> tuple[float, str, str]:
+            address = member.devices[0].get("pci_address", "") if member.devices else ""
+            return run.past.last_measured(workload.name, self._node, card_of(member)), address, card_of(member)
+
         # Where another workload has us hold more than this one's sample, it takes the cards that have waited longest.
-        for member in sorted(
-            self._members, key=lambda m: run.past.last_measured(workload.name, self._node, card_of(m))
-        ):
+        for member in sorted(self._members, key=turn):
             if wanted[member.placement] > 0:
                 wanted[member.placement] -= 1
                 targets[target_of(member, self._cohort, workload)].append(member)

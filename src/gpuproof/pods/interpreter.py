@@ -85,15 +85,20 @@ class Interpreter:
                 command.wait(timeout, until=has_ended)
                 result = self._read(command, payload)
             except BaseException:
+                self._has_begun |= self._mark in command.stdout
                 self._command = None
                 raise
             self._running = running.pop_all()
         return result
 
+    @property
+    def _mark(self) -> str:
+        return f"{BEGUN_PREFIX}{self._number}\n"
+
     def _lines(self) -> list[str]:
         """The whole lines that the latest payload has printed."""
         assert self._command
-        _, mark, output = self._command.stdout.rpartition(f"{BEGUN_PREFIX}{self._number}\n")
+        _, mark, output = self._command.stdout.rpartition(self._mark)
         self._has_begun |= bool(mark)
         return output.split("\n")[:-1] if self._has_begun else []
 

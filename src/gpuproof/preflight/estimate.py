@@ -1,15 +1,20 @@
 """Roughly how long a preset takes and how many devices it holds, from the fleet and the site file."""
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from gpuproof.core.files import suite_root
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import NotApplicable, NotVerified
 from gpuproof.core.shipped import shipped_checks
-from gpuproof.fleet.devices import Fleet
+from gpuproof.fleet.devices import Fleet, Placement
 from gpuproof.monitoring.alert_pods import IDLE_FORMS
-from gpuproof.perf.coverage import cover, grouped
+from gpuproof.perf.coverage import cover, grouped, within_cap
+from gpuproof.perf.waves import devices_in, in_waves
 from gpuproof.site import Site
 from gpuproof.site.presets import Preset
 from gpuproof.site.values import show_duration
@@ -19,6 +24,8 @@ from gpuproof.workloads import catalog
 LAUNCH_SECONDS, CLASS_LAUNCH_SECONDS, ADDED_WORKLOAD_SECONDS = 60, 180, 120
 SCALE_UP_SECONDS = 300
 PAYLOAD_SECONDS = 15  # the longest built-in one, on an H200
+# On an H200, without Python's start and without the duration that the site file sets.
+WORK_SECONDS = dict.fromkeys(catalog.BUILT_IN, 1) | {"matmul": 11, "wide-deep": 7, "burn": 2}
 SECONDS_TO_TIME_A_NEIGHBOUR = 2
 
 # Every other workload is in the same presets as a site's own.
@@ -31,26 +38,33 @@ class Cost(NamedTuple):
     check: str  # the name of its function, whose markers say which presets take it
     seconds: float
     devices: int
+    work: float = 0  # device-seconds
+    held: float = 0  # device-seconds; unset: all its devices for all its time
 
 
 def estimate(preset: Preset, site: Site, fleet: Fleet, alert_seconds: float) -> str:
     """`site` has the preset's overrides. Checks are taken to run one after another."""
     markers = {name.partition("::")[2]: found for name, found in shipped_checks(suite_root()).items()}
+
+    def is_selected(check: str) -> bool:
+        return preset.includes(markers[check])
+
     included = [
-        cost for cost in costs(site, fleet, alert_seconds) if cost.seconds and preset.includes(markers[cost.check])
+        cost for cost in costs(site, fleet, alert_seconds, is_selected) if cost.seconds and is_selected(cost.check)
     ]
     minutes = round(sum(cost.seconds for cost in included) / 60)
-    device_hours = sum(cost.seconds * cost.devices for cost in included) / 3600
+    held = sum(cost.held or cost.seconds * cost.devices for cost in included) / 60
+    work = sum(cost.work for cost in included) / 60
     return (
         f"{preset.name}: about {show_duration(60 * minutes)}, up to {max(cost.devices for cost in included)} "
-        f"devices at once, {device_hours:.1f} device-hours"
+        f"devices at once, {held:.0f} GPU-minutes held, {work:.0f} of them work"
     )
 
 
-def costs(site: Site, fleet: Fleet, alert_seconds: float) -> Iterator[Cost]:
+def costs(site: Site, fleet: Fleet, alert_seconds: float, is_selected: Callable[[str], bool]) -> Iterator[Cost]:
     yield from _functional(site, fleet, alert_seconds)
     yield from _scale(site)
-    yield from _workloads(site, fleet)
+    yield from _workloads(site, fleet, is_selected)
     yield from _isolation(site, fleet)
     yield Cost(
         "test_models_answer_rightly_at_each_batch_size",
@@ -79,7 +93,7 @@ def _functional(site: Site, fleet: Fleet, alert_seconds: float) -> Iterator[Cost
         yield Cost("test_audit_finds_exactly_the_wasteful_pods", LAUNCH_SECONDS + site.audit.rehearsal, 3)
     if site.monitoring.prometheus:
         stages = len(load.percents) * load.stage
-        yield Cost("test_metrics_follow_a_staged_load", LAUNCH_SECONDS + stages, 2)
+        yield Cost("test_metrics_follow_a_staged_load", LAUNCH_SECONDS + stages, 2, 2 * stages)
     if alert_seconds:
         yield Cost("test_idle_gpu_raises_the_alert", LAUNCH_SECONDS + alert_seconds, subjects)
 
@@ -91,31 +105,46 @@ def _scale(site: Site) -> Iterator[Cost]:
         return CLASS_LAUNCH_SECONDS + (size / scale.arrivals_per_second if scale.arrivals_per_second else 0)
 
     class_seconds = launch(scale.notebooks) + scale.hold.duration
-    yield Cost("test_whole_class_gets_a_gpu_notebook", class_seconds, scale.notebooks * each)
+    devices = scale.notebooks * each
+    yield Cost("test_whole_class_gets_a_gpu_notebook", class_seconds, devices, devices * scale.hold.duration)
     yield Cost("test_many_pods_each_get_a_gpu", launch(scale.pods), scale.pods * each)
     yield from (Cost("test_largest_class_that_works", launch(size), size * each) for size in scale.steps)
 
 
-def _workloads(site: Site, fleet: Fleet) -> Iterator[Cost]:
+def _workloads(site: Site, fleet: Fleet, is_selected: Callable[[str], bool]) -> Iterator[Cost]:
+    """The built-in workloads that the preset takes share one pod on each device."""
     lasts = {"burn": site.perf.burn.duration, "health": site.perf.health.duration}
+    holds: dict[str, dict[str, Counter[Placement]]] = defaultdict(dict)
     for name in (*catalog.BUILT_IN, *catalog.added_names(site)):
-        try:
+        with suppress(NotApplicable, NotVerified):
             placements = cover(fleet, catalog.workload(name, site), site.limits.max_gpus, Journal()).placements
-        except (NotApplicable, NotVerified):
-            continue
-        seconds = PAYLOAD_SECONDS + lasts.get(name, 0) if name in catalog.BUILT_IN else ADDED_WORKLOAD_SECONDS
-        check = SMOKE_WORKLOADS.get(name, "test_own_workloads_are_fast")
-        yield Cost(check, LAUNCH_SECONDS + seconds, sum(placement.count for placement in placements))
+            if is_selected(SMOKE_WORKLOADS.get(name, "test_own_workloads_are_fast")):
+                holds["" if name in catalog.SHARE_PODS else name][name] = Counter(placements)
+    for planned in holds.values():
+        check = SMOKE_WORKLOADS.get(next(iter(planned)), "test_own_workloads_are_fast")
+        seconds = {name: WORK_SECONDS.get(name, ADDED_WORKLOAD_SECONDS) + lasts.get(name, 0) for name in planned}
+        claimed = reduce(or_, planned.values())
+        for wave in in_waves(claimed.elements(), site.limits.max_gpus):
+            busy = {
+                each.node: sum(seconds[name] for name in planned if any(p.node == each.node for p in planned[name]))
+                for each in set(wave)
+            }
+            work = sum(seconds[name] * devices_in((planned[name] & Counter(wave)).elements()) for name in planned)
+            held = sum((LAUNCH_SECONDS + busy[each.node]) * each.count for each in wave)
+            yield Cost(check, LAUNCH_SECONDS + max(busy.values()), devices_in(wave), work, held)
 
 
 def _isolation(site: Site, fleet: Fleet) -> Iterator[Cost]:
     for is_slice in (True, False):
         alike = [pool for pool in fleet.intended if pool.kind.is_exclusive and pool.kind.is_slice == is_slice]
         layouts = grouped([pool for pool in alike if pool.capacity > 1], lambda pool: (pool.kind, pool.capacity))
-        if chosen := [pool.capacity for pools in layouts.values() for pool in pools[: site.perf.isolation.sample]]:
-            seconds = LAUNCH_SECONDS + PAYLOAD_SECONDS + max(chosen) * SECONDS_TO_TIME_A_NEIGHBOUR
+        if chosen := [pool for pools in layouts.values() for pool in pools[: site.perf.isolation.sample]]:
+            largest = max(pool.capacity for pool in chosen)
+            seconds = LAUNCH_SECONDS + PAYLOAD_SECONDS + largest * SECONDS_TO_TIME_A_NEIGHBOUR
             check = "test_slice_ignores_busy_neighbours" if is_slice else "test_gpu_ignores_busy_neighbours"
-            yield Cost(check, seconds, sum(chosen))
+            pods = [Placement((pool.kind,), node=pool.node) for pool in chosen for _ in range(pool.capacity)]
+            for wave in in_waves(within_cap(pods, site.limits.max_gpus), site.limits.max_gpus):
+                yield Cost(check, seconds, len(wave), len(wave) * (seconds - LAUNCH_SECONDS))
     if sizes := {pool.kind for pool in fleet.intended if pool.kind.is_slice}:
         yield Cost("test_speed_follows_slice_size", LAUNCH_SECONDS + PAYLOAD_SECONDS, len(sizes))
         yield Cost("test_slice_keeps_to_its_memory", LAUNCH_SECONDS + PAYLOAD_SECONDS, len(sizes))

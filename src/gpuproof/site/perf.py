@@ -16,6 +16,7 @@ Limit = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Arguments = Annotated[list[str], InAShell]
 Floor = Literal["matmul", "burn", "memory-bandwidth", "host-bandwidth"]
 UpstreamName = Literal["npb-is", "npb-ep", "pytorch-wide-deep"]
+NO_WORKLOADS = {"network", "storage"}  # sections of `perf` whose names a site's own workloads may have
 
 
 class Gpus(Section):
@@ -299,7 +300,7 @@ class Perf(Section):
     @field_validator("workloads")
     @classmethod
     def _each_name_once(cls, workloads: list[SiteWorkload]) -> list[SiteWorkload]:
-        ours = [*(name.replace("_", "-") for name in cls.model_fields), *get_args(UpstreamName)]
+        ours = [*(name.replace("_", "-") for name in cls.model_fields.keys() - NO_WORKLOADS), *get_args(UpstreamName)]
         counts = Counter(ours + [workload.name for workload in workloads])
         if twice := [workload.name for workload in workloads if counts[workload.name] > 1]:
             raise ValueError(f"the name {twice[0]} is taken by another workload; choose another")
