@@ -4,11 +4,13 @@ import re
 
 import pytest
 
+from gpuproof.core.outcome import Problem
 from gpuproof.sandbox.world.fleets import small
 from selftests.harness import gpuproof, run, settings
 
 SLICES, GPUS = small()[1].devices, small()[2].devices
 SLICE, CARD = SLICES[3].uuid, SLICES[3].card_uuid
+TICKET = r"PCI address: 00000000:17:00.0\s+serial number: \d{13}\s+VBIOS: 92"
 GPU_NODES = {"a100-1", "a100-2", "h100-1", "mixed-3"}  # the last comes with phantom-gpus
 
 # Fault: the check, what its failure must say, and the nodes that it must name.
@@ -22,8 +24,8 @@ FAILURES = {
     "no-kernel-image": ("images_support", r"in \S*pytorch/pytorch\S+ on NVIDIA-B200.*needs sm_100", {"b200-1"}),
     "no-cuda": ("matmul", r"7 of 16 pods.*would use the CPU", {"a100-2"}),
     "wrong-results": ("matmul", rf"1 of 16 pods .* on {SLICE}.*off by.*matmul: 15 of 16 devices; 1 failed", {"a100-2"}),
-    "slow-gpu": ("matmul", rf"{SLICE}.* fp32:? +[\d.]+ TFLOPS \(baseline [\d.]+, bound [\d.]+; siblings'", {"a100-2"}),
-    "power-brake": ("cards_are_healthy", rf"{CARD} is slowed under load by power brake", {"a100-2"}),
+    "slow-gpu": ("matmul", rf"{SLICE}.* fp32: [\d.]+ TFLOPS \(baseline [\d.]+, bound [\d.]+; siblings'", {"a100-2"}),
+    "power-brake": ("cards_are_healthy", rf"{CARD} is slowed under load by power brake.*{TICKET}", {"a100-2"}),
     "pcie-degraded": ("cards_are_healthy", rf"{CARD} has a link of Gen4 x4 under load, where Gen4 x16", {"a100-2"}),
     "ecc-errors": ("cards_are_healthy", rf"{GPUS[1].uuid} has 2 uncorrectable ECC errors and a row remap", {"h100-1"}),
     "overheating": ("burn", rf"{GPUS[0].uuid} lost \d+% of its speed", {"h100-1"}),
@@ -82,7 +84,8 @@ def test_gpu_faults_fail_with_their_causes(faults, sandbox_with, tmp_path):
         problems = [each for each in result["problems"] if each["cause"] in causes]
         named = {node for problem in problems for node in problem["nodes"]}
         assert causes[0] in {problem["cause"] for problem in problems}, outcome.output
-        assert re.search(says, outcome.output, re.DOTALL), outcome.output
+        assert re.search(says, "\n".join([*(str(Problem(**each)) for each in problems), outcome.output]), re.DOTALL)
+        assert f"[{causes[0]}]" in outcome.output
         assert named == (nodes or {only_pod_of(outcome, check)["node"]})
         unexplained = [each for each in unexplained if each not in problems]
     assert unexplained == outcome.results["leftovers"] == []

@@ -31,7 +31,8 @@ def test_a_command_is_judged_against_its_recorded_baseline(healthy, tmp_path):
     assert "wants the static CPU manager" in timed("first", 10).expect("incomplete").output
     assert gpuproof("baseline", "record", tmp_path / "first", "--out", tmp_path / "baselines.yaml").returncode == 0
     timed("faster", 5).expect("passed")
-    assert "result: 12 s (baseline 10, bound 11.11)" in timed("slower", 12).expect("failed").output
+    slow = timed("slower", 12).expect("failed").collected("problems")
+    assert {problem["details"]["result"] for problem in slow} == {"12 s (baseline 10, bound 11.11)"}
 
 
 def test_each_bad_log_is_a_named_failure(healthy, tmp_path):
