@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from gpuproof.audit.activity import PodKey
-from gpuproof.fleet.discovery import UNFINISHED
+from gpuproof.fleet.occupants import UNFINISHED
 from gpuproof.kube import kinds
 from gpuproof.kube.client import Client
 from gpuproof.kube.jupyterhub import run_of
