@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from gpuproof.cli.options import Overrides, SiteFile
-from gpuproof.core.outcome import InputError
+from gpuproof.core.outcome import InputError, NotVerified
 
 
 def init(
@@ -105,7 +105,8 @@ def cleanup(
     """Remove what runs left behind. Without --run, live runs are skipped."""
     from gpuproof.cluster import Cluster
     from gpuproof.core.journal import Journal
-    from gpuproof.kube.cleanup import Cleanup, known_runs
+    from gpuproof.kube.cleanup import known_runs
+    from gpuproof.notebooks.hub.cleanup import add_runs_in_the_hub, cleanup_of_a_run
     from gpuproof.site import load_site
     from gpuproof.site.values import parse_duration
 
@@ -118,13 +119,19 @@ def cleanup(
     site = load_site(site_file, overrides or [])
     client = Cluster.connect(site).client
     client.check_connection()
-    runs = {name: run for name, run in known_runs(client, site).items() if run_id in (None, name)}
+    known, unasked = known_runs(client, site), None
+    try:
+        add_runs_in_the_hub(site, known)
+    except NotVerified as reason:  # what is in the cluster can still be removed
+        unasked = f"The hub's users were not looked at: {reason}"
+        site = site.model_copy(update={"notebooks": site.notebooks.model_copy(update={"platform": "none"})})
+    runs = {name: run for name, run in known.items() if run_id in (None, name)}
     remaining = []
     for name, run in runs.items():
         if run_id is None and (run.alive or (age and time.time() - run.began < age)):
             print(f"Skipping run {name}: it is {'live' if run.alive else 'more recent'}.")
             continue
-        cleanup = Cleanup(client, name, run.namespaces)
+        cleanup = cleanup_of_a_run(client, site, name, run.namespaces)
         found = cleanup.find()
         print(f"{'Would remove' if dry_run else 'Removing'} run {name}: {len(found)} objects.", flush=True)
         if dry_run:
@@ -133,8 +140,8 @@ def cleanup(
             remaining += cleanup.remove(site.timeouts.cleanup, Journal(print))
             if warning := cleanup.warning(site):
                 print(warning)
-    if not runs:
-        print("Nothing to remove.")
+    if unasked or not runs:
+        print(unasked or "Nothing to remove.")
     for each in remaining:
         print(f"Still there: {each.as_leftover(site)['remove_with']}")
-    raise typer.Exit(int(bool(remaining)))
+    raise typer.Exit(int(bool(remaining or unasked)))

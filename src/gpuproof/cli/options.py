@@ -27,6 +27,6 @@ Platform = Annotated[
     typer.Option(
         metavar="NAME",
         help="The sandbox's notebooks: openshift-ai-3 (default), openshift-ai-3.3, openshift-ai-2, openshift-ai-2.25, "
-        "openshift-ai-2.22 or kubeflow.",
+        "openshift-ai-2.22, kubeflow or jupyterhub.",
     ),
 ]

@@ -3,7 +3,8 @@
 import logging
 import ssl
 import time
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from gpuproof.core.outcome import NotVerified
 from gpuproof.core.redaction import keep_secret
 
 LARGEST_BODY = 64 << 20
+MOST_CONNECTIONS = 256  # kept open to one host
 SOCKS_REFUSED = "names a SOCKS proxy, which gpuproof cannot use; use an HTTP proxy, or forward a local port"
 logger = logging.getLogger(__name__)
 
@@ -26,6 +28,7 @@ class Reply(NamedTuple):
     status: int  # 0 when nothing answered
     body: str
     location: str = ""  # of a redirect
+    retry_after: int = 0  # seconds
 
     def __str__(self) -> str:
         return f"HTTP {self.status}: {' '.join(self.body.split())[:160]}" if self.status else self.body
@@ -37,23 +40,36 @@ class Web:
 
     ca_file: Path | None
     timeout: float
+    keeps_connections: bool = False  # for a caller that asks often, and repeats what a closed connection loses
+    _pools: dict[str, urllib3.PoolManager] = field(default_factory=dict, init=False, repr=False)
 
     def get(self, url: str, token_file: Path | None = None, *, authorization: str = "") -> Reply:
         return self.request("GET", url, token_file, authorization=authorization)
 
-    def request(self, method: str, url: str, token_file: Path | None = None, *, authorization: str = "") -> Reply:
+    def request(
+        self,
+        method: str,
+        url: str,
+        token_file: Path | None = None,
+        *,
+        authorization: str = "",
+        headers: dict[str, str] | None = None,
+        body: object = None,
+    ) -> Reply:
+        """A body is sent as JSON."""
         authorization = f"Bearer {read_token(token_file)}" if token_file else authorization
-        headers = {"Authorization": authorization} if authorization else {}
+        headers = (headers or {}) | ({"Authorization": authorization} if authorization else {})
         address, sent = urlsplit(url), time.monotonic()
         try:
             with (
-                self._pool_for(url) as pool,
+                self._pool(url) as pool,
                 pool.request(
-                    method, url, headers=headers, retries=False, redirect=False, preload_content=False
+                    method, url, json=body, headers=headers, retries=False, redirect=False, preload_content=False
                 ) as answer,
             ):
-                body = answer.read(LARGEST_BODY).decode(errors="replace")
-                reply = Reply(answer.status, body, answer.headers.get("Location", ""))
+                text, pause = answer.read(LARGEST_BODY).decode(errors="replace"), answer.headers.get("Retry-After", "")
+                seconds = int(pause[:9]) if pause.isdecimal() else 0
+                reply = Reply(answer.status, text, answer.headers.get("Location", ""), seconds)
         except urllib3.exceptions.HTTPError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise NotVerified(f"the certificate of {address.netloc} is not trusted; set its ca_file") from None
@@ -61,17 +77,26 @@ class Web:
         log_request(logger, method, f"{address.hostname}{address.path}", reply.status, sent)
         return reply
 
+    def _pool(self, url: str) -> AbstractContextManager[urllib3.PoolManager]:
+        if not self.keeps_connections:
+            return self._pool_for(url)
+        if (host := urlsplit(url).netloc) not in self._pools:
+            self._pools[host] = self._pool_for(url)
+        return nullcontext(self._pools[host])
+
     def _pool_for(self, url: str) -> urllib3.PoolManager:
         """urllib3 does not read the environment's proxy settings."""
         address = urlsplit(url)
         proxy = getproxies().get(address.scheme)
         if not proxy or is_loopback(url) or proxy_bypass(address.netloc):
-            return urllib3.PoolManager(ssl_context=self._tls, timeout=self.timeout)
+            return urllib3.PoolManager(ssl_context=self._tls, timeout=self.timeout, maxsize=MOST_CONNECTIONS)
         if is_socks(proxy):
             raise NotVerified(f"cannot ask {address.hostname}: the environment {SOCKS_REFUSED}")
         through = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
         login = urllib3.make_headers(proxy_basic_auth=through.auth and unquote(through.auth))
-        return urllib3.ProxyManager(through.url, proxy_headers=login, ssl_context=self._tls, timeout=self.timeout)
+        return urllib3.ProxyManager(
+            through.url, proxy_headers=login, ssl_context=self._tls, timeout=self.timeout, maxsize=MOST_CONNECTIONS
+        )
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:

@@ -9,9 +9,8 @@ from datetime import datetime
 from gpuproof.core.outcome import NotVerified, some
 from gpuproof.fleet.devices import Fleet, NodePool, Placement, Pool, gpus_requested
 from gpuproof.fleet.offers import Offer
-from gpuproof.fleet.tenants import cpu_and_memory, room_beside
+from gpuproof.fleet.tenants import cpu_and_memory, is_a_tenant, room_beside
 from gpuproof.kube.client import Client
-from gpuproof.kube.jupyterhub import run_of
 from gpuproof.kube.kinds import NODE, Object, condition_of, is_deleting, labels_of, name_of
 from gpuproof.site import Site
 from gpuproof.site.model import AutoscaledPool
@@ -63,7 +62,7 @@ def _is_starting(node: Object, pool: AutoscaledPool, has_devices: bool, patience
 def _nodes_wanted_by_others(pool: AutoscaledPool, pods: list[Object]) -> int:
     """The autoscaler adds these for other people's waiting pods. A node has no labels to match until it exists."""
     wanted = 0.0
-    for pod in (pod for pod in pods if not run_of(pod) and _is_turned_away(pod)):
+    for pod in (pod for pod in pods if is_a_tenant(pod) and _is_turned_away(pod)):
         selector = pod["spec"].get("nodeSelector") or {}
         shares = [count / pool.resources.get(name, math.inf) for name, count in gpus_requested(pod["spec"]).items()]
         if all(selector.get(key, value) == value for key, value in pool.selector.items()):

@@ -43,6 +43,8 @@ class Token:
 
 def find_token(client: Client, platform: NotebookPlatform) -> Token | None:
     site = platform.site
+    if hub := site.notebooks.used_hub:
+        return Token("notebooks.hub.token_file", f"token {read_token(hub.token_file)}")
     if file := site.notebooks.student_token_file:
         return Token("notebooks.student_token_file", f"Bearer {read_token(file)}")
     if not site.notebooks.cluster_token:
@@ -73,7 +75,8 @@ def try_url(web: Web, url: str, token: Token | None, platform: NotebookPlatform)
     if _is_from_the_notebook(reply):
         return None
     # Where strangers get no page, one that a token gets is a dashboard's, which takes every path without a route.
-    if reply.status not in (*REFUSALS, anonymous.status):
+    # A hub's proxy sends such paths to the hub, which redirects them to a page of its own.
+    if reply.status not in (*REFUSALS, anonymous.status) or "/hub/user/" in reply.location:
         return Finding("route-broken", "do not answer a student at their published URL", f"{url}: {reply}")
     return judge_refusal(url, reply, token, platform)
 
@@ -83,6 +86,8 @@ def judge_refusal(url: str, reply: Reply, token: Token, platform: NotebookPlatfo
     use_a_users = "set notebooks.student_token_file to a file with a user's token, as from `oc whoami -t`"
     if platform.refuses_in_the_pod:
         raise TokenNotTaken(WANTS_A_BROWSER.format(key=token.key))
+    if token.key == "notebooks.hub.token_file":
+        raise TokenNotTaken(f"the hub's token got HTTP {reply.status} at a server that a student's login might open")
     if token.is_service_account and reply.status != 403:
         raise TokenNotTaken(
             f"the gateway does not take this service account's token (OpenShift AI takes none up to 3.3); {use_a_users}"

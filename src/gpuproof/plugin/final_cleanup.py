@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import NotVerified
 from gpuproof.fleet.autoscaling import left_running, nodes_by_pool
-from gpuproof.kube.cleanup import Cleanup
 from gpuproof.kube.errors import Forbidden, KubeError
 from gpuproof.kube.run import Run
+from gpuproof.notebooks.hub.cleanup import cleanup_of_a_run
 from gpuproof.report.results import Leftover, Results
 from gpuproof.site.presets import find_preset
 
@@ -22,9 +23,9 @@ def clean_up(run: Run, results: Results, progress: Callable[[str], None], *, kee
             run.extend(run.site.timeouts.keep, {})
             return None
         results.scope.kept = False
-        cleanup = Cleanup(run.client, run.id, run.namespaces())
+        cleanup = cleanup_of_a_run(run.client, run.site, run.id, run.namespaces())
         remaining = cleanup.remove(LAST_LOOK_SECONDS if has_waited else run.site.timeouts.cleanup, Journal(progress))
-    except (KubeError, KeyboardInterrupt) as error:
+    except (KubeError, NotVerified, KeyboardInterrupt) as error:
         reason = "no permission" if isinstance(error, Forbidden) else str(error) or "interrupted"
         return f"the clean-up did not finish ({reason}); use gpuproof cleanup --run {run.id} --site FILE"
     results.leftovers = [Leftover(**found.as_leftover(run.site)) for found in remaining]

@@ -20,7 +20,7 @@ def detect_platform(client: Client) -> str:
 
 
 def find_platform(client: Client, site: Site) -> NotebookPlatform:
-    named = site.notebooks.platform
+    named = "jupyterhub" if site.notebooks.used_hub else site.notebooks.platform
     if named == "none":
         raise NotApplicable("the site file says that this cluster has no notebooks")
     if not (platform := all_platforms().get(detect_platform(client) if named == "auto" else named)):

@@ -1,26 +1,32 @@
 """Faults that stop a class from launching. One that strikes a single node strikes a100-2."""
 
-from gpuproof.sandbox.api import collection, manifest, timestamp
+from gpuproof.sandbox.api import Object, collection, manifest, timestamp
 from gpuproof.sandbox.control_plane.admission import webhook
+from gpuproof.sandbox.platforms.jupyterhub import JupyterHub
 from gpuproof.sandbox.platforms.kubeflow import STOPPED
 from gpuproof.sandbox.preinstalled import CONTROLLER_POD
 from gpuproof.sandbox.simulation import Simulation
 from gpuproof.sandbox.world.node import GPU
 from gpuproof.sandbox.world.settings import NAMESPACE, World
 
-OUR_NAMESPACE = {"matchLabels": {"kubernetes.io/metadata.name": NAMESPACE}}
+
+def _where_we_launch(world: World) -> Object:
+    names = sorted({NAMESPACE, world.notebook_namespace})
+    return {"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "In", "values": names}]}
 
 
 def gpu_quota(world: World) -> None:
     """has a GPU quota below the class size"""
     spec = {"hard": {f"requests.{GPU}": "8"}}
-    world.objects.append(manifest("v1", "ResourceQuota", "course-quota", NAMESPACE, spec=spec))
+    world.objects.append(manifest("v1", "ResourceQuota", "course-quota", world.notebook_namespace, spec=spec))
 
 
 def limit_range(world: World) -> None:
     """has a LimitRange that refuses the pod; only a StatefulSet event says so"""
     spec = {"limits": [{"type": "Container", "max": {"memory": "1Gi"}}]}
-    world.objects.append(manifest("v1", "LimitRange", "course-limits", NAMESPACE, spec=spec))
+    if world.platform == "jupyterhub":  # whose pods have a request, and no limit
+        spec = {"limits": [{"type": "Container", "min": {"memory": "2Gi"}}]}
+    world.objects.append(manifest("v1", "LimitRange", "course-limits", world.notebook_namespace, spec=spec))
 
 
 def policy_denied(world: World) -> None:
@@ -34,7 +40,7 @@ def policy_denied(world: World) -> None:
     binding = {
         "policyName": "course-images",
         "validationActions": ["Deny"],
-        "matchResources": {"namespaceSelector": OUR_NAMESPACE},
+        "matchResources": {"namespaceSelector": _where_we_launch(world)},
     }
     for kind, spec in (("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)):
         world.objects.append(manifest("admissionregistration.k8s.io/v1", kind, "course-images", spec=spec))
@@ -43,7 +49,9 @@ def policy_denied(world: World) -> None:
 def webhook_down(world: World) -> None:
     """has a mandatory webhook that does not answer"""
     missing = {"service": {"namespace": "research", "name": "class-label"}}
-    world.objects.append(webhook("class-label.example.edu", missing, "", "pods", namespaceSelector=OUR_NAMESPACE))
+    world.objects.append(
+        webhook("class-label.example.edu", missing, "", "pods", namespaceSelector=_where_we_launch(world))
+    )
 
 
 def untolerated_taint(world: World) -> None:
@@ -88,6 +96,9 @@ def culled(world: World) -> None:
     """deletes one notebook and stops another during the run"""
 
     async def cull(simulation: Simulation) -> None:
+        if isinstance(simulation.platform, JupyterHub):
+            await simulation.platform.cull(2)
+            return
         notebooks = collection("kubeflow.org/v1", "Notebook", NAMESPACE)
         deleted, stopped, *_ = (pod.name.removesuffix("-0") for pod in await simulation.until_notebook_pods(4))
         await simulation.api.delete(f"{notebooks}/{deleted}")
@@ -137,7 +148,8 @@ def controller_strain(world: World) -> None:
 
     async def crash(simulation: Simulation) -> None:
         await simulation.until_notebook_pods(4)
-        if controller := simulation.kubelets.find(simulation.platform.namespace, CONTROLLER_POD):
+        platform = simulation.platform
+        if controller := simulation.kubelets.find(platform.namespace, platform.controller or CONTROLLER_POD):
             controller.containers["main"].end(137)
 
     world.scripts.append(crash)

@@ -260,7 +260,11 @@ class Pod:
                 "conditions": conditions,
                 "containerStatuses": [container.status() for container in containers],
             }
-            if any(each["type"] == "PodReadyToStartContainers" and each["status"] == "True" for each in conditions):
+            is_set_up = any(
+                each["type"] == "PodReadyToStartContainers" and each["status"] == "True" for each in conditions
+            )
+            # A Notebook's pod is behind a Service, and the API server refuses an endpoint on loopback.
+            if is_set_up and "notebook-name" not in self.item["metadata"].get("labels", {}):
                 status |= {"podIP": POD_IP, "podIPs": [{"ip": POD_IP}]}
             await self._patch(status | words)
 

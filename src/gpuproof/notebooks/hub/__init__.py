@@ -1,0 +1,1 @@
+"""Asks a JupyterHub for notebooks without endangering it. `platforms/jupyterhub.py` puts these parts together."""
