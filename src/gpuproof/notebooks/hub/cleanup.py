@@ -69,13 +69,15 @@ class HubCleanup(Cleanup):
         return (left and self._still_there()) + others
 
     def warning(self, site: Site) -> str | None:
-        ours = self._spared and (
+        if not self._spared:
+            return super().warning(site)
+        ours = (
             f"Warning: {len(self._spared)} users stay in the hub with no server ({some(self._spared, 3)}). They have "
             "no claim of their own, so deleting them might delete a shared one. If KubeSpawner.pvc_name_template "
             f"names the user, as by default, remove them with: gpuproof cleanup --run {self._run_id} --site FILE "
             "--set notebooks.hub.always_delete_users=true"
         )
-        return "\n".join(filter(None, [super().warning(site), ours])) or None
+        return "\n".join(filter(None, [super().warning(site), ours]))
 
     def _still_there(self) -> list[Found]:
         found = self._look()[0]

@@ -111,6 +111,8 @@ class JupyterHub:
         if problem.cause == "slow-launch" and "the submission phase" in problem.subjects:
             at_once = f"notebooks.hub.spawns_at_once ({self._hub.spawns_at_once})" if self.api.can_cancel else "two"
             problem.advice = f"they waited for their turn, since only {at_once} may be pending; see the other phases"
+        elif problem.cause == "small-shm":
+            problem.advice = "mount an emptyDir with medium: Memory at /dev/shm, with singleuser.storage.extraVolumes"
         return problem
 
     def tracker(self, launch: LaunchId, members: list[Member]) -> Tracker:

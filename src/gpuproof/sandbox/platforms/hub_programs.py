@@ -36,9 +36,13 @@ CHART_DEFAULTS: dict[str, Object] = {
         "storage_pvc_ensure": True,
         "storage_capacity": "10Gi",
         "storage_access_modes": ["ReadWriteOnce"],
-        "volumes": {"home": {"name": "home", "persistentVolumeClaim": {"claimName": "{pvc_name}"}}},
-        "volume_mounts": {"home": {"name": "home", "mountPath": HOME}},
         "working_dir": HOME,  # which the chart leaves to the image
+        # The chart has only the home. A site adds /dev/shm for GPU work, with singleuser.storage.extraVolumes.
+        "volumes": {
+            "home": {"name": "home", "persistentVolumeClaim": {"claimName": "{pvc_name}"}},
+            "shm": {"name": "shm", "emptyDir": {"medium": "Memory"}},
+        },
+        "volume_mounts": {"home": {"name": "home", "mountPath": HOME}, "shm": {"name": "shm", "mountPath": "/dev/shm"}},
     },
 }
 CONFIG_FILE = """\
