@@ -39,6 +39,7 @@ MAY_BE_PUBLISHED = (
     "limits.",
     "notebooks.probe_delay",
     "notebooks.url",
+    "notebooks.hub.profile",
     "monitoring.idle_alert",
     "audit.rehearsal",
     "monitoring.notify_receivers",

@@ -9,8 +9,10 @@ from gpuproof.kube.kinds import VIRTUAL_SERVICE, Object
 from gpuproof.kube.openshift_ai import find_applications_namespace, openshift_ai_release
 from gpuproof.notebooks import urls
 from gpuproof.notebooks.platform import NotebookPlatform
+from gpuproof.notebooks.platforms.jupyterhub import JupyterHub
 from gpuproof.notebooks.platforms.kubeflow import Kubeflow
 from gpuproof.notebooks.platforms.openshift_ai import OpenShiftAi2, OpenShiftAi3
+from gpuproof.preflight.hub import draft_hub, examine_hub
 from gpuproof.preflight.lines import Line
 from gpuproof.site import Site
 
@@ -18,12 +20,17 @@ FIRST_TO_TAKE_SERVICE_ACCOUNTS = (3, 4)
 
 
 def examine_release(platform: NotebookPlatform) -> Iterator[Line]:
-    return (Line("ok", remark) for remark in platform.foresee())
+    yield from (Line("ok", remark) for remark in platform.foresee())
+    if isinstance(platform, JupyterHub):
+        yield from examine_hub(platform)
 
 
 def examine_urls(client: Client, platform: NotebookPlatform) -> Iterator[Line]:
     """The gateway is asked for a notebook that does not exist, which shows whom it lets past its login."""
     site, address = platform.site, platform.shared_address()
+    if isinstance(platform, JupyterHub):
+        yield Line("ok", f"URLs at {address} would be tried without a login, and with the hub's token")
+        return
     if not (address or platform.refuses_in_the_pod):
         yield Line("ok", "no URL would be tried; set notebooks.url if notebooks are published")
         return
@@ -50,6 +57,7 @@ def examine_urls(client: Client, platform: NotebookPlatform) -> Iterator[Line]:
 
 def draft_platform(client: Client, site: Site, notebooks: Object) -> Iterator[str]:
     """Add to the drafted `notebooks` section, and yield what its reader should check."""
+    yield from draft_hub(client, notebooks)
     if notebooks["platform"] == Kubeflow.name and client.serves(VIRTUAL_SERVICE):
         yield (
             "if Istio publishes the notebooks, runs are incomplete until you set notebooks.url and "
