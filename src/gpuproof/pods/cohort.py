@@ -1,8 +1,8 @@
 """What a check can assert about pods that were launched together."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import Self, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Self, TypeVar, get_args
 
 from gpuproof.core.causes import find_cause
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, fail_on
@@ -20,6 +20,7 @@ from gpuproof.pods.manifests import mounts_shared_memory
 from gpuproof.pods.members import Finding, Member
 from gpuproof.pods.node_errors import UNKNOWN
 from gpuproof.pods.pod import Pod
+from gpuproof.site.courses import Framework
 from gpuproof.site.values import show_duration
 from gpuproof.workloads.bundle import Payload
 from gpuproof.workloads.results import Result, require_device
@@ -27,7 +28,7 @@ from gpuproof.workloads.results import Result, require_device
 NO_MPS_SERVER = ("busy or unavailable", "MPS")
 MOST_COMMANDS = 256
 DEVICE_CAUSES = ("wrong-results", "ecc-errors", "payload-hung")
-IMAGE_CAUSES = ("no-kernel-image", "driver-too-old", "driver-mismatch", "cuda-init", "broken-image")
+IMAGE_CAUSES = ("no-kernel-image", "driver-too-old", "driver-mismatch", "cuda-init", "broken-image", "no-framework")
 UNEXPLAINED = ("payload-crashed", "cuda-init")
 Outcome = TypeVar("Outcome")
 
@@ -36,6 +37,7 @@ class Cohort(Launch):
     """A launch as a check holds it: a sequence of pods, with assertions about all of them."""
 
     _goes_on = False
+    frameworks: Sequence[str] = ()  # that must compute; by default, the first that an image has
 
     def __iter__(self) -> Iterator[Pod]:
         return (Pod(self, member, self._fail_command) for member in self.launched)
@@ -119,12 +121,14 @@ class Cohort(Launch):
 
     @step
     def assert_computed(self) -> None:
-        """Each computed a verified product on its device. An image without torch leaves this unverified."""
+        """Each computed a verified product on its device. An image with no framework leaves this unverified."""
         self.probe_devices()
         if not any(member.placement.count for member in self.members):
             self.journal.could_not_verify(f"nothing was computed, since the {self.noun} claim no device")
         elif images := sorted({member.image for member in self.members if not member.computed}):
-            self.journal.could_not_verify(f"nothing was computed in {', '.join(images)}, which has no torch")
+            self.journal.could_not_verify(
+                f"nothing was computed in {', '.join(images)}, which has no torch, TensorFlow or JAX"
+            )
 
     @step
     def assert_devices_come_back(self) -> None:
@@ -137,7 +141,7 @@ class Cohort(Launch):
 
         def are_back() -> bool:
             # Its pods are gone by now, so what others hold there, in this run or not, is no concern of it.
-            fleet = discover(self.client, self.site, self.run.id)
+            fleet = discover(self.client, self.site, self.run.id, run=self.run)
             now = {pool.key: pool.allocatable for pool in fleet.pools}
             scaled_down = self.fleet.autoscaled_nodes.keys() - fleet.nodes.keys()
             short[:] = [p.node for p in before if now.get(p.key, 0) < p.allocatable and p.node not in scaled_down]
@@ -151,15 +155,16 @@ class Cohort(Launch):
     def probe_devices(self) -> None:
         """Learn each member's devices, once."""
         self.assert_all_ready()
-        probe = Payload("probe", {"device": self.site.device})
+        probe = Payload("probe", {"device": self.site.device, "frameworks": self.frameworks})
 
         def probe_one(member: Member) -> None:
             member.marks["asked"] = time.monotonic()
             result = self._ask(member, probe if member.placement.count else Payload("devices"))
             member.marks["first_result"] = time.monotonic()
-            if computed := bool(result.get("computed_on")):
+            if computed_on := result.get("computed_on") or {}:
                 require_device(result, self.site.device)
-            member.devices, member.computed = result["devices"], computed
+            member.devices = result["devices"]
+            member.computed_with = {name: computed_on[name] for name in get_args(Framework) if name in computed_on}
 
         self.each(probe_one, "the first results", [member for member in self.members if member.devices is None])
 

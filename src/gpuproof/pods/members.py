@@ -61,7 +61,11 @@ class Member:
     stopped_by_us: bool = False
     our_stop: str | None = None  # the value that we stopped it with, which a late watch may still deliver
     devices: list[Object] | None = None
-    computed: bool = False
+    computed_with: dict[str, str] = field(default_factory=dict)  # the version of each framework
+
+    @property
+    def computed(self) -> bool:
+        return bool(self.computed_with)
 
     @property
     def node(self) -> str | None:

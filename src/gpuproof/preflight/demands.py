@@ -1,7 +1,7 @@
 """What each kind of launch would ask of quotas and of Kueue."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -12,6 +12,7 @@ from gpuproof.fleet.devices import Fleet, Placement
 from gpuproof.kube.quotas import Amounts, object_counts
 from gpuproof.notebooks.platform import NotebookPlatform
 from gpuproof.perf.coverage import cover
+from gpuproof.pods.amounts import class_by_namespace, known_sizes, of_devices, of_one_notebook, of_one_pod
 from gpuproof.site import Site
 from gpuproof.site.values import parse_quantity
 from gpuproof.workloads import catalog
@@ -42,23 +43,18 @@ class Demand:
 
 def demand_of_pods(site: Site, placement: Placement) -> Demand:
     """Any check may take the Lease, and a payload comes in a ConfigMap."""
-    each = _of_one_pod(placement, [{"cpu": site.pods.cpu, "memory": site.pods.memory}])
+    each = of_one_pod(placement, [{"cpu": site.pods.cpu, "memory": site.pods.memory}])
     ours = object_counts({JOB: 1, LEASE: 1, "configmaps": 1, **_claim_templates(placement)})
     counts = Counter({site.namespace: site.scale.pods})
     return Demand("pods", counts, placement, each, site.priority_class, in_each_namespace=ours)
 
 
 def demand_of_notebooks(platform: NotebookPlatform, placement: Placement, storage_class: str) -> Demand:
-    site, settings, footprint = platform.site, platform.site.notebooks, platform.footprint()
-    sizes = {"cpu": settings.cpu, "memory": settings.memory}
-    each = _of_one_pod(placement, [sizes, *platform.sidecars])
-    each |= object_counts({"notebooks.kubeflow.org": 1, "persistentvolumeclaims": 1, **footprint.for_each})
-    for prefix in ("", f"{storage_class}.storageclass.storage.k8s.io/"):
-        each[f"{prefix}requests.storage"] = parse_quantity(settings.storage)
-        each[f"{prefix}persistentvolumeclaims"] = Decimal(1)
+    site, footprint = platform.site, platform.footprint()
+    each = of_one_notebook(site, placement, platform.sidecars, footprint, storage_class)
     ours = object_counts({JOB: 1, **footprint.in_each_namespace, **_claim_templates(placement)})
-    counts = _spread(site.scale.notebooks, settings.namespaces or [site.namespace])
-    main = {resource: parse_quantity(amount) for resource, amount in sizes.items()}
+    counts = class_by_namespace(site)
+    main = {resource: parse_quantity(amount) for resource, amount in known_sizes(site).items()}
     return Demand("notebooks", counts, placement, each, site.priority_class, False, ours, main)
 
 
@@ -74,25 +70,7 @@ def demands_of_workloads(site: Site, fleet: Fleet) -> Iterator[Demand]:
     for resource, count in most.items():
         placement = Placement(tuple(sorted({pool.kind for pool in fleet.pools if pool.kind.resource == resource})))
         noun, counts = "devices that tests/perf holds at once", Counter({site.namespace: count})
-        yield Demand(noun, counts, placement, _devices(placement), site.priority_class, is_class=False)
-
-
-def _spread(count: int, namespaces: Sequence[str]) -> Counter[str]:
-    return Counter(namespaces[number % len(namespaces)] for number in range(count))
-
-
-def _of_one_pod(placement: Placement, containers: list[dict[str, str]]) -> Amounts:
-    needs = object_counts({"pods": 1, "resourceclaims.resource.k8s.io": placement.is_dra})
-    for resource in ("cpu", "memory"):
-        total = sum((parse_quantity(container[resource]) for container in containers), Decimal())
-        needs |= {prefix + resource: total for prefix in ("", "requests.", "limits.")}
-    return needs | _devices(placement)
-
-
-def _devices(placement: Placement) -> Amounts:
-    resource = placement.resource
-    name = f"{resource}.deviceclass.resource.k8s.io/devices" if placement.is_dra else f"requests.{resource}"
-    return {name: Decimal(placement.count)}
+        yield Demand(noun, counts, placement, of_devices(placement), site.priority_class, is_class=False)
 
 
 def _claim_templates(placement: Placement) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 from gpuproof.sandbox.api import Object, collection, manifest
 from gpuproof.sandbox.nodes import gpu_operator
-from gpuproof.sandbox.nodes.volumes import STORAGE_CLASS
+from gpuproof.sandbox.nodes.volumes import COURSES, STORAGE_CLASS, shared_data
 from gpuproof.sandbox.platforms.base import Platform
 from gpuproof.sandbox.world.images import SYSTEM_IMAGE
 from gpuproof.sandbox.world.node import CSI_DRIVER, DRA_DRIVER, GPU, PRODUCT
@@ -42,9 +42,9 @@ def namespaces(platform: Platform) -> list[Object]:
     restricted = {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
     others = (platform.namespace, "monitoring", "research", gpu_operator.NAMESPACE)
     return [
-        manifest("v1", "Namespace", NAMESPACE, metadata=restricted),
+        *(manifest("v1", "Namespace", name, metadata=restricted) for name in (NAMESPACE, COURSES)),
         *(manifest("v1", "Namespace", name) for name in others),
-        *(manifest("v1", "ServiceAccount", "default", name) for name in (NAMESPACE, *others)),
+        *(manifest("v1", "ServiceAccount", "default", name) for name in (NAMESPACE, COURSES, *others)),
     ]
 
 
@@ -53,6 +53,7 @@ def objects(world: World, platform: Platform) -> list[Object]:
     return [
         manifest("storage.k8s.io/v1", "StorageClass", STORAGE_CLASS, metadata=default, provisioner=CSI_DRIVER),
         *(_device_class(kind) for kind in ("gpu", "mig")),
+        *shared_data(),
         *gpu_operator.objects(world),
         _controller(world, platform),
         *platform.objects(),

@@ -11,6 +11,7 @@ from kubernetes.utils import parse_quantity
 from gpuproof.sandbox.api import Object
 from gpuproof.sandbox.nodes.forkserver import PYTHONS, Command
 from gpuproof.sandbox.nodes.runtime import KILLED, Output, Runtime
+from gpuproof.sandbox.shim.mounts import Mount
 from gpuproof.sandbox.world.hardware import Device
 from gpuproof.sandbox.world.images import Image, find_image
 from gpuproof.sandbox.world.node import Node
@@ -27,6 +28,7 @@ class Container:
         self.image = find_image(spec["image"]) or Image()
         self.environment: dict[str, str] = {item["name"]: item.get("value", "") for item in spec.get("env", [])}
         self.command: list[str] = spec.get("command", []) + spec.get("args", [])
+        self.mounts: list[Mount] = []
         self.devices: list[Device] = []
         self.log = self.previous_log = b""
         self.state: Object = {"waiting": {"reason": "ContainerCreating"}}
@@ -65,7 +67,12 @@ class Container:
         }
 
     def mount(self, volumes: dict[str, Path]) -> None:
-        """Links stand in for mounts, so only paths relative to the working folder lead to them."""
+        """Links stand in for mounts. The shim also leads absolute paths to the persistent volumes."""
+        self.mounts = [
+            Mount(os.path.normpath(mount["mountPath"]), str(folder), mount.get("readOnly", False))
+            for mount in self.spec.get("volumeMounts", [])
+            if not (folder := volumes[mount["name"]]).is_relative_to(self.root.parents[1])  # the pod's folder
+        ]
         for mount in sorted(self.spec.get("volumeMounts", []), key=lambda mount: len(mount["mountPath"])):
             place = self._inside(mount["mountPath"])
             place.parent.mkdir(parents=True, exist_ok=True)
@@ -84,14 +91,20 @@ class Container:
     async def run_main(self) -> int:
         """A container that only waits has no process."""
         if self.command and self.command[0] != "sleep":
-            self.end(await self.run(self.command, self._append_to_log))
+            self.end(await self.run(self.command, self.append_to_log))
         elif self.command:
             await asyncio.wait([self.exit], timeout=min(float(self.command[1]), 1e8))
             self.end(0)
         return await asyncio.shield(self.exit)
 
     async def run(
-        self, arguments: list[str], output: Output, stdin: asyncio.Queue[bytes] | None = None, *, wait_turn: bool = True
+        self,
+        arguments: list[str],
+        output: Output,
+        stdin: asyncio.Queue[bytes] | None = None,
+        *,
+        wait_turn: bool = True,
+        preload: tuple[str, ...] = (),
     ) -> int:
         """Run a command until it ends, or the container does."""
         scratch = str(self._inside("/tmp"))
@@ -102,6 +115,8 @@ class Container:
             | {"HOME": scratch, "TMPDIR": scratch},
             devices=self._visible_devices(),
             shared_memory_mib=self._shared_memory_mib(),
+            mounts=self.mounts,
+            preload=preload,
             records=self._runtime.records,
             has_torch=self.image.has_torch,
             architectures=self.image.architectures,
@@ -135,7 +150,7 @@ class Container:
         limit = self.spec.get("resources", {}).get("limits", {}).get("memory", "500Gi")
         return int(parse_quantity(limit)) >> 20 if is_mounted and self._node.mounts_memory_volumes else 64
 
-    async def _append_to_log(self, channel: int, data: bytes) -> None:
+    async def append_to_log(self, channel: int, data: bytes) -> None:
         self.log += data
 
     def _inside(self, path: str) -> Path:

@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from gpuproof.sandbox.processes import die_with
+from gpuproof.sandbox.shim.mounts import Mount, in_command
 from gpuproof.sandbox.world.hardware import Device
 
 PRELOADED = (
@@ -29,7 +30,6 @@ PRELOADED = (
     "http.client",
     "websocket",
     "gpuproof.sandbox.shim.cuda",
-    "gpuproof.sandbox.shim.mounts",
     "gpuproof.sandbox.shim.network",
     "gpuproof.sandbox.shim.nvml",
 )
@@ -45,6 +45,8 @@ class Command:
     environment: dict[str, str]
     devices: list[Device]
     shared_memory_mib: int
+    mounts: list[Mount]
+    preload: tuple[str, ...]  # modules that it is about to import, and that others like it will too
     records: Path
     has_torch: bool
     architectures: tuple[str, ...]
@@ -68,7 +70,7 @@ def serve(path: str) -> None:
         for key, _ in events.select():
             if key.fileobj is listener:
                 client = listener.accept()[0]
-                _preload()
+                _preload(PRELOADED)
                 pid = _fork(client)
                 clients[pid] = client
                 events.register(client, selectors.EVENT_READ, pid)
@@ -89,16 +91,19 @@ def serve(path: str) -> None:
 
 
 @cache
-def _preload() -> None:
+def _preload(modules: tuple[str, ...]) -> None:
     """At the first command, since many sandboxes never run one."""
-    for module in PRELOADED:
+    for module in modules:
         importlib.import_module(module)
     gc.freeze()  # or a collection in a child would copy every page
 
 
 def _fork(client: socket.socket) -> int:
     request, streams, _, _ = socket.recv_fds(client, 4096, 3)
-    parent = os.getpid()
+    parent, command = os.getpid(), None
+    with suppress(OSError):  # its client has given up
+        command = pickle.loads(Path(request.decode()).read_bytes())
+        _preload(command.preload)
     if pid := os.fork():
         for stream in streams:
             os.close(stream)
@@ -113,7 +118,8 @@ def _fork(client: socket.socket) -> int:
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
         os.closerange(3, 65536)
-        _run(pickle.loads(Path(request.decode()).read_bytes()))
+        if command:
+            _run(command)
     except SystemExit as exit_:
         status = exit_.code if isinstance(exit_.code, int) else int(exit_.code is not None)
     except BaseException:
@@ -134,10 +140,11 @@ def _run(command: Command) -> NoReturn:
     tempfile.tempdir = None  # or it would be the fork server's
     program, *arguments = command.arguments
     if program not in PYTHONS:
-        os.execvp(program, command.arguments)
+        os.environ.update({name: in_command(value, command.mounts) for name, value in command.environment.items()})
+        os.execvp(program, [in_command(word, command.mounts) for word in command.arguments])
     sys.stdin = open(0, closefd=False)  # noqa: SIM115
     sys.stdout = open(1, "w", closefd=False)  # noqa: SIM115
-    mounts.install(command.shared_memory_mib)
+    mounts.install(command.shared_memory_mib, command.mounts)
     network.install(command.ports)
     nvml.install(command.devices, command.records)
     if command.has_torch:

@@ -9,6 +9,27 @@ from gpuproof.sandbox.world.node import CSI_DRIVER
 from gpuproof.sandbox.world.settings import World
 
 STORAGE_CLASS = "campus-block"
+COURSES, DATASETS = "courses", "datasets"  # a namespace, and the volume that its students share
+
+
+def shared_data() -> list[Object]:
+    """Bound by hand, as an administrator would bind an NFS export."""
+    common, size = {"accessModes": ["ReadOnlyMany"], "storageClassName": ""}, {"storage": "1Gi"}
+    volume = {"capacity": size, "nfs": {"server": "nfs.example", "path": f"/{DATASETS}"}}
+    volume["claimRef"] = {"namespace": COURSES, "name": DATASETS}
+    claim = {"volumeName": DATASETS, "resources": {"requests": size}}
+    return [
+        manifest("v1", "PersistentVolume", DATASETS, spec=common | volume),
+        manifest("v1", "PersistentVolumeClaim", DATASETS, COURSES, spec=common | claim),
+    ]
+
+
+def fill_shared_data(folder: Path) -> None:
+    """Points on a grid, each labelled by whether it lies inside a circle."""
+    grid = [step / 10 for step in range(-10, 11)]
+    (folder / "volumes" / DATASETS).mkdir(parents=True, exist_ok=True)
+    rows = (f"{x},{y},{int(x * x + y * y < 0.55)}\n" for x in grid for y in grid)
+    (folder / "volumes" / DATASETS / "points.csv").write_text("x,y,inside\n" + "".join(rows))
 
 
 async def provision(api: Api, world: World, tasks: asyncio.TaskGroup) -> None:
@@ -37,6 +58,7 @@ async def provision(api: Api, world: World, tasks: asyncio.TaskGroup) -> None:
 
 
 async def reclaim(api: Api, folder: Path, tasks: asyncio.TaskGroup) -> None:
+    fill_shared_data(folder)
     async for volume, gone in api.follow("v1", "PersistentVolume"):
         if not gone and volume["status"].get("phase") == "Released" and "deletionTimestamp" not in volume["metadata"]:
             shutil.rmtree(folder / "volumes" / volume["metadata"]["name"], ignore_errors=True)

@@ -1,4 +1,8 @@
-"""A simulated Jupyter server for every notebook. Kernels really run their code."""
+"""A simulated Jupyter server for every notebook. Kernels really run their code.
+
+One that is asked for by name, as a notebook does, is IPython's. Any other is a plain Python for each request, which
+costs a class of 200 far less.
+"""
 
 import uuid
 from weakref import WeakKeyDictionary
@@ -21,6 +25,7 @@ exec(open(sys.argv[1]).read())
 print(c.PasswordIdentityProvider.token)
 """
 VERSION = {"version": "2.17.0"}
+KERNEL = "python3"
 
 
 class Jupyter:
@@ -31,10 +36,12 @@ class Jupyter:
     def __init__(self, kubelets: Kubelets, world: World) -> None:
         self._kubelets, self._world = kubelets, world
         self._tokens: WeakKeyDictionary[Container, str] = WeakKeyDictionary()
+        self._named: set[str] = set()
 
     def routes(self) -> list[web.RouteDef]:
         return [
             web.get(self.base + "/api", self._version),
+            web.get(self.base + "/api/kernelspecs", self._list_kernel_specs),
             web.get(self.base + "/api/kernels", self._list_kernels),
             web.post(self.base + "/api/kernels", self._start_kernel),
             web.delete(self.base + "/api/kernels/{kernel}", self._stop_kernel),
@@ -77,24 +84,39 @@ class Jupyter:
         await self._logged_in(request)
         return web.json_response([])
 
+    async def _list_kernel_specs(self, request: web.Request) -> web.Response:
+        await self._logged_in(request)
+        return web.json_response({"default": KERNEL, "kernelspecs": {KERNEL: {"spec": {"language": "python"}}}})
+
     async def _version(self, request: web.Request) -> web.Response:
         self._server(request)
         return web.json_response(VERSION)
 
     async def _start_kernel(self, request: web.Request) -> web.Response:
         await self._logged_in(request)
-        return web.json_response({"id": str(uuid.uuid4()), "name": "python3"}, status=201)
+        kernel = str(uuid.uuid4())
+        if request.can_read_body and (name := (await request.json()).get("name")):
+            if name != KERNEL:
+                raise web.HTTPInternalServerError(text=f"No such kernel named {name}")
+            self._named.add(kernel)
+        return web.json_response({"id": kernel, "name": KERNEL}, status=201)
 
     async def _stop_kernel(self, request: web.Request) -> web.Response:
         await self._logged_in(request)
+        self._named.discard(request.match_info["kernel"])
         return web.Response(status=204)
 
     async def _channels(self, request: web.Request) -> web.WebSocketResponse:
         container = await self._logged_in(request)
         socket = web.WebSocketResponse()
         await socket.prepare(request)
-        async for frame in socket:
-            await _execute(container, frame.json(), socket)
+        if request.match_info["kernel"] in self._named:
+            from gpuproof.sandbox.platforms.kernel import serve_kernel  # most sandboxes never need ZeroMQ
+
+            await serve_kernel(container, socket)
+        else:
+            async for frame in socket:
+                await _execute(container, frame.json(), socket)
         return socket
 
 

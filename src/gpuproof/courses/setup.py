@@ -1,0 +1,96 @@
+"""A course as this cluster would run it: its settings, its platform and the devices on offer. Nothing is created."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+from gpuproof.core.outcome import NotVerified
+from gpuproof.fleet.devices import Fleet, Placement
+from gpuproof.fleet.offers import Offer, offer_for
+from gpuproof.kube.client import Client
+from gpuproof.kube.kinds import NAMESPACE, Object
+from gpuproof.kube.quotas import Amounts
+from gpuproof.notebooks.platform import NotebookPlatform
+from gpuproof.notebooks.platforms import find_platform
+from gpuproof.pods.amounts import class_by_namespace, of_one_notebook
+from gpuproof.pods.contents import require_volumes
+from gpuproof.site import Site
+from gpuproof.site.courses import Course
+from gpuproof.site.launching import PodContents
+
+
+@dataclass(eq=False)
+class CourseSetup:
+    """What was looked up for one course."""
+
+    course: Course
+    platform: NotebookPlatform
+    fleet: Fleet  # as its notebooks' tolerations and node selector see it
+    offer: Offer | None  # None for a course without GPUs
+    volumes: list[Object]
+
+    @classmethod
+    def look_up(cls, client: Client, site: Site, course: Course, read_fleet: Callable[[Object], Fleet]) -> Self:
+        if site.notebooks.platform == "none":
+            raise NotVerified("a course needs notebooks, and notebooks.platform is none")
+        platform = find_platform(client, site_for(site, course))
+        if course.profile and platform.name == "kubeflow":
+            raise NotVerified("Kubeflow has no profiles of images and sizes; give the course image, cpu and memory")
+        namespaces = set(class_by_namespace(platform.site))
+        if course.namespace and not client.get(NAMESPACE, None, course.namespace):
+            raise NotVerified(f"the namespace {course.namespace} does not exist; create it, or correct the course")
+        volumes = require_volumes(client, platform.site, list(course.volumes), namespaces)
+        fleet = read_fleet(platform.scheduling)
+        offer = offer_for(fleet, platform.site.scale.claim) if course.has_gpus else None
+        return cls(course, platform, fleet, offer, volumes)
+
+    @property
+    def site(self) -> Site:
+        return self.platform.site
+
+    @property
+    def contents(self) -> PodContents:
+        return PodContents(env=self.course.env, volumes=list(self.course.volumes))
+
+    @property
+    def may_grow(self) -> bool:
+        return self.offer.may_grow if self.offer else bool(self.site.autoscaled)
+
+    @property
+    def placement(self) -> Placement:
+        return self.offer.placement if self.offer and self.offer.usable else Placement.without_claim(None)
+
+    @property
+    def by_namespace(self) -> Counter[str]:
+        """Without the namespaces that would be made for each student."""
+        return Counter() if self.site.notebooks.namespace_per_student else class_by_namespace(self.site)
+
+    @property
+    def each(self) -> Amounts:
+        platform, storage_class = self.platform, self.site.notebooks.storage_class or ""
+        return of_one_notebook(self.site, self.placement, platform.sidecars, platform.footprint(), storage_class)
+
+
+def site_for(site: Site, course: Course) -> Site:
+    """The site file as if the course were its one class."""
+    notebooks: dict[str, Any] = _stated(cpu=course.cpu, memory=course.memory, images=course.image and [course.image])
+    if course.namespace:
+        notebooks |= {"namespaces": [course.namespace], "namespace_per_student": False}
+    if hub := site.notebooks.used_hub:
+        # The site's choices, and what it says of its notebooks, are those of another profile.
+        if course.profile and course.profile != hub.profile:
+            notebooks["hub"] = hub.model_copy(update={"profile": course.profile, "options": {}, "node_selector": {}})
+            kept = site.notebooks.model_fields_set - {"images", "cpu", "memory"}
+            general = type(site.notebooks).model_construct(**{key: getattr(site.notebooks, key) for key in kept})
+            site = site.model_copy(update={"notebooks": general})
+    elif course.profile or not course.has_gpus:  # the site's own profile would add a GPU
+        notebooks["profile"] = course.profile
+    scale = _stated(notebooks=course.students, ready_p90=course.ready_p90, claim=course.has_gpus and course.claim)
+    return site.model_copy(
+        update={"notebooks": site.notebooks.model_copy(update=notebooks), "scale": site.scale.model_copy(update=scale)}
+    )
+
+
+def _stated(**keys: Any) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if value}
