@@ -17,8 +17,9 @@ from gpuproof.sandbox.nodes.containers import Container
 PORTS = {"shell": 1, "iopub": 2, "stdin": 3, "control": 4, "hb": 5}
 PRELOADED = ("ipykernel.kernelapp", "ipykernel.ipkernel", "ipykernel.debugger")
 START = """
-import sys
+import io, sys
 from ipykernel.kernelapp import IPKernelApp
+sys.modules["IPython.core.interactiveshell"].io_open = io.open  # it was imported before the shim replaced that
 IPKernelApp.launch_instance(["-f", sys.argv[1], "--HistoryManager.enabled=False"])
 """
 
