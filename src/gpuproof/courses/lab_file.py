@@ -31,8 +31,10 @@ class Cell:
 
     @property
     def title(self) -> str:
-        lines = [line.strip() for line in self.source.splitlines() if line.strip()]
-        return lines[0] if len(lines[0]) <= 60 else lines[0][:57] + "..."
+        """Its first line, with the next if that is only a cell magic."""
+        first, *rest = (line.strip() for line in self.source.splitlines() if line.strip())
+        text = " ".join([first, *rest[: first.startswith("%%")]])
+        return text if len(text) <= 50 else text[:47] + "..."
 
     def __str__(self) -> str:
         return f"cell {self.number} ({self.title})"

@@ -2,7 +2,7 @@
 
 from gpuproof.sandbox.api import Object, collection, manifest
 from gpuproof.sandbox.nodes import gpu_operator
-from gpuproof.sandbox.nodes.volumes import COURSES, STORAGE_CLASS, shared_data
+from gpuproof.sandbox.nodes.volumes import COURSES, STORAGE_CLASS, shared_claim, shared_volume
 from gpuproof.sandbox.platforms.base import Platform
 from gpuproof.sandbox.world.images import SYSTEM_IMAGE
 from gpuproof.sandbox.world.node import CSI_DRIVER, DRA_DRIVER, GPU, PRODUCT
@@ -44,6 +44,7 @@ def namespaces(platform: Platform) -> list[Object]:
     return [
         *(manifest("v1", "Namespace", name, metadata=restricted) for name in (NAMESPACE, COURSES)),
         *(manifest("v1", "Namespace", name) for name in others),
+        shared_volume(),  # well before its claim, which would otherwise wait 15s for the controller's next look
         *(manifest("v1", "ServiceAccount", "default", name) for name in (NAMESPACE, COURSES, *others)),
     ]
 
@@ -53,7 +54,7 @@ def objects(world: World, platform: Platform) -> list[Object]:
     return [
         manifest("storage.k8s.io/v1", "StorageClass", STORAGE_CLASS, metadata=default, provisioner=CSI_DRIVER),
         *(_device_class(kind) for kind in ("gpu", "mig")),
-        *shared_data(),
+        shared_claim(),
         *gpu_operator.objects(world),
         _controller(world, platform),
         *platform.objects(),

@@ -1,12 +1,23 @@
 """Site keys for the courses that will be taught."""
 
+import os
 import posixpath
 import re
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+)
 
 from gpuproof.core.documents import Document
 from gpuproof.core.outcome import InputError
@@ -18,6 +29,15 @@ MOST_COURSES = 100
 Framework = Literal["torch", "tensorflow", "jax"]
 Text = Annotated[str, Field(min_length=1, max_length=300)]
 SlotName = Annotated[Text, AfterValidator(lambda name: " ".join(name.lower().split()))]
+
+
+def _beside_or_here(typed: Any, beside_the_file: ValidatorFunctionWrapHandler) -> Path:
+    """With --sandbox the site file is in a temporary folder, so a path may also start at the current one."""
+    beside: Path = beside_the_file(typed)
+    return Path(typed).absolute() if os.path.exists(typed) and not os.path.exists(beside) else beside
+
+
+NearbyFile = Annotated[FilePath, WrapValidator(_beside_or_here)]
 
 
 class CourseVolume(Volume):
@@ -56,7 +76,7 @@ class Course(Section):
     """Variables for each notebook."""
     volumes: list[CourseVolume] = Field(default_factory=list)
     """Existing volumes for each notebook."""
-    notebook: FilePath | None = None
+    notebook: NearbyFile | None = None
     """An `.ipynb` file that every student runs, top to bottom."""
     cell_timeout: Timeout | None = None
     """For each cell of it. Unset: `timeouts.workload`."""
@@ -105,13 +125,13 @@ class OtherSiteFile(Section):
 
 
 def _from_another_file(value: Any, info: ValidationInfo) -> Any:
-    """So that one list serves several clusters, and the sandbox, whose own site file is in a temporary folder."""
+    """So that one list serves several clusters, and the sandbox."""
     if not isinstance(value, str):
         return value
     try:
-        beside = Path((info.context or {}).get("folder", ""), value)
-        return Document(beside if beside.exists() else Path(value), "site file").validate(OtherSiteFile).courses
-    except (InputError, OSError) as error:
+        path = TypeAdapter(NearbyFile).validate_python(value, context=info.context)
+        return Document(path, "site file").validate(OtherSiteFile).courses
+    except InputError as error:
         raise ValueError(f"expected a list of courses, or a site file that has one: {error}") from None
 
 

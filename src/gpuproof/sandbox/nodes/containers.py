@@ -119,6 +119,8 @@ class Container:
             preload=preload,
             records=self._runtime.records,
             has_torch=self.image.has_torch,
+            link=self._node.link,
+            disks=self._node.disks,
             architectures=self.image.architectures,
             ports={} if self.jupyter_base_url is None else {8888: str(self._jupyter_socket)},
         )

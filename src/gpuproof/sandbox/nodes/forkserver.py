@@ -23,13 +23,16 @@ from typing import NoReturn
 
 from gpuproof.sandbox.processes import die_with
 from gpuproof.sandbox.shim.mounts import Mount, in_command
+from gpuproof.sandbox.world.fabric import Disks, Link
 from gpuproof.sandbox.world.hardware import Device
 
 PRELOADED = (
     "torch._dynamo",
     "http.client",
     "websocket",
+    "gpuproof.sandbox.shim.collectives",
     "gpuproof.sandbox.shim.cuda",
+    "gpuproof.sandbox.shim.disks",
     "gpuproof.sandbox.shim.network",
     "gpuproof.sandbox.shim.nvml",
 )
@@ -51,6 +54,8 @@ class Command:
     has_torch: bool
     architectures: tuple[str, ...]
     ports: dict[int, str]
+    link: Link
+    disks: Disks
 
 
 def serve(path: str) -> None:
@@ -132,7 +137,7 @@ def _fork(client: socket.socket) -> int:
 
 
 def _run(command: Command) -> NoReturn:
-    from gpuproof.sandbox.shim import cuda, mounts, network, nvml
+    from gpuproof.sandbox.shim import collectives, cuda, disks, mounts, network, nvml
 
     os.chdir(command.folder)
     os.environ.clear()
@@ -145,10 +150,12 @@ def _run(command: Command) -> NoReturn:
     sys.stdin = open(0, closefd=False)  # noqa: SIM115
     sys.stdout = open(1, "w", closefd=False)  # noqa: SIM115
     mounts.install(command.shared_memory_mib, command.mounts)
+    disks.install(command.disks, command.records)
     network.install(command.ports)
     nvml.install(command.devices, command.records)
     if command.has_torch:
         cuda.install(command.devices, command.records, command.architectures)
+        collectives.install(command.link, command.records)
     else:
         sys.modules["torch"] = None  # type: ignore[assignment]
     arguments = arguments[1:] if arguments[:1] == ["-u"] else arguments

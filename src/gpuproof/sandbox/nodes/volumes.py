@@ -10,18 +10,18 @@ from gpuproof.sandbox.world.settings import World
 
 STORAGE_CLASS = "campus-block"
 COURSES, DATASETS = "courses", "datasets"  # a namespace, and the volume that its students share
+SHARED, SIZE = {"accessModes": ["ReadOnlyMany"], "storageClassName": ""}, {"storage": "1Gi"}
 
 
-def shared_data() -> list[Object]:
-    """Bound by hand, as an administrator would bind an NFS export."""
-    common, size = {"accessModes": ["ReadOnlyMany"], "storageClassName": ""}, {"storage": "1Gi"}
-    volume = {"capacity": size, "nfs": {"server": "nfs.example", "path": f"/{DATASETS}"}}
-    volume["claimRef"] = {"namespace": COURSES, "name": DATASETS}
-    claim = {"volumeName": DATASETS, "resources": {"requests": size}}
-    return [
-        manifest("v1", "PersistentVolume", DATASETS, spec=common | volume),
-        manifest("v1", "PersistentVolumeClaim", DATASETS, COURSES, spec=common | claim),
-    ]
+def shared_volume() -> Object:
+    """Made by hand, as for an NFS export."""
+    source = {"nfs": {"server": "nfs.example", "path": f"/{DATASETS}"}}
+    return manifest("v1", "PersistentVolume", DATASETS, spec={**SHARED, "capacity": SIZE, **source})
+
+
+def shared_claim() -> Object:
+    spec = {**SHARED, "volumeName": DATASETS, "resources": {"requests": SIZE}}
+    return manifest("v1", "PersistentVolumeClaim", DATASETS, COURSES, spec=spec)
 
 
 def fill_shared_data(folder: Path) -> None:
