@@ -12,6 +12,7 @@ from gpuproof.fleet.devices import Fleet, Placement
 from gpuproof.kube.quotas import Amounts, object_counts
 from gpuproof.notebooks.platform import NotebookPlatform
 from gpuproof.perf.coverage import cover
+from gpuproof.perf.waves import in_waves
 from gpuproof.pods.amounts import class_by_namespace, known_sizes, of_devices, of_one_notebook, of_one_pod
 from gpuproof.site import Site
 from gpuproof.site.values import parse_quantity
@@ -59,14 +60,13 @@ def demand_of_notebooks(platform: NotebookPlatform, placement: Placement, storag
 
 
 def demands_of_workloads(site: Site, fleet: Fleet) -> Iterator[Demand]:
-    """A workload holds all the devices that it measures at once. For each resource, the one that holds most."""
+    """A workload holds its devices a wave at a time. For each resource, the wave that holds most."""
     most: Counter[str] = Counter()
     for name in (*catalog.BUILT_IN, *catalog.added_names(site)):
-        held: Counter[str] = Counter()
         with suppress(NotApplicable, NotVerified):  # the workloads' own lines say so
-            for placement in cover(fleet, catalog.workload(name, site), site.limits.max_gpus, Journal()).placements:
-                held[placement.resource] += placement.count
-        most |= held
+            placements = cover(fleet, catalog.workload(name, site), site.limits.max_gpus, Journal()).placements
+            for wave in in_waves(placements, site.limits.max_gpus):
+                most |= Counter(placement.resource for placement in wave for _ in range(placement.count))
     for resource, count in most.items():
         placement = Placement(tuple(sorted({pool.kind for pool in fleet.pools if pool.kind.resource == resource})))
         noun, counts = "devices that tests/perf holds at once", Counter({site.namespace: count})
