@@ -76,6 +76,9 @@ class _Checker:
                 yield "a class shares a device with others"
             if sum(course.memory for course in notebooks) > memory:
                 yield "its notebooks exceed its memory"
+            for course in {course.name: course for course in notebooks}.values():
+                if course.slice not in (None, slice_name) or gpu.label not in (course.gpus or [gpu.label]):
+                    yield f"{course.name} is on a device that it does not claim"
             return
         busy = held = 0.0
         for tenant in tenants:

@@ -34,7 +34,7 @@ def _bytes(value: Any) -> int:
     return amount
 
 
-def _product(name: Any) -> Any:
+def product_name(name: Any) -> Any:
     if not isinstance(name, str):
         return name
     return next((known for known in KNOWN if known.lower() == as_label(name).lower()), as_label(name))
@@ -54,7 +54,7 @@ def _once_each(what: str, names: Iterable[str]) -> None:
 Version = Annotated[int, AfterValidator(_readable)]
 Text = Annotated[str, Field(min_length=1, max_length=300), AfterValidator(_printable)]
 Title = Annotated[Text, Field(max_length=63)]
-Product = Annotated[LabelValue, BeforeValidator(_product)]
+Product = Annotated[LabelValue, BeforeValidator(product_name)]
 SliceName = Annotated[Title, AnyCase]
 Memory = Annotated[int, BeforeValidator(_bytes)]
 Rate = Annotated[float, Field(gt=0, le=1e9)]
@@ -159,6 +159,8 @@ class Course(Section):
     name: Title
     notebooks: Count
     memory: Memory
+    slice: SliceName | None = None  # the only MIG profile that it may get, or WHOLE
+    gpus: list[Text] | None = None  # the labels of the only types that it may get
 
 
 class ProfileFile(Section):
@@ -173,8 +175,8 @@ class ProfileFile(Section):
         return self
 
 
-class Demand(ProfileFile):
-    """The demand file: what to serve, and the GPUs to choose from."""
+class PartialDemand(ProfileFile):
+    """A demand to which a site file's courses will be added."""
 
     goal: Annotated[Literal["cost", "goodput"], AnyCase] = "cost"
     utilization: Share = 0.7  # at 0.8, a model that the host holds back left no margin on a real GPU
@@ -187,16 +189,27 @@ class Demand(ProfileFile):
 
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
-        if not self.workloads and not self.classes:
-            raise ValueError("there is nothing to plan; list 'workloads' or 'classes'")
         _once_each("the name", [each.name for each in self.workloads] + [each.name for each in self.classes])
         _once_each("the GPU", (gpu.label for gpu in self.gpus))
         return self
 
 
-def load_demand(path: Path, profile_files: Iterable[Path] = ()) -> Demand:
+class Demand(PartialDemand):
+    """The demand file: what to serve, and the GPUs to choose from."""
+
+    @model_validator(mode="after")
+    def _is_not_empty(self) -> Self:
+        if not self.workloads and not self.classes:
+            raise ValueError("there is nothing to plan; list 'workloads' or 'classes'")
+        return self
+
+
+def load_demand(path: Path | None, profile_files: Iterable[Path] = (), *, may_be_empty: bool = False) -> Demand:
     """A later file's profile replaces an earlier one of the same model and device."""
-    demand = Document(path, "demand file").validate(Demand)
+    read = (
+        Document(path, "demand file").validate(PartialDemand if may_be_empty else Demand) if path else PartialDemand()
+    )
+    demand = Demand.model_construct(**dict(read))
     files = [demand, *(Document(file, "profile file").validate(ProfileFile) for file in profile_files)]
     profiles = {profile.key: profile for file in files for profile in file.profiles}
     return demand.model_copy(update={"profiles": list(profiles.values())})

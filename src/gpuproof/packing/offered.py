@@ -4,7 +4,7 @@ from collections import Counter
 
 from gpuproof.fleet.devices import WHOLE, Fleet, Pool
 from gpuproof.kube.kinds import labels_of
-from gpuproof.packing.demand import Gpu
+from gpuproof.packing.demand import Gpu, product_name
 from gpuproof.packing.hardware import KNOWN
 
 
@@ -15,6 +15,13 @@ def is_plannable(pool: Pool) -> bool:
 
 def replicas_per_device(fleet: Fleet, pool: Pool) -> int:
     return 1 if pool.kind.is_exclusive else max(_label(fleet, pool, "replicas"), pool.replicas)
+
+
+def label_of(fleet: Fleet, pool: Pool) -> str:
+    """Of the type that the pool's devices count as."""
+    return Gpu.model_construct(
+        name=product_name(pool.kind.model), slice=pool.kind.profile, share=replicas_per_device(fleet, pool)
+    ).label
 
 
 def gpus_on_offer(fleet: Fleet, listed: list[Gpu]) -> tuple[list[Gpu], list[str]]:

@@ -90,15 +90,25 @@ def _places(demand: Demand) -> Iterator[tuple[Gpu, str, int]]:
 def _class_need(course: Course, demand: Demand) -> Need:
     """A notebook's load is unknown, so a time-sliced card that has notebooks is given to their class alone."""
     need = Need(course.name, course.notebooks, course.notebooks, is_class=True)
-    for gpu, place, memory in _places(demand):
-        if place != SHARED and course.memory <= memory:
+    places = [
+        (gpu, place, memory)
+        for gpu, place, memory in _places(demand)
+        if place != SHARED
+        and course.slice in (None, gpu.slice if place == WHOLE else place)
+        and (course.gpus is None or gpu.label in course.gpus)
+    ]
+    if not places:
+        raise Infeasible(f"{course.name} claims a {course.slice or 'kind of'} device that is not on offer")
+    for gpu, place, memory in places:
+        if course.memory <= memory:
             notebooks = min(gpu.share, memory // course.memory) if place == WHOLE else 1
             need.options.append(Option(need, gpu, place, notebooks, course.memory))
     if not need.options:
-        largest = max(demand.gpus, key=lambda gpu: gpu.bytes)
+        gpu, place, memory = max(places, key=lambda each: each[2])
+        largest = gpu.label if place == WHOLE else device_name(gpu.name, place)
         raise Infeasible(
             f"{course.name} hits the memory limit: a notebook needs {course.memory / GIB:.3g} GiB, "
-            f"and the largest device, {largest.label}, has {largest.bytes / GIB:.3g} GiB"
+            f"and the largest device, {largest}, has {memory / GIB:.3g} GiB"
         )
     return need
 

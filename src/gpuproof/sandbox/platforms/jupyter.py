@@ -111,7 +111,7 @@ class Jupyter:
         socket = web.WebSocketResponse()
         await socket.prepare(request)
         if request.match_info["kernel"] in self._named:
-            from gpuproof.sandbox.platforms.kernel import serve_kernel  # most sandboxes never need ZeroMQ
+            from gpuproof.sandbox.nodes.kernel import serve_kernel  # most sandboxes never need ZeroMQ
 
             await serve_kernel(container, socket)
         else:
