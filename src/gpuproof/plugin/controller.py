@@ -17,6 +17,7 @@ from gpuproof import __version__
 from gpuproof.core.exiting import INCOMPLETE, describe_crash, discard_unwritable_output, report_crash
 from gpuproof.core.outcome import some
 from gpuproof.core.redaction import redact
+from gpuproof.courses.lab_file import read_labs
 from gpuproof.fleet.autoscaling import nodes_by_pool
 from gpuproof.fleet.untested import list_untested, untested_gpus
 from gpuproof.kube.errors import Forbidden, KubeError
@@ -69,7 +70,9 @@ class RunController:
     def begin(self) -> RunContext | None:
         """Return what the checks need, or None if they cannot run. Bad input is raised, with nothing touched."""
         try:
-            history = read_site_offline(self._options).history
+            written = read_site_offline(self._options)
+            read_labs(written.courses)
+            history = written.history
             if history and not self._options.out:
                 self._outputs.folder = history / self._outputs.folder.name
             self._outputs.refuse_an_earlier_run()
