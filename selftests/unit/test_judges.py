@@ -1,4 +1,4 @@
-"""The three judges, on seeded fleets and on what a real GPU printed."""
+"""The judges, on seeded fleets and on what a real GPU printed."""
 
 import random
 from pathlib import Path

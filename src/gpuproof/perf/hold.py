@@ -179,7 +179,7 @@ def _limit_to(tasks: list[Task], available: list[Placement], why: str) -> None:
     for task in tasks:
         kept = list((Counter(task.placements) & Counter(available)).elements())
         if (short := len(task.placements) - len(kept)) and task.cards is None:
-            task.run.busy[task.node] = short
+            task.run.busy[task.node] += short
             reason = f"{short} {task.run.coverage.noun} of {task.node} were not measured: {why}"
             task.run.journal.could_not_verify(reason, [task.node])
         task.placements = kept

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -23,6 +24,7 @@ from gpuproof.site.values import parse_quantity
 from gpuproof.workloads.catalog import BURN, PayloadWorkload
 
 MAY_STILL_RUN = ("payload-hung", CONNECTION_LOST)
+LONGEST_IDLE_SECONDS = 120  # well short of what fires an idle alert
 
 
 @dataclass(eq=False)
@@ -60,9 +62,10 @@ class NodeVisit:
         burns = [task for task in self._tasks if isinstance(task.run.workload, PayloadWorkload)]
         burns = [task for task in burns if task.run.workload.name == BURN]
         self._run_all([task for task in self._tasks if task not in burns])
-        # A card's other slices stay ours during its burn, so that no one else's pod lands beside it.
-        burned = {target.card for task in burns for target in task.pods}
-        self._give_back([member for member in self._members if card_of(member) not in burned])
+        # A sampled card's other slices stay ours during a short burn, so that no one else's pod lands beside it.
+        same = card_of if self._cohort.site.perf.burn.duration <= LONGEST_IDLE_SECONDS else device_of
+        burned = {same(member) for task in burns for pods in task.pods.values() for member in pods}
+        self._give_back([member for member in self._members if same(member) not in burned])
         self._run_all(burns)
         self._give_back(self._members)
 
@@ -179,7 +182,7 @@ class NodeVisit:
         if spared := [target for target in task.pods if target.card not in ours]:
             count = sum(len(task.pods.pop(target)) for target in spared)
             if task.cards is None:
-                task.run.busy[self._node] = count
+                task.run.busy[self._node] += count
                 task.run.journal.could_not_verify(
                     f"{count} devices on {self._node} may share a card with someone else's pod, "
                     f"so {task.run.workload.name} spared them",
@@ -199,9 +202,11 @@ class NodeVisit:
         return whole | wholly_held([(card_of(member), kind) for member, kind in exclusive.items()])
 
     def _give_back(self, members: list[Member]) -> None:
-        """A pod that failed stays until its evidence has been gathered."""
-        done = [member for member in members if not any(member in task.findings for task in self._tasks)]
+        """A pod that has died stays, since its log may say why."""
+        done = [member for member in members if member.is_ready]
         for member in done:
+            for task in (task for task in self._tasks if member in task.findings):
+                task.findings[copy(member)] = task.findings.pop(member)  # as it was before we deleted it
             self._interpreters[member].close()
         self._members = [member for member in self._members if member not in done]
         self._cohort.release(done)

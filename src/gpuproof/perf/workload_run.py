@@ -48,7 +48,7 @@ class WorkloadRun:
         for placement in self.coverage.placements:
             self.planned[str(placement.node)].append(placement)
         self.unvisited = set(self.planned)
-        self.busy: dict[str, int] = {}  # by node, of those planned
+        self.busy: Counter[str] = Counter()  # by node, of those planned
         self.not_whole: dict[str, int] = {}  # by node, pods that claimed GPUs and got slices
         self.readings: dict[Target, Reading] = {}  # each one's first
         self.failed: dict[Target, None] = {}
