@@ -45,7 +45,10 @@ def hours_by_user(section):
 
 def test_the_week_is_read_rightly(week, tmp_path):
     """One test, since the history's running pods go stale five minutes after it is loaded."""
-    _, sections = audit(week)
+    review, sections = audit(week)
+    totals = {each["namespace"]: [each[key] for key in ("held", "used", "wasted")] for each in review["totals"]}
+    assert totals["inefficient"] == pytest.approx([2 * 50, 2 * 50 * 0.2, 2 * 50 * 0.8], rel=0.02)
+    assert totals["thin-data"] == pytest.approx([35, 35 * 0.3 * 0.02, 35 * 0.3 * 0.98], rel=0.05)
     for name, hours in EXPECTED.items():
         assert hours_by_user(sections[name]) == pytest.approx(hours, rel=0.02), name
     assert "would fit a 2g.10gb slice" in sections["fits-mig"]["findings"][0]["evidence"]

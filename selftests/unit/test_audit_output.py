@@ -2,6 +2,7 @@
 
 import csv
 import io
+from dataclasses import astuple
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,11 @@ import pytest
 from gpuproof.audit.data import Finding
 from gpuproof.audit.mail import Mailer, NotSent
 from gpuproof.audit.review import Review, Section
+from gpuproof.audit.totals import gpu_hours
+from gpuproof.audit.usage import PodUse
 from gpuproof.audit.warnings import WarningLog
 from gpuproof.core.outcome import InputError
-from gpuproof.report.audit import as_csv, as_html
+from gpuproof.report.audit import as_csv, as_html, as_tables
 from gpuproof.site import load_site
 from gpuproof.site.audit import Mail
 from selftests.mailbox import mail_server
@@ -101,3 +104,29 @@ def test_bad_audit_keys_are_refused(keys, words):
 @pytest.mark.parametrize("text", ["", "audit: {user_label: a}"])
 def test_the_log_is_beside_the_site_file(text, tmp_path):
     assert load_site(tmp_path / "site.yaml", [], text=f"context: c\n{text}").audit.log == tmp_path / "warnings.jsonl"
+
+
+def test_only_what_was_measured_counts_as_used_or_wasted():
+    def pod(namespace, activity, coverage=1, **fields):
+        return PodUse(
+            namespace, "a", 70, used={"activity": activity}, coverage={"gpu": coverage}, **{"devices": 1} | fields
+        )
+
+    totals = gpu_hours(
+        [
+            pod("whole", 0.2, devices=2),
+            pod("thin-data", 0, coverage=0.1),
+            pod("may-read-low", 0.25, profile="2g.10gb", may_read_low_by=2),
+            pod("shared", 0, is_shared=True),
+            pod("no-gpu", 0, devices=0),
+            PodUse("no-data", "a", 70, devices=1),
+        ]
+    )
+
+    assert {each.namespace: astuple(each)[1:] for each in totals} == {
+        "whole": pytest.approx((140, 28, 112, 0)),
+        "may-read-low": pytest.approx((20, 5, 10, 5)),
+        "thin-data": pytest.approx((70, 0, 7, 63)),
+        "no-data": (70, 0, 0, 70),
+    }
+    assert as_tables(Review("campus", False, 0, 1, totals=totals)).splitlines()[2].startswith("300 GPU-hours were held")
