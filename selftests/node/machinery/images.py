@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gpuproof.sandbox.platforms.hub_programs import HOME
 from gpuproof.sandbox.world.images import STREAM_REPOSITORY, STREAM_TAGS, SYSTEM_IMAGE
 from selftests.node.machinery import layers
 from selftests.node.machinery.layers import APP_ROOT, Layer
@@ -12,6 +13,8 @@ TORCH_FOR_CPU = "registry.example/pytorch:cpu"
 TORCH_FOR_CUDA = "registry.example/pytorch:cuda"
 WORKBENCH = f"{STREAM_REPOSITORY}/pytorch:{STREAM_TAGS[-1]}"
 MINIMAL_WORKBENCH = f"{STREAM_REPOSITORY}/minimal-gpu:{STREAM_TAGS[-1]}"
+HUB_WORKBENCH = "registry.example/hub/pytorch:1"
+MINIMAL_HUB_WORKBENCH = "registry.example/hub/minimal:1"
 CRASHING_WORKBENCH = "registry.example/broken/home:1"
 DEAF_WORKBENCH = "registry.example/broken/base-url:1"
 
@@ -44,6 +47,8 @@ def build() -> dict[str, Image]:
     script = {f"{APP_ROOT}/bin/start-notebook.sh": START_NOTEBOOK}
     jupyter = layers.pack("jupyterlab", layers.packages("jupyterlab", "ipykernel") | script)
     start = ("start-notebook.sh",)
+    hub = (jupyter, layers.pack("jupyterhub", layers.packages("jupyterhub")))
+    single_user = ("python3", "-m", "jupyterhub.singleuser")
     return {
         NO_PYTHON: Image(base),
         NO_TORCH: Image(python),
@@ -51,6 +56,8 @@ def build() -> dict[str, Image]:
         TORCH_FOR_CUDA: Image(torch, variables=(CUDA_BUILD,)),
         WORKBENCH: Image((*torch, jupyter), start, (CUDA_BUILD,)),
         MINIMAL_WORKBENCH: Image((*python, jupyter), start),
+        HUB_WORKBENCH: Image((*torch, *hub), single_user, (CUDA_BUILD,), HOME),
+        MINIMAL_HUB_WORKBENCH: Image((*python, *hub), single_user, home=HOME),
         # Two common mistakes in custom images: a home that only root may write, and no heed of NOTEBOOK_ARGS.
         CRASHING_WORKBENCH: Image((*python, jupyter), start, home=f"/{APP_ROOT}"),
         DEAF_WORKBENCH: Image((*python, jupyter), ("env", "NOTEBOOK_ARGS=", *start)),

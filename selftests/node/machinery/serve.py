@@ -16,7 +16,7 @@ from gpuproof.sandbox.local_cluster import LocalCluster as Cluster
 from gpuproof.sandbox.processes import Supervisor
 from gpuproof.sandbox.server import make_world
 from gpuproof.sandbox.world.node import GPU
-from selftests.node.machinery import images, openshift, release
+from selftests.node.machinery import hub, images, openshift, release
 from selftests.node.machinery.worker import NODE, Worker
 
 SITE_FILE = "real.yaml"
@@ -38,6 +38,8 @@ async def serve(folder: Path, servers: Path, node_programs: Path) -> None:
         for item in openshift.objects(port, credentials):
             await api.install(item)
         tasks.create_task(openshift.provision(api))
+
+        tasks.create_task(hub.serve_when_asked(folder, supervisor, credentials, api, api_port))
 
         write_atomically(folder / SITE_FILE, yaml.safe_dump(_site(folder, cluster, port)))
         while True:

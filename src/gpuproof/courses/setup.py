@@ -78,12 +78,15 @@ def site_for(site: Site, course: Course) -> Site:
     if course.namespace:
         notebooks |= {"namespaces": [course.namespace], "namespace_per_student": False}
     if hub := site.notebooks.used_hub:
-        # The site's choices, and what it says of its notebooks, are those of another profile.
-        if course.profile and course.profile != hub.profile:
-            notebooks["hub"] = hub.model_copy(update={"profile": course.profile, "options": {}, "node_selector": {}})
+        choices = _stated(profile=course.profile, options=course.profile_options, node_selector=course.node_selector)
+        is_another = course.profile not in (None, hub.profile)
+        notebooks["hub"] = hub.model_copy(update=({"options": {}, "node_selector": {}} if is_another else {}) | choices)
+        if is_another or course.profile_options:  # what the site says of its notebooks is not about these
             kept = site.notebooks.model_fields_set - {"images", "cpu", "memory"}
             general = type(site.notebooks).model_construct(**{key: getattr(site.notebooks, key) for key in kept})
             site = site.model_copy(update={"notebooks": general})
+    elif course.profile_options or course.node_selector:
+        raise NotVerified("profile_options and node_selector are for JupyterHub; here, use claim to choose the nodes")
     elif course.profile or not course.has_gpus:  # the site's own profile would add a GPU
         notebooks["profile"] = course.profile
     scale = _stated(notebooks=course.students, ready_p90=course.ready_p90, claim=course.has_gpus and course.claim)

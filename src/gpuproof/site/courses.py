@@ -66,6 +66,10 @@ class Course(Section):
     """As in `notebooks.images`, which is the default."""
     profile: Text | None = None
     """The slug of a JupyterHub profile, or an OpenShift AI profile. Unset: the site's."""
+    profile_options: dict[str, str] = Field(default_factory=dict)
+    """On JupyterHub, as `notebooks.hub.options`."""
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    """On JupyterHub, as `notebooks.hub.node_selector`."""
     claim: Claim | None = None
     """What each student claims, or `none` for a course without GPUs. Unset: `scale.claim`."""
     cpu: Quantity | None = None
