@@ -31,6 +31,7 @@ from gpuproof.pods.manifests import as_plain_pod, is_openshift, pod_spec
 from gpuproof.pods.members import Member, Outlook
 from gpuproof.preflight import idle_rule, monitoring
 from gpuproof.preflight.autoscaling import describe_pools, room_with_growth
+from gpuproof.preflight.courses import examine_slots
 from gpuproof.preflight.demands import Demand, demand_of_notebooks, demand_of_pods, demands_of_workloads
 from gpuproof.preflight.estimate import estimate
 from gpuproof.preflight.gpu_nodes import gpu_node_lines, inventory_lines
@@ -75,6 +76,7 @@ class Doctor:
             "storage": self._storage,
             "quota": self._quota,
             "queue": self._queue,
+            "courses": lambda: examine_slots(self._cluster, self._dry_run),
             "workloads": self._workloads,
             "durations": self._durations,
             "GPU metrics": lambda: monitoring.metrics(self._cluster),
@@ -131,8 +133,9 @@ class Doctor:
         return quick.window + self._site.timeouts.alert_margin if quick.enabled else rule.deadline()
 
     def _permissions(self) -> Iterator[Line]:
+        of_courses = filter(None, (course.namespace for course in self._site.courses))
         places: dict[str | None, tuple[Need, ...]] = dict.fromkeys(
-            [self._site.namespace, *self._namespaces], IN_NAMESPACE
+            [self._site.namespace, *self._namespaces, *of_courses], IN_NAMESPACE
         )
         if (quick := self._site.monitoring.quick).enabled:
             home = quick.namespace or self._site.namespace
