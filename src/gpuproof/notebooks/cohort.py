@@ -25,6 +25,7 @@ class NotebookCohort(Cohort):
     """A cohort whose members also have kernels, volumes and published URLs."""
 
     noun = "notebooks"
+    kernel: str | None = None  # the one to compute in, if the image has it
 
     def __init__(self, launch: LaunchId, members: list[Member], permit: Permit, platform: NotebookPlatform) -> None:
         super().__init__(launch, members, permit, platform.tracker(launch, members), platform.cleanup(launch, members))
@@ -81,7 +82,9 @@ class NotebookCohort(Cohort):
         crowded = {pool.node for pool in self.fleet.pools if pool.may_share_with_tenants}
         if spared := sorted(crowded & {str(member.node) for member in self.members}):
             self.journal.could_not_verify(f"the class did not compute on {some(spared)}, whose GPUs others may share")
-        if able := [member for member in self.members if member.computed and member.node not in crowded]:
+        if others := sorted({m.image for m in self.members if m.computed and "torch" not in m.computed_with}):
+            self.journal.could_not_verify(f"the class's work needs torch, which {some(others)} lacks; make it a course")
+        if able := [m for m in self.members if "torch" in m.computed_with and m.node not in crowded]:
             hold(self, able)
 
     @step
@@ -137,7 +140,8 @@ class NotebookCohort(Cohort):
     def _ask(self, member: Member, payload: Payload) -> Result:
         """In a new Jupyter kernel, if the image has Jupyter."""
         base, timeout = self.platform.base_path(member), self.site.timeouts.workload
-        in_kernel = Payload("jupyter", {"base_url": base, "code": payload.as_cell(), "timeout": timeout})
+        request = {"base_url": base, "code": payload.as_cell(), "timeout": timeout, "kernel": self.kernel}
+        in_kernel = Payload("jupyter", request)
         answer = self.commands.run(member, in_kernel)
         if answer["jupyter"] is None:
             self.journal.note(f"{member.image} has no Jupyter API, so code ran by exec and no kernel was tried.")

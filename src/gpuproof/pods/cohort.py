@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Self, TypeVar, get_args
 
 from gpuproof.core.causes import find_cause
-from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, fail_on
+from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, fail_on, fail_unless_waived
 from gpuproof.core.records.launching import Percentiles
 from gpuproof.core.steps import step
 from gpuproof.core.waiting import in_parallel, wait_for
@@ -94,7 +94,7 @@ class Cohort(Launch):
         phases = timeline.by_phase(self.members)
         for phase in self.site.scale.phase_limits.keys() - phases.keys():
             self.journal.note(f"None of the {self.noun} had a {phase} phase, so its limit did not apply.")
-        self.fail(lateness(self.members, self.launched, self.site.scale))
+        self.fail_unless_waived(lateness(self.members, self.launched, self.site.scale))
 
     @step
     def assert_distinct_devices(self) -> None:
@@ -236,6 +236,14 @@ class Cohort(Launch):
     def fail(self, problems: Iterable[Problem]) -> None:
         self.journal.raise_if_interrupted()  # pods that we gave back look like failures
         (self.journal.fail if self._goes_on else fail_on)(problems)
+
+    def fail_unless_waived(self, problems: Iterable[Problem]) -> None:
+        """For what a finished measurement found."""
+        self.journal.raise_if_interrupted()
+        try:
+            fail_unless_waived(problems)
+        except CheckFailed as failure:
+            self.fail(failure.problems)
 
     def _set_aside(self, members: Iterable[Member]) -> None:
         if self._goes_on and (unusable := set(members)):
