@@ -8,6 +8,7 @@ import sys
 MODULES = {
     "launch": ("submit", "phases"),
     "runner": ("crowded", "whole-class", "growth"),
+    "hub": ("hub",),
     "audit": ("audit",),
     "report": ("report", "imports"),
     "history": ("history",),

@@ -134,7 +134,8 @@ class Sandbox:
         return self.client.call("GET", path)["items"]
 
     def names(self, part="gp-"):
-        paths = [f"{root}/{plural}" for root, plurals in CREATED_KINDS.items() for plural in plurals]
+        served = [root for root in CREATED_KINDS if root.split("/", 2)[2] in self.client.api_versions]
+        paths = [f"{root}/{plural}" for root in served for plural in CREATED_KINDS[root]]
         found = ((path, item) for path in paths for item in self.items(path))
         return sorted(
             f"{path.rpartition('/')[2]}/{item['metadata']['name']}"

@@ -213,7 +213,9 @@ class Doctor:
         yield from (pulls_of(image, self._fleet, self._site) for image in others)
 
     def _storage(self) -> Iterator[Line]:
-        if self._platform and self._storage_class:
+        if self._platform.site.notebooks.used_hub:
+            yield Line("ok", "the hub chooses each notebook's storage")
+        elif self._storage_class:
             yield Line("ok", f"each notebook gets {self._site.notebooks.storage} from {self._storage_class}")
         else:
             yield Line(
