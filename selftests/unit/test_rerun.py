@@ -6,6 +6,12 @@ from pathlib import Path
 import pytest
 
 from gpuproof.cli.run import with_checks_of
+from gpuproof.core.outcome import Problem
+from gpuproof.core.records.measuring import Judgement, Measurement, WorkloadRecord
+from gpuproof.perf.baselines import record_baselines
+from gpuproof.plugin.rerun import Repeat
+from gpuproof.report.results import Check, Results
+from gpuproof.site import load_site
 from selftests.harness import Outcome, gpuproof, run
 from selftests.unit.fake_api import gpu_node
 from selftests.unit.site_folder import SiteFolder, statuses
@@ -69,6 +75,20 @@ def test_it_repeats_what_did_not_pass_on_the_nodes_concerned(body, marker, nodes
     assert list(statuses(repeated)) == ["test_own.py::test_x"]
     assert (scope["nodes"], scope["rerun"]["run_id"]) == (nodes, earlier.results["run_id"])
     assert why in " ".join(repeated.results["notes"])
+
+
+@pytest.mark.parametrize(("judge", "nodes"), [("baseline", ["gpu-2"]), ("siblings", [])])
+def test_a_device_that_only_its_siblings_showed_to_be_slow_is_compared_with_them_again(judge, nodes, api, tmp_path):
+    slow = Measurement(
+        "H100", "matmul", "", "fp32", "gpu-2", "GPU-a", 1, "x", judgements=[Judgement(judge, 2, 2, "slow")]
+    )
+    record_baselines(tmp_path / "b.yaml", [slow], simulated=False)
+    record = WorkloadRecord(name="matmul", sizing="", sample=None, noun="", offered=1, covered=1, measurements=[slow])
+    check = Check(id="x", status="failed", problems=[Problem("slow-gpu", "", nodes=["gpu-2"])], records=[record])
+    earlier = Results(run_id="a", simulated=False, gpuproof="1", started="", checks=[check])
+    site = load_site(api.site_file, [f"perf.baselines={tmp_path}/b.yaml"])
+
+    assert Repeat(tmp_path, earlier, has_own_nodes=False).nodes_concerned(site)[0] == nodes
 
 
 def test_it_keeps_the_earlier_options_but_no_sample_that_could_miss_the_device(folder):

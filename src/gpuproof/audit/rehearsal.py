@@ -11,6 +11,7 @@ from gpuproof.core.waiting import wait_for
 from gpuproof.monitoring.alert_pods import await_start
 from gpuproof.monitoring.prometheus import Prometheus
 from gpuproof.pods.members import Member
+from gpuproof.site import Claim
 from gpuproof.site.lifetimes import require_time_for
 from gpuproof.site.values import show_duration
 from gpuproof.workloads.bundle import Payload
@@ -33,9 +34,9 @@ def assert_audit_finds_the_wasteful(cluster: Cluster) -> None:
     behind = max(prometheus.now() - prometheus.newest(), 0)
     lasting = {"seconds": site.timeouts.pod_lifetime, "size": site.monitoring.load.size}
     payloads = [None, Payload("staged-load", lasting | {"percents": [LIGHT_PERCENT]}), Payload("busy", lasting)]
-    placements = cluster.pods.reserve(
-        len(payloads), site.scale.claim.model_copy(update={"count": 1, "sharing": "none"}), for_load=True
-    )
+    like = Claim() if site.only_nodes else site.scale.claim  # the named nodes need not have the class's devices
+    claim = like.model_copy(update={"count": 1, "sharing": "none"})
+    placements = cluster.pods.reserve(len(payloads), claim, for_load=True)
     cohorts = [
         cluster.pods.launch_on([placement], payload) for placement, payload in zip(placements, payloads, strict=True)
     ]

@@ -68,6 +68,8 @@ class Repeat:
             for record in (record for record in check.records if isinstance(record, WorkloadRecord)):
                 if not baselines or any(each.key not in baselines for each in record.measurements):
                     return [], f"{record.name} has no baseline, so its devices must be compared with the others"
+                if any([each.judge for each in found.judged("slow")] == ["siblings"] for found in record.measurements):
+                    return [], f"{record.name} was slow only beside the other devices, and not against its baseline"
         return sorted({node for check in self.earlier.unpassed for node in _nodes_of(check)}), ""
 
 
