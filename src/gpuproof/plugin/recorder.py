@@ -1,5 +1,6 @@
 """Follows each check in the process that runs it, and attaches what each of its phases found to pytest's report."""
 
+import gc
 import inspect
 import os
 import re
@@ -44,6 +45,7 @@ class Recorder:
     def pytest_unconfigure(self) -> None:
         self._trouble.stopped.set()
         os.close(self._terminal)
+        gc.freeze()  # pytest is about to search all objects for garbage, several times
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
