@@ -35,8 +35,8 @@ def selector(namespace, query):
         return (value == wanted) == (operator == "=") if operator else (value is None) == bool(negated)
 
     def field(item, path):
-        section, key = path.split(".")
-        return item.get(section, {}).get(key, "")
+        section, _, key = path.rpartition(".")
+        return (item.get(section, {}) if section else item).get(key, "")
 
     labels, fields = (
         [TERM.fullmatch(term).groups() for term in query.get(name, "").split(",") if term]

@@ -42,10 +42,8 @@ def median_cost_of(check, folder, version=TODAY):
 def crowded():
     """Ten checks that each launch one pod."""
     with first_release() as old, light_cluster(200) as (quiet, _), light_cluster(200, unrelated=5000) as (busy, _):
-        then, now = (
-            [median_cost_of("test_one_pod", folder, version).seconds for folder in (quiet, busy)]
-            for version in (old, TODAY)
-        )
+        then = [cost_of("test_one_pod", folder, old).seconds for folder in (quiet, busy)]
+        now = [median_cost_of("test_one_pod", folder).seconds for folder in (quiet, busy)]
     for name, (alone, beside) in (("the first release", then), ("today", now)):
         print(f"{name}: {alone:.1f}s of CPU on a quiet cluster, {beside:.1f}s beside 5,000 pods")
     yield "runner CPU time beside 5,000 unrelated pods / on a quiet cluster", now[1] / now[0], 1.5

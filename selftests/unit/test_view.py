@@ -153,7 +153,7 @@ def test_an_old_view_does_not_hide_an_outage(view, server):
 
 
 def test_a_view_that_no_one_reads_stops_watching(view, server):
-    server.send(END, after=UNREAD_SECONDS, until=lambda: not view._is_followed)
+    server.send(END, after=UNREAD_SECONDS + 1, until=lambda: not view._is_followed)
 
     assert view.items() == ["a", "unseen"]
 

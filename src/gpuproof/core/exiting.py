@@ -28,6 +28,7 @@ def exit_with(command: Callable[[], int | None]) -> NoReturn:
     except Exception as error:
         status = report_crash(error)
     discard_unwritable_output()
+    gc.freeze()
     sys.exit(status)
 
 

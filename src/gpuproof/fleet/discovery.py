@@ -20,7 +20,6 @@ from gpuproof.fleet.devices import (
     Pool,
     as_label,
 )
-from gpuproof.fleet.occupants import UNFINISHED as UNFINISHED
 from gpuproof.fleet.occupants import Occupant, list_occupants, watched_occupants
 from gpuproof.fleet.queued import mark_pools_outside_the_queue
 from gpuproof.fleet.tenants import mark_wanted_pools

@@ -15,7 +15,8 @@ from gpuproof.kube.watch import Selection
 WATCH_SECONDS = 1
 OLDEST_SECONDS = 2.5
 CAUGHT_UP_SECONDS = 0.1  # a watch that never pauses for this long may be working through old changes
-UNREAD_SECONDS = 600  # after which it stops watching
+# Unread, it stops watching once that has cost more than a new list would.
+UNREAD_SECONDS, UNREAD_SECONDS_AN_OBJECT = 20, 0.2
 
 Summary = TypeVar("Summary")
 logger = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ class View(Generic[Summary]):
     def _follow(self, version: str) -> None:
         """Nothing is repaired here: the next read lists, and so meets any lasting trouble itself."""
         try:
-            while _now() - self._read_at < UNREAD_SECONDS:
+            while _now() - self._read_at < UNREAD_SECONDS + UNREAD_SECONDS_AN_OBJECT * len(self._by_uid):
                 version = self._watch_once(version)
         except Exception as error:
             logger.info("The next read lists %s again, after %s", self._selection.path, type(error).__name__)

@@ -14,6 +14,8 @@ from gpuproof.pods.members import Finding, Member, Outlook
 from gpuproof.pods.node_errors import SET_UP_ERRORS
 
 SHAPES = {EVENT: EventSummary, NOTEBOOK: WithStatus}
+# These are most of a launch's events, and a pod's status says the same.
+TELLING_EVENTS = ",".join(f"reason!={each}" for each in ("SuccessfulCreate", "Scheduled", "Created", "Started"))
 COMBINED = "(combined from similar events): "
 MOUNTS_TIMED_OUT = "Unable to attach or mount volumes"
 
@@ -55,14 +57,19 @@ class Tracker:
         return self._members.get(name_of(pod))
 
     def _follow(self, kind: Kind, listener: Listener, selector: str) -> None:
-        shape = SHAPES.get(kind)
+        def watch_in(namespace: str | None) -> None:
+            fields = TELLING_EVENTS if kind is EVENT else ""
+            self._watches.append(
+                Watch(self._client, kind, namespace, listener, selector, fields, SHAPES.get(kind)).start()
+            )
+
         if len(self._namespaces) > 1:
             try:
-                return self._watches.append(Watch(self._client, kind, None, listener, selector, shape=shape).start())
+                return watch_in(None)
             except Forbidden:
                 pass
         for namespace in self._namespaces:
-            self._watches.append(Watch(self._client, kind, namespace, listener, selector, shape=shape).start())
+            watch_in(namespace)
         return None
 
     def _pod(self, pod: Object, gone: bool, at: float) -> None:
