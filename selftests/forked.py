@@ -1,28 +1,20 @@
 """Runs a gpuproof command in a new process, forked from one that has done the imports, which are most of its cost."""
 
 import atexit
+import contextlib
+import functools
 import gc
-import multiprocessing
+import multiprocessing.forkserver
 import os
-import pkgutil
 import runpy
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import gpuproof
-
-# Not pytest's plugins, which it wants to import itself, nor the packages that import torch.
-LIBRARIES = ["kubernetes.client", "kubernetes.config", "kubernetes.utils", "execnet", "allure_commons", "pdb"]
-OURS = [
-    f"gpuproof.{module.name}"
-    for module in pkgutil.iter_modules(gpuproof.__path__)
-    if module.name not in ("__main__", "sandbox", "payload")
-]
-OURS += ["gpuproof.packing.plan", "gpuproof.preflight.doctor", "gpuproof.report.html"]
+ROOT = Path(__file__).parents[1]
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(LIBRARIES + OURS)
+CONTEXT.set_forkserver_preload(["selftests.warm_up"])
 
 
 class Replaced(BaseException):
@@ -36,6 +28,7 @@ def run(arguments, cwd=".", timeout=600, service_account=None):
         process = CONTEXT.Process(
             target=_child, args=(arguments, Path(cwd).absolute(), dict(os.environ), outputs, service_account)
         )
+        _start_the_server()
         process.start()
         try:
             process.join(timeout)
@@ -46,6 +39,12 @@ def run(arguments, cwd=".", timeout=600, service_account=None):
         return subprocess.CompletedProcess(arguments, process.exitcode, *(file.read_text() for file in outputs))
 
 
+@functools.cache
+def _start_the_server():
+    with contextlib.chdir(ROOT):  # where it finds `selftests`
+        multiprocessing.forkserver.ensure_running()
+
+
 def _child(arguments, cwd, environment, outputs, service_account):
     gc.freeze()  # or each collection would copy every page
     os.chdir(cwd)
@@ -53,7 +52,7 @@ def _child(arguments, cwd, environment, outputs, service_account):
     os.environ.update(environment)
     if service_account:
         _enter_a_pod(*service_account)
-    sys.path.remove(str(Path(__file__).parents[1]))  # pytest put it there, and a user's Python would not have it
+    sys.path.remove(str(ROOT))  # pytest put it there, and a user's Python would not have it
     for number, file in enumerate(outputs, start=1):
         os.dup2(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
     os.execv = _replace
