@@ -12,7 +12,7 @@ from gpuproof.report.results import results_schema
 from gpuproof.site import Site
 from gpuproof.site.audit import Detection
 from gpuproof.site.monitoring import Endpoint
-from gpuproof.site.schema import site_schema
+from gpuproof.site.schema import meanings_of, site_schema
 from gpuproof.site.values import parse_duration, show_duration
 
 DOCS = Path(__file__).parent
@@ -30,7 +30,8 @@ def rows(model, prefix=""):
         nested = next((kind for kind in kinds if isinstance(kind, type(BaseModel))), None)
         step = {list: "[].", dict: ".PHASE."}.get(typing.get_origin(field.annotation), ".")
         choices = typing.get_args(field.annotation) if typing.get_origin(field.annotation) is typing.Literal else ()
-        meaning = field.description + (f" One of {', '.join(f'`{each}`' for each in choices)}." if choices else "")
+        meaning = meanings_of(model)[name]
+        meaning += f" One of {', '.join(f'`{each}`' for each in choices)}." if choices else ""
         yield f"| `{prefix}{name}` | {'' if nested else default(field)} | {meaning} |\n"
         if nested:
             yield from rows(nested, prefix + name + step)
