@@ -45,7 +45,7 @@ def causes(outcome):
 
 
 def test_every_platform_is_listed_here():
-    assert RELEASES.keys() == MISTAKES.keys() == PLATFORMS.keys()
+    assert RELEASES.keys() == MISTAKES.keys() == PLATFORMS.keys() - {"jupyterhub"}  # which test_hub.py has
 
 
 @pytest.mark.parametrize("platform", RELEASES)
