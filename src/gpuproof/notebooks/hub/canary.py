@@ -16,6 +16,7 @@ from gpuproof.safety import node_rules
 from gpuproof.site import Site
 from gpuproof.site.values import parse_quantity
 
+CLOSED_TO_ALL = ("node-lost", "node-cordoned")
 CHOOSE = "choose another notebooks.hub.profile, or correct the site file"
 
 
@@ -33,7 +34,8 @@ def require_as_planned(cohort: Cohort, canary: Member) -> None:
         return
     nodes = node_rules.possible_nodes(fleet, site, placement, {k: v for k, v in spec.items() if k != "nodeName"})
     node_rules.refuse_to_preempt(cohort.client, spec.get("priorityClassName"), fleet, nodes)
-    reachable = {pool.kind for pool in fleet.pools if pool.node in nodes and pool.kind.resource == placement.resource}
+    open_pools = (pool for pool in fleet.pools if not (pool.obstacle and pool.obstacle.cause in CLOSED_TO_ALL))
+    reachable = {pool.kind for pool in open_pools if pool.node in nodes and pool.kind.resource == placement.resource}
     if others := sorted(reachable - set(placement.kinds)):
         raise NotVerified(
             f"the hub's notebooks can also get {some(kind.hardware for kind in others)}, which the site file does not "

@@ -37,7 +37,7 @@ class HubCleanup(Cleanup):
     ) -> None:
         super().__init__(client, run_id, namespaces, launch)
         self._api, self._run_id = api, run_id
-        self._may_be_deleted: set[str] = set()  # launches, by name
+        self._may_be_deleted: set[str] = set()  # users, by name
         self._spared: list[str] = []
 
     def find(self, among: Iterable[Kind] = (HUB_USER, *ALL_KINDS)) -> list[Found]:
@@ -89,7 +89,7 @@ class HubCleanup(Cleanup):
         users = {name_of(each.item): each.item["status"] for each in found if each.kind is HUB_USER}
         self._learn_from(claims, users)
         idle = [name for name, user in users.items() if not server_of(user)]
-        self._spared = [name for name in idle if _launch_of(name) not in self._may_be_deleted]
+        self._spared = [name for name in idle if name not in self._may_be_deleted]
         to_stop = [name for name, user in users.items() if (it := server_of(user)) and it.get("pending") != "stop"]
         at_once = max(self._api.settings.spawns_at_once, 16)
         in_parallel(self._api.stop, to_stop, at_once)
@@ -104,11 +104,17 @@ class HubCleanup(Cleanup):
 
     def _learn_from(self, claims: list[Object], users: Iterable[str]) -> None:
         """With a user, KubeSpawner deletes the claim that `pvc_name_template` names, even one that everyone shares."""
-        self._may_be_deleted |= {_launch_of(user_of(claim)) for claim in claims if self._is_a_users_own(claim)}
-        has_none_to_lose = all(_is_personal(claim) or name_of(claim) == HUBS_DATABASE for claim in claims)
+        owners = {user_of(claim) for claim in claims if self._is_a_users_own(claim)}
+        shared = [claim for claim in claims if not _is_personal(claim) and name_of(claim) != HUBS_DATABASE]
         is_known = kinds.VOLUME_CLAIM.plural not in self.unreadable
-        if self._api.settings.always_delete_users or (has_none_to_lose and is_known):
-            self._may_be_deleted |= set(map(_launch_of, users))
+        if self._api.settings.always_delete_users or (is_known and not shared):
+            owners.update(users)
+        elif not any(user_of(claim) for claim in shared if not self._is_a_users_own(claim)):
+            launches = set(
+                map(_launch_of, owners)
+            )  # the hub has made no shared claim, so one user's shows the template
+            owners.update(user for user in users if _launch_of(user) in launches)
+        self._may_be_deleted |= owners
 
     def _look(self) -> tuple[list[Found], list[Object]]:
         """What is ours, and every claim in the hub's namespace."""

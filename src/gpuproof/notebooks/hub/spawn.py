@@ -150,7 +150,7 @@ class Spawn:
         if self._api.can_cancel:
             self._budget.is_safe(self._user)
         self._held.close()
-        if self._inspect:
+        if self._inspect and self._api.can_cancel:  # or else nothing can be done until it is ready
             self._inspect(self._member)
 
     def _ask(self, timeout: str, waited: float) -> Ending | None:
@@ -260,7 +260,8 @@ class Spawn:
     def _cancel(self) -> bool:
         """Return whether the hub had been quicker, and has failed it."""
         sent, status = time.monotonic(), self._api.stop(self._user).status
-        if status == 202 and self._member.pod_was_deleted:  # the hub counts a timeout only once the pod has gone
+        # The hub counts a timeout only once the pod has gone.
+        if status == 202 and self._budget.alarmed_at > self._began:
             deadline = sent + self._cohort.site.timeouts.settle
             while self._api.server(self._user):
                 if time.monotonic() > deadline:

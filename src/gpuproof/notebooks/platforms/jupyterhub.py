@@ -126,6 +126,10 @@ class JupyterHub:
         launch = Spawning(cohort, cohort.tracker, self.api, budget_of_the_run(cohort.permit.gate.folder))
         self._launches |= dict.fromkeys(cohort.members, launch)
         first, *rest = cohort.members
+        if cohort.keep:
+            cohort.journal.note(
+                f"The hub's users do not expire; remove them with gpuproof cleanup --run {cohort.run.id}."
+            )
         canary.require_quota(cohort, first)
         try:
             if self._start_the_canary(launch, first):
