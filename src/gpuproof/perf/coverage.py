@@ -44,7 +44,7 @@ def coverage_of(fleet: Fleet, workload: Workload, cap: int | None, journal: Jour
     elif workload.scope == "gpus":
         coverage = _gpus_together(pools, workload.sample, journal)
     else:
-        coverage = _devices(pools, workload.sample, journal)
+        coverage = _devices(pools, workload.sample, journal, _last_resorts(pools, workload, past))
         coverage.missing = sum(fleet.missing.values())
     coverage.offered += coverage.missing
     coverage.placements = within_cap(coverage.placements, cap, journal)
@@ -90,15 +90,26 @@ def grouped(pools: list[Pool], sort: Callable[[Pool], Sort]) -> dict[Sort, list[
     return groups
 
 
-def _devices(pools: list[Pool], sample: int | None, journal: Journal) -> Coverage:
-    coverage, shared = Coverage(), {pool.node for pool in pools if pool.used_by_others}
+def _last_resorts(pools: list[Pool], workload: Workload, past: Past) -> set[str]:
+    """Nodes with tenants, except those that have waited longer than all of their kind that have none."""
+    shared, overdue = {pool.node for pool in pools if pool.used_by_others}, set[str]()
+    for kind, alike in grouped(pools, lambda pool: pool.kind).items():
+        if not (workload.stresses and kind.is_slice):  # it would spare slices that may share a card with a tenant
+            times = {pool.node: past.last_measured(workload.name, pool.node) for pool in alike if not pool.obstacle}
+            if quiet := [time for node, time in times.items() if node not in shared]:
+                overdue |= {node for node, time in times.items() if time < min(quiet)}
+    return shared - overdue
+
+
+def _devices(pools: list[Pool], sample: int | None, journal: Journal, last_resorts: set[str]) -> Coverage:
+    coverage = Coverage()
     for kind, alike in grouped(pools, lambda pool: pool.kind).items():
         # A device that others share can be neither timed nor spared.
         usable = [pool for pool in alike if not pool.obstacle and not pool.may_share_with_tenants]
         turns = itertools.zip_longest(*([Placement((kind,), node=pool.node)] * pool.free for pool in usable))
         free = sorted(
             (placement for turn in turns for placement in turn if placement),
-            key=lambda placement: placement.node in shared,
+            key=lambda placement: placement.node in last_resorts,
         )
         offered = sum(pool.capacity for pool in alike)
         intended = min(offered, sample or offered)

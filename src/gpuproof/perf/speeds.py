@@ -9,7 +9,7 @@ from gpuproof.perf.baselines import why_not_read
 from gpuproof.perf.targets import Target, by_card, named, problem_with
 from gpuproof.perf.workload_run import WorkloadRun
 
-MOST_LISTED_APART = 10
+MOST_LISTED_APART, MOST_DRIFTS = 10, 5
 
 
 def speed_problems(run: WorkloadRun, journal: Journal) -> list[Problem]:
@@ -75,13 +75,16 @@ def _warn(name: str, figures: list[Measurement], journal: Journal) -> None:
     for each in figures:
         judges = {judgement.judge: judgement for judgement in each.judged("near its bound")}
         if past := judges.pop("past", None):
-            drifts[each.card, each.node].append((1 - each.speed / each.flipped(past.reference), each.figure))
+            where = each.node if each.device == each.node else f"{each.card} on {each.node}"
+            drifts[where].append((1 - each.speed / each.flipped(past.reference), each.figure))
         if judges:
             near.append(f"{each.device} on {each.node}: {each}")
     if near:
         journal.note(f"Warning: {name} passed, but is close to the slowest speed allowed on {some(near, 3)}.")
-    for (card, node), losses in drifts.items():
-        loss, figure = max(losses)
+    drifted = sorted(((*max(losses), where) for where, losses in drifts.items()), reverse=True)
+    for loss, figure, where in drifted[:MOST_DRIFTS]:
+        journal.note(f"Warning: {where} has drifted: {name} {figure} is {loss:.0%} below its earliest healthy runs.")
+    if more := drifted[MOST_DRIFTS:]:
         journal.note(
-            f"Warning: {card} on {node} has drifted: {name} {figure} is {loss:.0%} below its earliest healthy runs."
+            f"Warning: {name} has drifted on {len(more)} more, by up to {more[0][0]:.0%}; see gpuproof history."
         )

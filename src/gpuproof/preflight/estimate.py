@@ -16,6 +16,7 @@ from gpuproof.monitoring.alert_pods import IDLE_FORMS
 from gpuproof.perf.coverage import cover, grouped, within_cap
 from gpuproof.perf.waves import devices_in, in_waves
 from gpuproof.site import Site
+from gpuproof.site.courses import slots_of
 from gpuproof.site.presets import Preset
 from gpuproof.site.values import show_duration
 from gpuproof.workloads import catalog
@@ -109,6 +110,12 @@ def _scale(site: Site) -> Iterator[Cost]:
     yield Cost("test_whole_class_gets_a_gpu_notebook", class_seconds, devices, devices * scale.hold.duration)
     yield Cost("test_many_pods_each_get_a_gpu", launch(scale.pods), scale.pods * each)
     yield from (Cost("test_largest_class_that_works", launch(size), size * each) for size in scale.steps)
+    for courses in slots_of(site.courses).values():
+        # A lab runs twice: alone, and in the whole class.
+        lab_seconds = 2 * ADDED_WORKLOAD_SECONDS * any(course.notebook for course in courses)
+        claimed = sum(course.students * (course.claim or scale.claim).count for course in courses if course.has_gpus)
+        largest = max(course.students for course in courses)
+        yield Cost("test_course_works_in_its_slot", launch(largest) + lab_seconds, claimed, claimed * lab_seconds / 2)
 
 
 def _workloads(site: Site, fleet: Fleet, is_selected: Callable[[str], bool]) -> Iterator[Cost]:
