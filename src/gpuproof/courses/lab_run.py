@@ -49,17 +49,15 @@ class LabRun:
     def run_together(self, members: list[Member]) -> None:
         """Even if it failed alone, since that may be the fault of one node."""
         ((first, alone),) = self._alone.items()
-        is_only_one = members == [first]
-        self._together = dict(self._alone) if is_only_one else self._run(members, "the lab")
+        self._together = dict(self._alone) if members == [first] else self._run(members, "the lab")
+        if _met_its_own_files(self._together[first], alone, list(self._together.values())):
+            self._cohort.journal.note("The lab cannot run twice in one folder, so one student's first run counts.")
+            self._together[first] = alone
         findings = {member: attempt.finding for member, attempt in self._together.items() if attempt.finding}
-        if not is_only_one:
-            if first in findings and not alone.finding and _met_its_own_files(first, findings):
-                self._together[first] = alone
-                self._cohort.journal.note(f"The lab cannot run twice in one folder: {findings.pop(first).words}")
-            if not alone.finding:
-                findings = {m: replace(f, summary=f"{f.summary}; it ran well alone") for m, f in findings.items()}
-            elif alone.finding.summary not in (finding.summary for finding in findings.values()):
-                self._cohort.fail_with({first: replace(alone.finding, summary=f"{alone.finding.summary}, when alone")})
+        if not alone.finding:
+            findings = {m: replace(f, summary=f"{f.summary}; it ran well alone") for m, f in findings.items()}
+        elif alone.finding.summary not in (finding.summary for finding in findings.values()):
+            self._cohort.fail_with({first: replace(alone.finding, summary=f"{alone.finding.summary}, when alone")})
         self._note_shell_lines()
         self._cohort.fail_with(findings)
 
@@ -158,7 +156,12 @@ def _endings(command: Command) -> list[dict[str, Any]]:
     return [json.loads(line.removeprefix(REPLY_PREFIX)) for line in lines if line.startswith(REPLY_PREFIX)]
 
 
-def _met_its_own_files(first: Member, findings: dict[Member, Finding]) -> bool:
+def _met_its_own_files(again: Attempt, alone: Attempt, attempts: list[Attempt]) -> bool:
     """The student who ran it alone has run it twice, which no real student must do."""
-    summary = findings[first].summary
-    return summary.startswith("met FileExistsError") and sum(f.summary == summary for f in findings.values()) == 1
+    summaries = [attempt.finding.summary for attempt in attempts if attempt.finding]
+    return (
+        again.finding is not None
+        and again.finding.summary.startswith("met FileExistsError")
+        and summaries.count(again.finding.summary) == 1
+        and len(alone.passed) > len(again.passed)
+    )
