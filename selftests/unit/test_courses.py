@@ -19,6 +19,7 @@ from gpuproof.site import load_site
 from gpuproof.site.courses import slots_of
 from selftests.harness import ROOT, gpuproof
 from selftests.unit.fake_api import GPU, gpu_node, gpu_pod
+from selftests.unit.test_queues import install as install_kueue
 
 DATA = {"claim": "datasets", "path": "/data"}
 HUB = "notebooks.hub={url: 'https://hub.example', token_file: token, namespace: jhub, profile: gpu, options: {a: b}}"
@@ -184,6 +185,26 @@ def test_courses_of_one_namespace_share_its_quota(hard, used, expected, slot_of,
     api.put("resourcequotas", {"metadata": {"name": "gpus"}, **amounts})
 
     assert refused(*slot_of(listed(4, 2))) == expected
+
+
+def test_courses_share_their_kueue_queue(slot_of, api):
+    install_kueue(api, quota={GPU: "5"})
+
+    assert refused(*slot_of("queue=course", listed(4, 2))) == COMPETE
+    assert refused(*slot_of("queue=course", listed(6, 2))) == {"a": ["queue-too-small"]}
+
+
+def test_the_requests_that_a_webhook_leaves_are_what_counts(slot_of, api):
+    cluster, (setup,) = slot_of(listed((8, {"cpu": 8})))
+    assert refused(cluster, [setup]) == {"a": ["node-full"]}
+
+    def override(plural, item):
+        if plural == "pods":
+            item["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "2"
+
+    api.admit = override
+    lowered = CourseSetup.look_up(cluster.client, cluster.site, setup.course, cluster.gate.read_fleet)
+    assert refused(cluster, [lowered]) == {}
 
 
 def test_courses_together_keep_an_autoscaled_pool_under_its_ceiling(slot_of, api):

@@ -62,10 +62,11 @@ def test_cells_share_one_kernel_and_the_first_exception_ends_the_lab(run):
     ("source", "cause", "words"),
     [
         ("print('waiting', flush=True)\nimport time; time.sleep(600)", "lab-hung", "waiting"),
+        ("try:\n    1 / 0\nexcept Exception:\n    get_ipython().showtraceback()", "lab-failed", "division by zero"),
         ("try:\n    input('Name? ')\nexcept Exception:\n    pass", "lab-needs-input", "Name? "),
     ],
 )
-def test_a_cell_that_hangs_or_asks_ends_the_lab(source, cause, words, run):
+def test_a_cell_that_hangs_asks_or_shows_an_exception_ends_the_lab(source, cause, words, run):
     """The server pings more often than the deadline comes."""
     (ending,) = run(source, "x = 1", cell_timeout=3)
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 from typing import TypeVar
 
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, some
@@ -14,6 +15,7 @@ from gpuproof.courses.setup import CourseSetup
 from gpuproof.fleet.devices import Pool
 from gpuproof.fleet.discovery import obstacle_on
 from gpuproof.kube.client import Client
+from gpuproof.kube.kueue import Queues, readable_queues
 from gpuproof.kube.quotas import Quota, Quotas, read_quotas, show_amount
 from gpuproof.site.values import parse_quantity
 
@@ -56,6 +58,8 @@ class Supply:
 def refusals(client: Client, setups: list[CourseSetup]) -> dict[CourseSetup, list[Refusal]]:
     """Why some of the courses cannot start. The others fit together."""
     quotas = read_quotas(client, {namespace for setup in setups for namespace in setup.by_namespace})
+    queues = readable_queues(client) if any(setup.site.queue for setup in setups) else None
+    supplies = partial(_supplies, quotas=quotas, queues=queues)
     found: dict[CourseSetup, list[Refusal]] = defaultdict(list)
     for setup in setups:
         try:
@@ -64,25 +68,26 @@ def refusals(client: Client, setups: list[CourseSetup]) -> dict[CourseSetup, lis
         except (CheckFailed, NotVerified) as refusal:
             found[setup].append(refusal)
         else:
-            found[setup] += filter(None, (supply.shortage() for supply in supplies([setup], quotas)))
+            found[setup] += filter(None, (supply.shortage() for supply in supplies([setup])))
     # One that only finds its devices busy still counts: the slot may be too large even for an empty cluster.
     fitting = [setup for setup in setups if not any(isinstance(each, CheckFailed) for each in found[setup])]
-    for supply in supplies(fitting, quotas):
+    for supply in supplies(fitting):
         if len(supply.needs) > 1 and isinstance(shortage := supply.shortage(), CheckFailed):
             for setup in supply.needs:
                 found[setup].append(shortage)
-    for supply in supplies([setup for setup in setups if not found[setup]], quotas):
+    for supply in supplies([setup for setup in setups if not found[setup]]):
         if busy := supply.shortage():
             for setup in supply.needs:
                 found[setup].append(busy)
     return {setup: reasons for setup, reasons in found.items() if reasons}
 
 
-def supplies(setups: list[CourseSetup], quotas: Quotas) -> Iterator[Supply]:
+def _supplies(setups: list[CourseSetup], quotas: Quotas, queues: Queues | None) -> Iterator[Supply]:
     fixed = [setup for setup in setups if not setup.may_grow]
     yield from _devices(fixed)
     yield from _nodes(fixed)
     yield from _quotas(setups, quotas)
+    yield from _queues(setups, queues) if queues else ()
     needs = {setup: _devices_needed(setup) for setup in setups if setup.offer}
     if needs and (cap := setups[0].site.limits.max_gpus):
         yield Supply("the devices that limits.max_gpus allows", "", needs, None, Decimal(cap))
@@ -147,6 +152,24 @@ def _quotas(setups: list[CourseSetup], quotas: Quotas) -> Iterator[Supply]:
         what = f"the {resource} in {quota}" + (f" of {quota.namespace}" if quota.namespace else "")
         cause = "gpu-quota" if "nvidia.com" in resource else "quota"
         yield Supply(what, cause, amounts, quota.limit(resource), quota.room(resource))
+
+
+def _queues(setups: list[CourseSetup], queues: Queues) -> Iterator[Supply]:
+    """Only what can never be admitted counts. A queue that is full for now makes a launch wait, as it should."""
+    for names, rivals in _rivalries(setups, nodes_of).items():
+        nodes = [rivals[0].fleet.nodes[name] for name in names & rivals[0].fleet.nodes.keys()]
+        needs: dict[tuple[str, str], dict[CourseSetup, Decimal]] = defaultdict(lambda: defaultdict(Decimal))
+        for setup in rivals:
+            each, placement = setup.each, setup.placement
+            requests = {name: each[name] for name in ON_NODES} | {placement.resource: Decimal(placement.count)}
+            for namespace, count in setup.by_namespace.items():
+                if queue := queues.behind(namespace, str(setup.site.queue)):
+                    for resource in filter(requests.get, requests):
+                        needs[queue.name, resource][setup] += requests[resource] * count
+        for (name, resource), amounts in needs.items():
+            queue = queues.cluster[name]
+            if queue.flavors_for(resource) and (most := queue.most(resource, nodes)) is not None:
+                yield Supply(f"the {resource} in the ClusterQueue {name}", "queue-too-small", amounts, most, most)
 
 
 def _rivalries(

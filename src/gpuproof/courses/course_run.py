@@ -37,7 +37,12 @@ class CourseRun:
         cohort, course = self.cohort, self.setup.course
         cohort.assert_all_ready()
         require_contents(cohort.members)
-        cohort.assert_urls_guarded()
+        try:
+            cohort.assert_urls_guarded()
+        finally:
+            if any(problem.cause == "auth-open" for problem in self._journal.problems):
+                self._record.ready = 0
+                cohort.remove()  # an open shell must not stay up until the other courses' labs have ended
         cohort.assert_distinct_devices()
         cohort.assert_in_time()
         if course.has_gpus:

@@ -2,22 +2,29 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, Self
 
 from gpuproof.core.outcome import NotVerified
 from gpuproof.fleet.devices import Fleet, Placement
 from gpuproof.fleet.offers import Offer, offer_for
+from gpuproof.fleet.tenants import ALSO_NEEDED, MILLI, cpu_and_memory
 from gpuproof.kube.client import Client
-from gpuproof.kube.kinds import NAMESPACE, Object
+from gpuproof.kube.errors import ApiError
+from gpuproof.kube.kinds import NAMESPACE, POD, Object
+from gpuproof.kube.kueue import queue_labels
 from gpuproof.kube.quotas import Amounts
 from gpuproof.notebooks.platform import NotebookPlatform
 from gpuproof.notebooks.platforms import find_platform
 from gpuproof.pods.amounts import class_by_namespace, of_one_notebook
 from gpuproof.pods.contents import require_volumes
+from gpuproof.pods.members import Member
 from gpuproof.site import Site
 from gpuproof.site.courses import Course
 from gpuproof.site.launching import PodContents
+
+TRIAL = "gp-dry-run"
 
 
 @dataclass(eq=False)
@@ -29,6 +36,7 @@ class CourseSetup:
     fleet: Fleet  # as its notebooks' tolerations and node selector see it
     offer: Offer | None  # None for a course without GPUs
     volumes: list[Object]
+    requests: Amounts = field(default_factory=dict)  # of CPUs and memory, where they are not the stated sizes
 
     @classmethod
     def look_up(cls, client: Client, site: Site, course: Course, read_fleet: Callable[[Object], Fleet]) -> Self:
@@ -43,7 +51,10 @@ class CourseSetup:
         volumes = require_volumes(client, platform.site, list(course.volumes), namespaces)
         fleet = read_fleet(platform.scheduling)
         offer = offer_for(fleet, platform.site.scale.claim) if course.has_gpus else None
-        return cls(course, platform, fleet, offer, volumes)
+        setup = cls(course, platform, fleet, offer, volumes)
+        if not offer or offer.usable:  # or there is no pod to try
+            setup.requests = setup._admitted_requests(client)
+        return setup
 
     @property
     def site(self) -> Site:
@@ -69,7 +80,29 @@ class CourseSetup:
     @property
     def each(self) -> Amounts:
         platform, storage_class = self.platform, self.site.notebooks.storage_class or ""
-        return of_one_notebook(self.site, self.placement, platform.sidecars, platform.footprint(), storage_class)
+        each = of_one_notebook(self.site, self.placement, platform.sidecars, platform.footprint(), storage_class)
+        return each | self.requests
+
+    def trial_pod(self, image: str) -> Object:
+        """For a dry run: the pod that the platform would make."""
+        namespace = next(iter(self.by_namespace), self.site.namespace)
+        member = Member(TRIAL, namespace, TRIAL, image, self.placement, 1, is_notebook=True, contents=self.contents)
+        metadata = {"name": TRIAL, "namespace": namespace, "labels": queue_labels(self.site)}
+        return POD.new(metadata, spec=self.platform.dry_run(member))
+
+    def _admitted_requests(self, client: Client) -> Amounts:
+        """A webhook may lower a pod's requests, as OpenShift's ClusterResourceOverride does.
+
+        On a hub a stated size may be the guarantee or the limit, so it counts as neither.
+        """
+        if self.site.notebooks.used_hub:
+            return {f"{side}{name}": Decimal() for side in ("", "requests.", "limits.") for name in ALSO_NEEDED}
+        try:
+            admitted = client.variant(patience=5).create(POD, self.trial_pod(self.platform.images[0]), dry_run=True)
+        except ApiError:  # the launch will tell why
+            return {}
+        amounts = cpu_and_memory(admitted["spec"])
+        return {f"{side}{name}": Decimal(amounts[name]) / MILLI for side in ("", "requests.") for name in ALSO_NEEDED}
 
 
 def site_for(site: Site, course: Course) -> Site:

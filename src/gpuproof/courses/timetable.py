@@ -26,6 +26,10 @@ class Findings(BaseModel):
     records: list[AnyRecord]
     evidence: dict[str, str]
 
+    @property
+    def course(self) -> CourseRecord:
+        return next(record for record in self.records if isinstance(record, CourseRecord))
+
 
 class SlotFindings(BaseModel):
     """By the course's name."""
@@ -51,28 +55,34 @@ class Timetable:
     def assert_taught(self, name: str) -> None:
         """The course started with its whole slot, and every student got a working notebook and ran the lab."""
         slot, journal = self._slots[self._courses[name].slot], self._journal
-        found = self._findings_of(slot)[name]
+        of_the_slot = self._findings_of(slot)
+        found = of_the_slot.pop(name)
         journal.records += found.records
         journal.evidence |= found.evidence
         for note in found.notes:
             journal.note(note)
         for gap in found.gaps:
             journal.could_not_verify(gap)
-        record = next(each for each in found.records if isinstance(each, CourseRecord))
-        if record.ready:
-            self._tell_who_was_there(record)
+        if found.course.ready:
+            for other in of_the_slot.values():
+                self._tell_of(other.course)
         journal.fail(found.problems)
 
-    def _tell_who_was_there(self, record: CourseRecord) -> None:
-        for name, ready in record.started_with.items():
-            students = self._courses[name].students
-            short = f"slot was not at full size: {ready} of the {students} notebooks of {name} started"
-            if ready < students and name in self._selected:
-                self._journal.note(f"The {short}. Its own check says why.")
-            elif ready < students:  # no other check would keep the run from passing
-                self._journal.could_not_verify(f"the {short}; select its check to see why")
-            elif name not in self._selected:
-                self._journal.note(f"{name} shares the slot, so it was started too, though its check was not selected.")
+    def _tell_of(self, other: CourseRecord) -> None:
+        """A course is proven only beside the load that the rest of its slot will bring."""
+        name, journal = other.name, self._journal
+        count, what = (
+            (other.ready, "started")
+            if other.ready < other.students or not other.lab
+            else (other.finished, "ran its lab")
+        )
+        short = f"slot was not at full size: {count} of the {other.students} notebooks of {name} {what}"
+        if count < other.students and name in self._selected:
+            journal.note(f"The {short}. Its own check says why.")
+        elif count < other.students:  # no other check would keep the run from passing
+            journal.could_not_verify(f"the {short}; select its check to see why")
+        elif name not in self._selected:
+            journal.note(f"{name} shares the slot, so it was started too, though its check was not selected.")
 
     def _findings_of(self, slot: list[Course]) -> dict[str, Findings]:
         """A check that waits here holds no device, so it cannot block the one that runs the slot."""

@@ -56,20 +56,24 @@ def _choose_kernel(server: Server, wanted: str | None, language: str) -> str:
 def _run_cell(kernel: Kernel, source: str, may_raise: bool, timeout: float) -> Json:
     expressions = SHELL_STATUS if SHELL_LINE.search(source) else {}
     options = {"store_history": True, "allow_stdin": True, "stop_on_error": False, "user_expressions": expressions}
-    reply, printed = dict[str, Json](), ""
+    reply: Json = {}
+    shown: Json = {}
+    printed = ""
     try:
         for kind, content in kernel.execute(source, timeout, **options):
             if kind == "input_request":
                 return {"cause": "lab-needs-input", "words": _fit(content.get("prompt", ""))}
             if kind == "stream":
                 printed = (printed + content["text"])[-4 * LONGEST_WORDS :]
+            elif kind == "error":  # a widget or a magic may show an exception, and still let its cell succeed
+                shown = shown or {**content, "status": "error"}
             elif kind == "execute_reply":
                 reply = content
     except TimeoutError:
         return {"cause": "lab-hung", "words": _last_line(printed)}
     except PayloadError as error:
         return {"cause": error.cause, "words": _last_line(printed) or str(error)}
-    return _ending(reply, may_raise, printed)
+    return _ending({**reply, **shown} if reply["status"] == "ok" else reply, may_raise, printed)
 
 
 def _ending(reply: Json, may_raise: bool, printed: str) -> Json:

@@ -12,8 +12,7 @@ from gpuproof.courses.placing import Placer
 from gpuproof.courses.setup import CourseSetup
 from gpuproof.fleet.discovery import discover
 from gpuproof.kube.errors import ApiError
-from gpuproof.kube.kinds import POD, Object, is_deleting, name_of
-from gpuproof.pods.members import Member
+from gpuproof.kube.kinds import Object, is_deleting, name_of
 from gpuproof.preflight.demands import demand_of_notebooks
 from gpuproof.preflight.images import look_for_pull_secrets, pulls_of
 from gpuproof.preflight.lines import Line
@@ -21,7 +20,6 @@ from gpuproof.preflight.queue import examine_queue
 from gpuproof.preflight.quota import examine_quotas
 from gpuproof.site.courses import Course, slots_of
 
-TRIAL = "gp-doctor-trial"
 DryRun = Callable[[Object, str], Iterator[Line]]  # of a pod, with the noun for its kind
 
 
@@ -96,17 +94,15 @@ def _images(cluster: Cluster, setup: CourseSetup, dry_run: DryRun) -> Iterator[L
         return
     if setup.course.namespace:
         yield from look_for_pull_secrets(cluster.client, site)
-    namespace = next(iter(setup.by_namespace), site.namespace)
     for image in platform.images:
         yield pulls_of(image, setup.fleet, site)
-        member = Member(TRIAL, namespace, TRIAL, image, setup.placement, 1, is_notebook=True, contents=setup.contents)
-        yield from dry_run(POD.new({"name": TRIAL, "namespace": namespace}, spec=platform.dry_run(member)), "notebooks")
+        yield from dry_run(setup.trial_pod(image), "notebooks")
 
 
 def _quotas(cluster: Cluster, setup: CourseSetup) -> Iterator[Line]:
     demand = demand_of_notebooks(setup.platform, setup.placement, setup.site.notebooks.storage_class or "")
     if setup.by_namespace:
-        yield from examine_quotas(cluster.client, replace(demand, counts=setup.by_namespace))
+        yield from examine_quotas(cluster.client, replace(demand, each=setup.each))
     if setup.site.queue:
         yield from examine_queue(cluster.client, setup.site, setup.fleet, [demand])
 
