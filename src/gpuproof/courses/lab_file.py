@@ -113,7 +113,7 @@ def _as_version_4(path: Path, data: Any) -> Any:
         if sum(len(sheet["cells"]) for sheet in sheets) > MOST_CELLS:
             raise InputError(f"{path}: a notebook may have at most {MOST_CELLS} cells")
         with warnings.catch_warnings(action="ignore"):
-            notebook = nbformat.convert(nbformat.reader.reads(json.dumps(data)), 4)
+            notebook = nbformat.convert(nbformat.reader.reads(json.dumps(data)), 4)  # type: ignore[no-untyped-call]
             # Editors break the schema in outputs, ids and their own metadata, none of which Jupyter minds.
             for cell in notebook.cells:
                 if cell.cell_type not in ("code", "markdown", "raw") or not isinstance(cell.source, str):

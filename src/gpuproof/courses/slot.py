@@ -68,7 +68,7 @@ class Slot:
         cluster, setups, runs, placer = self._cluster, [], [], Placer()
         labs: dict[str, Lab] = {}
         for course in self._courses:
-            self._records[course.name].lab = course.notebook and course.notebook.name
+            self._records[course.name].lab = course.notebook.name if course.notebook else None
             with self._alone_to_blame(course):
                 labs |= read_labs([course])
                 setups.append(CourseSetup.look_up(cluster.client, cluster.site, course, cluster.gate.read_fleet))

@@ -20,7 +20,7 @@ def replicas_per_device(fleet: Fleet, pool: Pool) -> int:
 def label_of(fleet: Fleet, pool: Pool) -> str:
     """Of the type that the pool's devices count as."""
     return Gpu.model_construct(
-        name=product_name(pool.kind.model), slice=pool.kind.profile, share=replicas_per_device(fleet, pool)
+        name=product_name(pool.kind.model), price=1, slice=pool.kind.profile, share=replicas_per_device(fleet, pool)
     ).label
 
 

@@ -14,7 +14,7 @@ SIZE = 128
 def with_tensorflow(kind: str) -> tuple[Json, int]:
     """Return where it computed, and on how many devices."""
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or it takes all the memory of a shared GPU
-    import tensorflow as tf
+    import tensorflow as tf  # type: ignore[import-untyped]
 
     wanted, name = "GPU" if kind == "cuda" else "CPU", f"tensorflow {tf.__version__}"
     if not (devices := tf.config.list_logical_devices(wanted)):
@@ -34,7 +34,7 @@ def with_tensorflow(kind: str) -> tuple[Json, int]:
 
 def with_jax(kind: str) -> tuple[Json, int]:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    import jax
+    import jax  # type: ignore[import-not-found]
 
     wanted, name = "gpu" if kind == "cuda" else "cpu", f"jax {jax.__version__}"
     try:

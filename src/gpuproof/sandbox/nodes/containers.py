@@ -78,8 +78,8 @@ class Container:
             place.parent.mkdir(parents=True, exist_ok=True)
             if not place.is_symlink():
                 place.symlink_to(volumes[mount["name"]])
-        for folder in (self.spec.get("workingDir", "/"), "/tmp"):
-            self._inside(folder).mkdir(parents=True, exist_ok=True)
+        for path in (self.spec.get("workingDir", "/"), "/tmp"):
+            self._inside(path).mkdir(parents=True, exist_ok=True)
 
     def can_run(self, program: str) -> bool:
         return program in PYTHONS or shutil.which(program, path=os.defpath) is not None
