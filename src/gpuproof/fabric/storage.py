@@ -1,14 +1,13 @@
 """The checks of storage: one notebook alone, and then the whole class at once."""
 
-import posixpath
-from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 from gpuproof.cluster import Cluster
-from gpuproof.core.outcome import NotApplicable, NotVerified, Problem, fail_unless_waived, some
+from gpuproof.core.outcome import NotApplicable, NotVerified, fail_unless_waived, some
 from gpuproof.core.steps import step
 from gpuproof.fabric.lockstep import Lockstep
+from gpuproof.fabric.mounts import claims_of, home_of, is_within, judge_mounts
 from gpuproof.fabric.storage_figures import Measured, data_set_figures, home_figures, judge_storage
 from gpuproof.fleet.devices import Placement
 from gpuproof.fleet.offers import offer_for
@@ -39,6 +38,14 @@ def needs_gpus(site: Site, platform: str) -> bool:
     return bool(site.notebooks.profile or site.queue or site.autoscaled) or not platform.startswith(TAKE_ANY_CLAIM)
 
 
+def data_set_volumes(site: Site) -> list[Volume]:
+    """None where the platform mounts the data set by itself."""
+    data_set = site.perf.storage.data_set
+    if not (data_set and data_set.claim):
+        return []
+    return [Volume(claim=data_set.claim, path=data_set.path, read_only=data_set.read_only)]
+
+
 class Storage:
     """The `storage` fixture."""
 
@@ -51,7 +58,7 @@ class Storage:
         if not self._settings.expected:
             raise NotApplicable("the site file leaves the home volumes untested")
         most_bytes, cohort = bytes_for_each(self._site), self._launch_class()
-        homes = {member: _home_of(member) for member in cohort.members}
+        homes = {member: home_of(member) for member in cohort.members}
         if homeless := [member.name for member, home in homes.items() if not home]:
             if len(homeless) == len(homes):
                 raise NotApplicable("the notebooks have no PersistentVolumeClaim for a home")
@@ -69,18 +76,15 @@ class Storage:
     def assert_data_set_keeps_up(self) -> None:
         if not (data_set := self._settings.data_set):
             raise NotApplicable("perf.storage.data_set names none")
-        volumes = (
-            [Volume(claim=data_set.claim, path=data_set.path, read_only=data_set.read_only)] if data_set.claim else []
-        )
-        most_bytes, cohort = bytes_for_each(self._site), self._launch_class(volumes)
+        most_bytes, cohort = bytes_for_each(self._site), self._launch_class(data_set_volumes(self._site))
         first, count = cohort.members[0], len(cohort.members)
-        names = [name for path, name, _ in _claims_of(first) if _is_within(data_set.path, path)]
+        names = [name for path, name, _ in claims_of(first) if is_within(data_set.path, path)]
         claim = self._claim(first.namespace, names[-1]) if names else {}
         shared = {"folder": data_set.path, "most_bytes": most_bytes, "students": count + 1} | self._sizes()
         payloads = {m: Payload("data-set", shared | {"student": n}) for n, m in enumerate(cohort.members)}
         alone = Payload("data-set", shared | {"student": count})
         measured = self._measure(cohort, payloads, claim.get("storageClassName") or data_set.path, alone)
-        problems = self._judge_mounts(measured.together, data_set.read_only)
+        problems = judge_mounts(measured.together, data_set.read_only, self._journal)
         fail_unless_waived(problems + judge_storage("data set", measured, data_set_figures(self._site), self._journal))
 
     def _launch_class(self, volumes: list[Volume] | None = None) -> Cohort:
@@ -123,62 +127,3 @@ class Storage:
         except Forbidden:
             return {}
         return dict(found["spec"]) if found else {}
-
-    def _judge_mounts(self, results: dict[Member, Result], must_be_read_only: bool) -> list[Problem]:
-        problems = []
-        if must_be_read_only and (writable := [m for m, result in results.items() if not result["is_read_only"]]):
-            summary = f"the data set is writable in {len(writable)} of {len(results)} notebooks"
-            problems.append(Problem("data-set-writable", summary, nodes=_nodes_of(writable)))
-        listings = {member: result["listing"] for member, result in results.items() if result["listing"]}
-        if len(listings) < len(results):
-            self._journal.note(
-                f"The files of {len(results) - len(listings)} notebooks were not compared with the others': "
-                "a folder is too large, or listing it took longer than perf.storage.duration."
-            )
-        # A wrong mount belongs to a node, so the nodes vote.
-        votes = Counter(listing for listing, _ in {(listing, member.node) for member, listing in listings.items()})
-        if len(votes) > 1 and must_be_read_only:
-            (usual, most), (_, next_most) = votes.most_common(2)
-            odd = [member for member, listing in listings.items() if listing != usual or most == next_most]
-            counts = ", ".join(
-                sorted({f"{results[member]['files']} files on {member.node}" for member in listings})[:8]
-            )
-            summary = f"the notebooks see {len(votes)} different lists of files in the data set"
-            problems.append(Problem("data-set-differs", summary, nodes=_nodes_of(odd), details={"listed": counts}))
-        return problems
-
-
-def _container_of(member: Member) -> Object:
-    assert member.pod
-    containers: list[Object] = member.pod["spec"]["containers"]
-    return next(each for each in containers if each["name"] == member.container)
-
-
-def _claims_of(member: Member) -> list[tuple[str, str, bool]]:
-    """The path and the name of each mounted claim, and whether it is read-only. Outer mounts come first."""
-    volumes = (member.pod or {})["spec"].get("volumes", [])
-    claims = {each["name"]: each["persistentVolumeClaim"] for each in volumes if "persistentVolumeClaim" in each}
-    return sorted(
-        (at["mountPath"], claim["claimName"], bool(at.get("readOnly") or claim.get("readOnly")))
-        for at in _container_of(member).get("volumeMounts", [])
-        if (claim := claims.get(at["name"]))
-    )
-
-
-def _home_of(member: Member) -> tuple[str, str] | None:
-    """The folder and its claim. Any other writable claim may hold other people's files, and is never written to."""
-    container = _container_of(member)
-    variables = {each["name"]: each.get("value") for each in container.get("env", [])}
-    home = container.get("workingDir") or variables.get("HOME")
-    for path, claim, is_read_only in reversed(_claims_of(member)):
-        if not is_read_only and (_is_within(home, path) if home else posixpath.dirname(path.rstrip("/")) == "/home"):
-            return "." if container.get("workingDir") else path, claim
-    return None
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return posixpath.commonpath([path, folder]) == posixpath.normpath(folder)
-
-
-def _nodes_of(members: list[Member]) -> list[str]:
-    return sorted({str(member.node) for member in members})
