@@ -1,4 +1,4 @@
-"""The checks of storage: one notebook alone, and then the whole class at once."""
+"""The checks of storage: the whole class at once, and then one notebook alone."""
 
 from dataclasses import replace
 from typing import Any
@@ -112,12 +112,11 @@ class Storage:
     def _measure(
         self, cohort: Cohort, payloads: dict[Member, Payload], storage: str, alone: Payload | None = None
     ) -> Measured:
-        seconds, lone = self._settings.duration, dict[Member, Result]()
-        for member in list(payloads)[:2]:  # the second only if the first fails
-            lone = lone or Lockstep(cohort, {member: alone or payloads[member]}, seconds).run("a lone notebook's files")
-        working = {member: payload for member, payload in payloads.items() if member in cohort.members}
-        together = Lockstep(cohort, working, seconds).run("the class's files")
-        if not (lone and together):
+        """The class comes first, while the server's cache is cold."""
+        seconds = self._settings.duration
+        together = Lockstep(cohort, payloads, seconds).run("the class's files")
+        one = {member: alone or payloads[member] for member in list(together)[:1]}
+        if not (lone := Lockstep(cohort, one, seconds).run("a lone notebook's files")):
             raise NotVerified("the speed of the storage was not measured")
         return Measured(storage, next(iter(lone.values())), together)
 

@@ -52,6 +52,9 @@ class Sums:
 
         self.torch: Any = torch
         self.distributed: Any = torch.distributed
+        self.backend = "gloo" if device.type == "cpu" else "nccl"
+        if not (torch.distributed.is_available() and getattr(torch.distributed, f"is_{self.backend}_available")()):
+            raise PayloadError("no-nccl", f"torch {torch.__version__} was built without {self.backend}")
         self.device, self.rank, self.ranks = device, rank, ranks
         pattern = (torch.arange(mebibytes << 18, dtype=torch.int32, device=device) % 251 + 1).float()
         self.values = pattern * (rank % 16 + 1)
@@ -61,7 +64,7 @@ class Sums:
     def time(self, store: Any, timeout: float, tick: Callable[[], None]) -> list[float]:
         # Our own deadline comes first, since NCCL's aborts the process.
         self.distributed.init_process_group(
-            "gloo" if self.device.type == "cpu" else "nccl",
+            self.backend,
             store=store,
             rank=self.rank,
             world_size=self.ranks,

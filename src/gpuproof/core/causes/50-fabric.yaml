@@ -19,6 +19,10 @@ Network, storage and Xid errors:
     means: NCCL uses another transport than `perf.network.transport` names.
     next: read NCCL's log in the evidence, and correct perf.network.env or perf.network.transport
     stated: true
+  no-nccl:
+    means: The image's torch was built without NCCL, or, for the CPU, without gloo.
+    next: set perf.network.image to an image whose torch has it, or perf.network.expected to false
+    fails: false
   xid-error:
     means: A GPU reported an Xid error during the run, of a kind that needs a reset or a repair.
     next: drain the node, keep the output of nvidia-bug-report.sh, and look the code up in NVIDIA's Xid catalog

@@ -68,6 +68,7 @@ class Group:
 def install(link: Link, records: Path) -> None:
     group = Group(link, records)
     vars(torch.distributed).update(
+        is_nccl_available=lambda: True,
         TCPStore=group.store,
         init_process_group=group.join,
         all_reduce=group.all_reduce,
