@@ -5,18 +5,22 @@ import re
 import pytest
 
 NETWORK, STORAGE, XID = (f"tests/perf/test_{name}.py" for name in ("network", "storage", "xid"))
-ONE_OF_EACH = "tests/functional/test_claims.py"
 # Fault: the arguments, the cause, the nodes that it names, and what the run must say.
 FAILURES = {
     "slow-link": ([NETWORK], "slow-link", ["h100-3"], r"h100-3 and each of its partners is 1\.\d+ GB/s"),
     "rdma-falls-back": ([NETWORK], "rdma-falls-back", ["h100-2"], r"TCP sockets on h100-2.*Using network Socket"),
     "pods-isolated": ([NETWORK], "link-broken", ["h100-1", "h100-2"], r"client socket has timed out"),
-    "xid-error": ([XID, ONE_OF_EACH], "xid-error", ["h100-1"], r"Xid 13 .* on a100-1.*Xid 79 .*fallen off the bus"),
+    "xid-error": (
+        [XID, "--set=perf.health.sample=1"],
+        "xid-error",
+        ["h100-1"],
+        r"Xid 13 .* on a100-1.*Xid 79 .*fallen off the bus",
+    ),
     "slow-storage": (
         [STORAGE],
         "slow-storage",
         [],
-        r"campus-block: write 0\.05 MB/s in a class of 10, and \d+ MB/s alone",
+        r"campus-block: write 0\.0\d+ MB/s in a class of 10, and \d{3} MB/s alone",
     ),
 }
 TESTED = {*FAILURES, "shared-data-set"}

@@ -5,7 +5,7 @@ pytestmark = [pytest.mark.smoke, pytest.mark.node, pytest.mark.needs_prometheus,
 
 def test_no_gpu_reports_a_serious_xid_error(xid_errors, survey, request):
     """No GPU reported an Xid error that needs a reset or a repair, from the run's start to its end."""
-    if len(request.session.items) == 1:  # no other check puts the GPUs to work
-        survey("health").assert_healthy()
+    if not any(check.get_closest_marker("measures") for check in request.session.items):  # idle GPUs prove nothing
+        xid_errors.load_with(lambda: survey("health").assert_healthy())
 
     xid_errors.assert_none_is_serious()

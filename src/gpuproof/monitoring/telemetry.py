@@ -10,7 +10,7 @@ from os.path import commonprefix
 from typing import Self
 
 from gpuproof.cluster import Cluster
-from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, some
+from gpuproof.core.outcome import NotVerified, Problem, fail_on, fail_unless_waived, some
 from gpuproof.core.steps import step
 from gpuproof.core.waiting import wait_for
 from gpuproof.fleet.devices import Fleet
@@ -94,7 +94,8 @@ class Telemetry:
         if unplaced:
             raise NotVerified(f"no GPU series names {some(silent)}, but some name no node that we know: {unplaced[0]}")
         summary = f"the exporter link is broken: Prometheus has no GPU series from {len(silent)} of {len(wanted)} nodes"
-        raise CheckFailed(Problem("exporter-down", summary, nodes=silent))
+        # Whoever names nodes needs their series to go on.
+        (fail_on if nodes else fail_unless_waived)([Problem("exporter-down", summary, nodes=silent)])
 
     def attribution(self, pods: list[str]) -> dict[str, str]:
         """For each of these pods that has series, the label that holds its name."""

@@ -2,9 +2,10 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 
 from gpuproof.cluster import Cluster
-from gpuproof.core.outcome import NotApplicable, Problem, fail_unless_waived, some
+from gpuproof.core.outcome import CheckFailed, NotApplicable, NotVerified, Problem, fail_unless_waived, some
 from gpuproof.core.records.fabric import XidEvent, XidRecord
 from gpuproof.core.steps import step
 from gpuproof.core.waiting import wait_for
@@ -27,6 +28,15 @@ class XidErrors:
         self._telemetry = Telemetry.of(cluster)
         if self._settings.expected is False:
             raise NotApplicable("the site file says that the exporter reports no Xid errors")
+
+    def load_with(self, work: Callable[[], object]) -> None:
+        """Whatever goes wrong with the load, the Xid errors are still read, since they may say why."""
+        try:
+            work()
+        except CheckFailed as failure:
+            self._journal.fail(failure.problems)
+        except NotVerified as reason:
+            self._journal.could_not_verify(f"the GPUs were not put under load: {reason}")
 
     @step
     def assert_none_is_serious(self) -> None:

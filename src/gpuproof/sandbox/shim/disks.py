@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,16 +26,18 @@ def install(disks: Disks, records: Path) -> None:
 
 def _become_a_client(disks: Disks, records: Path) -> None:
     (records / f"{os.getpid()}.client").touch()
+    unlink = os.unlink  # counting the clients must take none of the modelled time
 
     @cache
     def speed() -> float:
         """By the first transfer, the others that will work at the same time have become clients too."""
         clients = 0
-        for record in list(records.glob("*.client")):
-            if Path("/proc", record.stem).exists():
+        for name in (name for name in os.listdir(records) if name.endswith(".client")):
+            if os.access(f"/proc/{name.removesuffix('.client')}", os.F_OK):
                 clients += 1
             else:
-                record.unlink(missing_ok=True)
+                with suppress(FileNotFoundError):
+                    unlink(records / name)
         return disks.speed_for_each(clients) * 1e6
 
     def request(call: Callable[..., Any]) -> Callable[..., Any]:
