@@ -20,7 +20,6 @@ from gpuproof.site.fabric import LEAST_BYTES
 from gpuproof.site.launching import PodContents, Volume
 from gpuproof.site.values import parse_quantity
 from gpuproof.workloads.bundle import Payload
-from gpuproof.workloads.results import Result
 
 TAKE_ANY_CLAIM = ("openshift-ai", "kubeflow")  # elsewhere a profile decides what a notebook claims
 
