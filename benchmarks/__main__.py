@@ -9,6 +9,7 @@ MODULES = {
     "launch": ("submit", "phases"),
     "runner": ("crowded", "whole-class", "growth"),
     "hub": ("hub",),
+    "workloads": ("one-hold",),
     "audit": ("audit",),
     "report": ("report", "imports"),
     "history": ("history",),
