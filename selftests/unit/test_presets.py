@@ -5,7 +5,7 @@ import pytest
 
 from gpuproof.core.shipped import shipped_checks
 from gpuproof.plugin.scope import checks_in
-from gpuproof.preflight import estimate
+from gpuproof.preflight import estimate, fabric
 from gpuproof.site import load_site
 from gpuproof.site.perf import Perf
 from gpuproof.site.presets import PRESETS, SAMPLED
@@ -19,9 +19,12 @@ RELEASED = {
             *("tests/scale/", "tests/perf/", "tests/functional/test_audit.py", "tests/functional/test_idle_alert.py"),
             "tests/functional/test_telemetry.py::test_metrics_follow",
         ),
-        ("tests/perf/test_workloads.py::test_matmul", "tests/perf/test_health.py::test_cards_are_healthy"),
+        (
+            *("tests/perf/test_workloads.py::test_matmul", "tests/perf/test_health.py::test_cards_are_healthy"),
+            "tests/perf/test_xid.py",
+        ),
     ),
-    "nightly": (("tests/scale/test_steps.py", "tests/perf/test_packing.py"), ()),
+    "nightly": (("tests/scale/test_steps.py", "tests/perf/test_packing.py", "tests/perf/test_storage.py"), ()),
     "semester": ((), ()),
 }
 OWN_CHECKS = """
@@ -53,7 +56,7 @@ def under(preset, folder, text="", *overrides):
 def test_the_source_names_only_checks_and_keys_that_exist():
     named = [each for file in ROOT.glob("src/**/*.py") for each in re.findall(r'"(tests/[\w/.:]+)"', file.read_text())]
     checks = checks_in(ROOT)
-    costed = re.findall(r'"(test_\w+)"', inspect.getsource(estimate))
+    costed = re.findall(r'"(test_\w+)"', inspect.getsource(estimate) + inspect.getsource(fabric))
     functions = [check.partition("::")[2] for check in checks]
 
     assert {functions.count(name) for name in costed} == {1}

@@ -29,7 +29,7 @@ from gpuproof.perf.coverage import cover
 from gpuproof.pods.diagnosis import explain_refusal
 from gpuproof.pods.manifests import as_plain_pod, is_openshift, pod_spec
 from gpuproof.pods.members import Member, Outlook
-from gpuproof.preflight import idle_rule, monitoring
+from gpuproof.preflight import fabric, idle_rule, monitoring
 from gpuproof.preflight.autoscaling import describe_pools, room_with_growth
 from gpuproof.preflight.courses import examine_slots
 from gpuproof.preflight.demands import Demand, demand_of_notebooks, demand_of_pods, demands_of_workloads
@@ -78,8 +78,11 @@ class Doctor:
             "queue": self._queue,
             "courses": lambda: examine_slots(self._cluster, self._dry_run),
             "workloads": self._workloads,
+            "network": self._network,
+            "storage load": lambda: fabric.storage_lines(self._cluster, self._platform),
             "durations": self._durations,
             "GPU metrics": lambda: monitoring.metrics(self._cluster),
+            "Xid errors": lambda: fabric.xid_lines(self._cluster, self._fleet),
             "idle alert": self._alert,
             "idle rule": lambda: idle_rule.selection(self._cluster),
             "presets": self._presets,
@@ -265,6 +268,11 @@ class Doctor:
                 "ok", f"{name} would take {len(coverage.placements)} of {coverage.offered} {coverage.noun}{judges}"
             )
             yield from (Line("missing", f"{name}: {gap}") for gap in gaps.gaps)
+
+    def _network(self) -> Iterator[Line]:
+        yield from fabric.network_lines(self._fleet, self._site)
+        if pod := fabric.network_pod(self._cluster, self._fleet):
+            yield from self._dry_run(pod, "pods")
 
     def _durations(self) -> Iterator[Line]:
         for key in planned_seconds(self._site):
