@@ -86,5 +86,5 @@ def _describe(night: int, results: Results) -> str:
     lines = [f"Night {night:<3}{results.verdict:<12}{covered}" + (f"; {EVENTS[night]}" if night in EVENTS else "")]
     for check in results.checks:
         lines += [f"{each.cause} on {', '.join(each.nodes)}" for each in check.problems]
-        lines += [note for note in check.notes if note.startswith("Warning")]
+        lines += [note for note in check.notes if note.startswith("Warning") and not check.problems]
     return ("\n" + " " * 9).join(lines)

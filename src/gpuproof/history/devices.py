@@ -54,8 +54,16 @@ class Node:
 
     @property
     def verified(self) -> list[datetime.datetime | None]:
-        """For each of its devices, seen or not."""
-        return [device.verified for device in self.devices] + [None] * self.unseen
+        """For each of its devices, seen or not, except those that are failing."""
+        return [device.verified for device in self.devices if not device.is_failing] + [None] * self.unseen
+
+    @property
+    def failing(self) -> int:
+        return sum(device.is_failing for device in self.devices)
+
+    @property
+    def size(self) -> int:
+        return len(self.devices) + self.unseen
 
 
 @dataclass

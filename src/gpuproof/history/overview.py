@@ -112,8 +112,8 @@ class Overview:
 
     @property
     def span(self) -> str:
-        if len(self.runs) == 1:
-            return f"1 run, on {self.date(0)}"
+        if self.date(0) == self.date(-1):
+            return f"{counted(len(self.runs), 'run')}, on {self.date(0)}"
         return f"{len(self.runs)} runs, from {self.date(0)} to {self.date(-1)}"
 
     @property
@@ -130,21 +130,28 @@ class Overview:
 
     @property
     def ages(self) -> list[int | None]:
-        """For each device, the days since it was last verified."""
+        """For each device that is not failing, the days since it was last verified."""
         return [self.days_since(moment) for node in self.fleet.nodes for moment in node.verified]
 
     @property
+    def size(self) -> int:
+        return sum(node.size for node in self.fleet.nodes)
+
+    @property
     def coverage(self) -> str:
+        if not self.size:
+            return "No run has looked at the devices."
         ages = self.ages
         known = [age for age in ages if age is not None]
-        if not ages:
-            return "No run has looked at the devices."
-        if not known:
-            return f"Of {counted(len(ages), 'device')}, none has been verified yet."
-        oldest = f"within the last {counted(max(known) + 1, 'day').removeprefix('1 ')}"
-        if len(known) == len(ages):
-            return f"Every device was verified {oldest} ({len(ages)} in all)."
-        return f"{len(known)} of {len(ages)} devices were verified {oldest}, and {len(ages) - len(known)} never."
+        within = f"within the last {counted(max(known, default=0) + 1, 'day').removeprefix('1 ')}"
+        if len(known) == self.size:
+            return f"Every device was verified {within} ({self.size} in all)."
+        parts = {
+            f"verified {within}": len(known),
+            "failing": self.size - len(ages),
+            "never verified": len(ages) - len(known),
+        }
+        return f"Of {counted(self.size, 'device')}: {', '.join(f'{n} {what}' for what, n in parts.items() if n)}."
 
     def state_of(self, failure: Failure) -> str:
         if failure.ended is not None:
@@ -157,8 +164,8 @@ class Overview:
 
     def beginning_of(self, failure: Failure) -> str:
         if failure.last_good is None:
-            return f"{self.date(failure.began)}, or before: no earlier run shows it absent"
-        return f"{self.date(failure.began)}; absent on {self.date(failure.last_good)}"
+            return f"{self.date(failure.began)} or earlier, since no run before had checked it"
+        return f"{self.date(failure.began)}; it was not there on {self.date(failure.last_good)}"
 
     def _nodes_have_gone(self, failure: Failure) -> bool:
         return bool(failure.nodes) and self._gone.issuperset(failure.nodes)

@@ -48,7 +48,9 @@ def history_html(overview: Overview, folder: Path) -> str:
 
     def freshness(device: Device) -> str:
         days = overview.days_since(device.verified)
-        return "failed" if device.is_failing else "never" if days is None else "stale" if days > FRESH_DAYS else "fresh"
+        return (
+            "failed" if device.is_failing else "never" if days is None else "stale" if days >= FRESH_DAYS else "fresh"
+        )
 
     environment = templates(Path(__file__).with_name("templates"))
     environment.filters.update(ago=ago, counted=counted, link=link, freshness=freshness, describe_drift=describe_drift)

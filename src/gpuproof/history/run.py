@@ -1,6 +1,8 @@
 """The little that the history keeps of one run, so that a year of them fits in memory."""
 
 import datetime
+import textwrap
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -16,7 +18,7 @@ from gpuproof.perf.judges import ANY_CPU
 from gpuproof.report.results import Check, Results, Status, Verdict
 
 CLEAN_UP = "run::leaves_nothing_behind"
-LONGEST_SUMMARY = 300
+LONGEST_SUMMARY = 200
 Value = TypeVar("Value", bound=Hashable)
 DeviceState = Literal["verified", "failed", "not judged"]
 
@@ -100,7 +102,8 @@ def condense(folder: Path, results: Results, started: datetime.datetime) -> Run:
     failed = _failed(results)
     slow = {each.device for record in workloads for each in record.measurements if each.judged("slow")}
     run.devices = _devices(workloads, failed, slow)
-    run.unhealthy = _names(failed | slow | {each.card for each in run.devices if each.uuid in failed | slow})
+    unhealthy = failed | slow | _under_a_waiver(results)
+    run.unhealthy = _names(unhealthy | {each.card for each in run.devices if each.uuid in unhealthy})
     return run
 
 
@@ -123,6 +126,11 @@ def _uuids(problem: Problem) -> list[str]:
     return [*problem.devices, *(name for name in problem.subjects if name.startswith(("GPU-", "MIG-")))]
 
 
+@lru_cache(maxsize=256)
+def _headline(summary: str) -> str:
+    return textwrap.shorten(summary.partition("\n")[0][:1000], LONGEST_SUMMARY, placeholder=" ...")
+
+
 def _outcome(check: Check) -> CheckOutcome:
     measuring = [record for record in check.records if isinstance(record, WorkloadRecord | IsolationRecord)]
     pods = [pod for record in check.records if isinstance(record, LaunchRecord) for pod in record.members]
@@ -135,7 +143,7 @@ def _outcome(check: Check) -> CheckOutcome:
             problem.cause,
             node,
             _names(uuid for uuid in _uuids(problem) if node_of.get(uuid, node) == node),
-            problem.summary.partition("\n")[0][:LONGEST_SUMMARY],
+            _headline(problem.summary),
             is_waived,
         )
         for problem, is_waived in problems
@@ -178,7 +186,7 @@ def _offered(results: Results) -> dict[str, int]:
     for fleet in results.records(FleetRecord):
         offered |= dict.fromkeys(fleet.nodes, 0) | fleet.exclusive_by_node
     for workload in results.records(WorkloadRecord):
-        offered |= workload.exclusive_by_node
+        offered |= Counter(workload.exclusive_by_node) + Counter(workload.shared_by_node)
     return {_shared(node): count for node, count in offered.items()}
 
 
@@ -191,6 +199,14 @@ def _failed(results: Results) -> set[str]:
     failed = {name for problem in problems for name in (*problem.devices, *problem.subjects)}
     failed |= waived_nodes | {each.card for each in devices if each.node in waived_nodes}
     return failed | {each.device for each in devices if each.failed or each.card in failed}
+
+
+def _under_a_waiver(results: Results) -> set[str]:
+    """Even where the run did not find the waived fault."""
+    if not results.scope.waivers:
+        return set()
+    measured = {each.device for record in results.records(WorkloadRecord) for each in record.measurements}
+    return measured - {each.device for each in results.unwaived_measurements()}
 
 
 def _devices(workloads: list[WorkloadRecord], failed: set[str], slow: set[str]) -> list[SeenDevice]:

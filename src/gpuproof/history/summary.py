@@ -25,9 +25,9 @@ def summary(overview: Overview) -> str:
         lines += ["", f"{heading}:", *_at_most(entries)] if entries else []
     lines += ["", overview.coverage]
     if waiting := longest_waiting(overview)[:MOST_LISTED]:
-        heading = ("NODE", "DEVICES", "NEVER VERIFIED", "THE OTHERS, AT THE OLDEST")
+        heading = ("NODE", "DEVICES", "FAILING", "NEVER VERIFIED", "OLDEST VERIFICATION")
         rows = [_node(overview, node) for node in waiting]
-        lines.append(format_table(heading, rows, right_aligned=heading[1:3], indent="  "))
+        lines.append(format_table(heading, rows, right_aligned=heading[1:4], indent="  "))
         lines += _more(len(overview.fleet.nodes) - len(waiting))
     by_reason = defaultdict(list)
     for name, reason in overview.skipped:
@@ -37,9 +37,12 @@ def summary(overview: Overview) -> str:
 
 
 def longest_waiting(overview: Overview) -> list[Node]:
-    return sorted(
-        overview.fleet.nodes, key=lambda node: min(each.timestamp() if each else -math.inf for each in node.verified)
-    )
+    """Nodes with a failing device come before them all."""
+
+    def urgency(node: Node) -> tuple[bool, float]:
+        return not node.failing, min((each.timestamp() if each else -math.inf for each in node.verified), default=0)
+
+    return sorted(overview.fleet.nodes, key=urgency)
 
 
 def describe_drift(drift: Drift) -> str:
@@ -76,7 +79,8 @@ def _node(overview: Overview, node: Node) -> tuple[str, ...]:
     is_counted = bool(node.offered or node.devices)
     return (
         node.name + " (excluded)" * node.is_excluded,
-        str(len(node.verified)) if is_counted else "unknown",
+        str(node.size) if is_counted else "unknown",
+        str(node.failing),
         str(never) if is_counted else "all",
         ago(overview.days_since(min(known))) if known else "",
     )

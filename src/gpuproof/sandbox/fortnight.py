@@ -19,7 +19,8 @@ BUSY = {
 }
 UPGRADE, NEW_LAYOUT, FADING = 6, 8, 6  # the first night of each
 NEW_DRIVER = "590.48.01"
-FADE = 0.019  # of the card's speed, each night
+# It starts out a little better than its siblings, so that only its own past shows the first of its loss.
+FADING_SPEEDS = (*[1.03] * (FADING - 1), 1.01, 0.985, 0.96, 0.95, 0.94, 0.925, 0.885, 0.865, 0.85)
 NOISE = 0.004  # from night to night
 EVENTS = {
     1: "half of the nodes are busy, others each night",
@@ -42,8 +43,7 @@ def world_on(night: int) -> World:
     world = World(nodes, DEFAULT_PLATFORM, class_size=10)
     if night >= NEW_LAYOUT:
         _lay_out_anew(world.node("a100-2"))
-    # It starts out a little better than its siblings, so that only its own past shows the first of its loss.
-    world.node("h100-2").devices[1].speed = 1.03 * (1 - FADE * max(night - FADING + 1, 0))
+    world.node("h100-2").devices[1].speed = FADING_SPEEDS[night - 1]
     seeded = random.Random(night)
     for node in nodes:
         for device in node.devices:
