@@ -279,4 +279,13 @@ def test_a_node_has_gone_only_if_nothing_is_missing(tmp_path, missing, gone):
     nights.run()
     del nights.gpus[:2]
     nights.run().records(WorkloadRecord)[0].missing = missing
-    assert nights.overview(tmp_path).fleet.gone == gone
+    overview = nights.overview(tmp_path)
+    assert (overview.fleet.gone, "lack 2 devices" in overview.coverage) == (gone, bool(missing))
+
+
+def test_one_run_s_own_folder_is_a_history_of_one(tmp_path):
+    nights = Nights()
+    nights.run()
+    (nights.save(tmp_path) / "night-1/evidence").mkdir()
+    overview = Overview.read(tmp_path / "night-1", NOW)
+    assert (len(overview.runs), overview.skipped) == (1, [])

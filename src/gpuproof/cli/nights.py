@@ -81,7 +81,7 @@ def _set_back(results: Results, night: int, date: datetime.datetime) -> None:
 
 
 def _describe(night: int, results: Results) -> str:
-    (matmul,) = results.records(WorkloadRecord) or [None]
+    matmul = next(iter(results.records(WorkloadRecord)), None)
     covered = f"{matmul.covered} of {matmul.offered} devices measured" if matmul else "no device measured"
     lines = [f"Night {night:<3}{results.verdict:<12}{covered}" + (f"; {EVENTS[night]}" if night in EVENTS else "")]
     for check in results.checks:

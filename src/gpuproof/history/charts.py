@@ -31,7 +31,7 @@ class Charts:
 
     def by_workload(self) -> list[Chart]:
         """A line for each card or node: the figure that has drifted, or else the workload's first."""
-        lines = defaultdict(list)
+        lines: dict[str, list[Line]] = defaultdict(list)
         for subject, its_series in self._overview.series.items():
             for workload in sorted({each.key.workload for each in its_series}):
                 chosen = self._leading(subject, [each for each in its_series if each.key.workload == workload])

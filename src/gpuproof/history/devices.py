@@ -104,7 +104,7 @@ def _present_nodes(runs: list[Run]) -> set[str]:
     """A node that a run did not find may only be broken. It has gone if that run missed nothing."""
     present: set[str] = set()
     for run in runs:
-        if run.offered and not run.is_partial and not run.misses_devices:
+        if run.offered and not run.is_partial and not run.missing:
             blamed = {finding.node for check in run.checks.values() for finding in check.findings}
             present &= blamed | run.excluded_nodes
         present |= run.offered.keys() | {device.node for device in run.devices}

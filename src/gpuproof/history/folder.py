@@ -70,12 +70,13 @@ def _places(folder: Path) -> Iterator[Path]:
     """Runs may lie deeper, as CI's artifacts do once they are unpacked."""
     try:
         children = sorted(each for each in folder.iterdir() if each.is_dir() and not each.name.startswith("."))
-        if (folder / "results.json").exists():
-            yield folder
+        is_a_run = (folder / "results.json").exists()
     except OSError as error:
         raise InputError(f"cannot read the history in {folder}: {error.strerror}") from None
+    yield from [folder] * is_a_run
     for child in children:
-        yield from sorted(file.parent for file in child.rglob("results.json")) or [child]
+        may_be_a_run = not is_a_run and child.name != "lost+found"  # which the top of a volume has
+        yield from sorted(file.parent for file in child.rglob("results.json")) or [child] * may_be_a_run
 
 
 def _read(place: Path, now: datetime.datetime) -> tuple[Identity, Run]:

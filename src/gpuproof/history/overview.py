@@ -138,7 +138,17 @@ class Overview:
         return sum(node.size for node in self.fleet.nodes)
 
     @property
+    def missing(self) -> int:
+        """As the last run that measured the whole cluster counted them."""
+        return next((run.missing for run in reversed(self.runs) if run.measured and not run.is_partial), 0)
+
+    @property
     def coverage(self) -> str:
+        missing = f" The nodes lack {counted(self.missing, 'device')} that they should offer."
+        return self._verified + missing * bool(self.missing)
+
+    @property
+    def _verified(self) -> str:
         if not self.size:
             return "No run has looked at the devices."
         ages = self.ages
@@ -164,7 +174,7 @@ class Overview:
 
     def beginning_of(self, failure: Failure) -> str:
         if failure.last_good is None:
-            return f"{self.date(failure.began)} or earlier, since no run before had checked it"
+            return f"{self.date(failure.began)} or earlier"
         return f"{self.date(failure.began)}; it was not there on {self.date(failure.last_good)}"
 
     def _nodes_have_gone(self, failure: Failure) -> bool:

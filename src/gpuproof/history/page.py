@@ -14,8 +14,16 @@ from gpuproof.history.summary import describe_drift, longest_waiting
 from gpuproof.report.pages import templates
 
 MOST_MARKED_RUNS = 21  # more would not fit a phone with a mark in each cell
-MARKS = {"passed": "✓", "waived": "w", "not verified": "?", "incomplete": "?", "failed": "✕", "not applicable": "·"}
-ABSENT = "not run"
+ABSENT, IN_PART = "not run", "passed in part"
+MARKS = {
+    "passed": "✓",
+    IN_PART: "½",
+    "waived": "w",
+    "not verified": "?",
+    "incomplete": "?",
+    "failed": "✕",
+    "not applicable": "·",
+}
 FRESH_DAYS = 7
 
 
@@ -57,7 +65,9 @@ def history_html(overview: Overview, folder: Path) -> str:
     return environment.get_template("history.html").render(
         overview=overview,
         charts=Charts(overview),
-        verdicts=_stretches([run.verdict for run in overview.runs]),
+        verdicts=_stretches(
+            [IN_PART if run.is_partial and run.verdict == "passed" else run.verdict for run in overview.runs]
+        ),
         rows=_rows(overview),
         nodes=longest_waiting(overview),
         marks=MARKS if len(overview.runs) <= MOST_MARKED_RUNS else {},

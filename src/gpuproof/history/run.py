@@ -66,7 +66,7 @@ class Run:
     checks: dict[str, CheckOutcome]
     facts: dict[Fact, str]
     offered: dict[str, int] = field(default_factory=dict)  # devices by node; 0 where the run did not count them
-    misses_devices: bool = False
+    missing: int = 0  # devices that should exist, and did not
     devices: list[SeenDevice] = field(default_factory=list)
     measured: dict[str, frozenset[str]] = field(default_factory=dict)  # nodes, cards and slices, by workload
     speeds: dict[SeriesKey, float] = field(default_factory=dict)  # of each card's slowest slice
@@ -93,7 +93,7 @@ def condense(folder: Path, results: Results, started: datetime.datetime) -> Run:
         checks={_shared(check.id): _outcome(check) for check in results.checks} | {CLEAN_UP: _clean_up(results)},
         facts={_shared(fact): _shared(value) for fact, value in facts_of(results).items()},
         offered=_offered(results),
-        misses_devices=any(record.missing for record in workloads),
+        missing=max((record.missing for record in workloads), default=0),
         measured=_measured(results),
     )
     for key, each in (pair for record in workloads for pair in keyed(record.measurements)):

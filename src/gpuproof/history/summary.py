@@ -25,9 +25,9 @@ def summary(overview: Overview) -> str:
         lines += ["", f"{heading}:", *_at_most(entries)] if entries else []
     lines += ["", overview.coverage]
     if waiting := longest_waiting(overview)[:MOST_LISTED]:
-        heading = ("NODE", "DEVICES", "FAILING", "NEVER VERIFIED", "OLDEST VERIFICATION")
+        columns = ("NODE", "DEVICES", "FAILING", "NEVER VERIFIED", "OLDEST VERIFICATION")
         rows = [_node(overview, node) for node in waiting]
-        lines.append(format_table(heading, rows, right_aligned=heading[1:4], indent="  "))
+        lines.append(format_table(columns, rows, right_aligned=columns[1:4], indent="  "))
         lines += _more(len(overview.fleet.nodes) - len(waiting))
     by_reason = defaultdict(list)
     for name, reason in overview.skipped:
