@@ -8,6 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpuproof.core.outcome import Problem
+from gpuproof.core.records.courses import CellTimes, CourseRecord
 from gpuproof.core.records.launching import LaunchedPod, LaunchRecord, Percentiles
 from gpuproof.core.records.measuring import GpuTimeRecord, MeasuredDevice, Measurement, WorkloadRecord
 from gpuproof.core.records.monitoring import AlertReach, AlertRecord, AlertTimes
@@ -76,6 +77,19 @@ def failing(cause, *nodes, **fields):
     )
 
 
+def course(name, status="passed", **fields):
+    problems = [Problem("image-pull", "5 of 9 notebooks cannot pull it")] * (status == "failed")
+    record = CourseRecord(name=name, slot=None, students=9, ready=9, **fields)
+    return Check(
+        id=f"course[{name}]",
+        title="It runs its lab.",
+        status=status,
+        records=[record],
+        problems=problems,
+        markers=["at_scale"],
+    )
+
+
 def waived():
     problem = Problem("pcie-degraded", "a narrow link", nodes=["gpu-7"], subjects=[uuid("GPU", 0)])
     found = [WaivedProblem(problem=problem, waivers=[WAIVER])]
@@ -119,6 +133,8 @@ OPENINGS = {
         a_class("not verified")
     ],
     f"{NO_CLASS} Notebooks can be opened without a login. One problem must be fixed.": [failing("auth-open")],
+    f"{WORKS} Two courses work. Nothing was found wrong.": [a_class(), course("vision"), course("nlp")],
+    "The course nlp does not work. One problem must be fixed.": [course("vision"), course("nlp", "failed")],
     "Nothing was verified.": [],
 }
 
@@ -233,6 +249,16 @@ def test_a_stored_title_claims_no_more_than_was_seen(reach, title):
 
     assert title_of(check, Scope()) == title
     assert ("reaches a receiver" in report_html(results(checks=[check]))) == ("reaches" in title)
+
+
+def test_a_course_shows_its_cells_and_names_itself_in_its_problems():
+    cells = [CellTimes(3, "<b>train()", 2, Percentiles(9, 40, 50, 61, 61), 0)]
+    run = results(checks=[course("vision", lab="lab1.ipynb", finished=9, cells=cells), course("nlp", "failed")])
+
+    assert "9 ran all of lab1.ipynb; cell 3 was the slowest, with a median of 40s" in summary(run)
+    assert "&lt;b&gt;train()</code></td><td>2s</td><td>40s</td><td>50s</td><td>61s</td>" in report_html(run)
+    assert steps(run)[0].what == "nlp: 5 of 9 notebooks cannot pull it"
+    assert title_of(run.checks[1], Scope()) == "It runs its lab (it has no lab). [nlp]"
 
 
 def test_waivers_stand_beside_the_verdict_in_every_output(tmp_path):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from gpuproof.core.records.courses import CourseRecord
 from gpuproof.core.records.launching import LaunchRecord
 from gpuproof.core.records.measuring import FleetRecord, WorkloadRecord
 from gpuproof.report.phrases import class_launches
@@ -83,12 +84,15 @@ def _inventory(results: Results) -> dict[str, str]:
 
 def _figures(results: Results) -> dict[str, float]:
     launches = (
-        record
+        (record, "".join(f" in {each.name}" for each in check.records if isinstance(each, CourseRecord)))
         for check in class_launches(results)
         for record in check.records
         if isinstance(record, LaunchRecord) and "ready" in record.phases
     )
-    times = {f"p90 until {record.size} {record.noun} are ready, s": record.phases["ready"].p90 for record in launches}
+    times = {
+        f"p90 until {record.size} {record.noun}{course} are ready, s": record.phases["ready"].p90
+        for record, course in launches
+    }
     return times | {
         f"{workload} {figure} on {hardware}, {unit} ({sizing})": value
         for (workload, hardware, figure, unit, sizing), value in medians(results).items()

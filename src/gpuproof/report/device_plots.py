@@ -113,7 +113,11 @@ def _burn_chart(title: str, key: str, devices: list[BurnSeries], blamed: set[str
     if not points:
         return None
     return Chart(
-        title, Axis.of_seconds(max(at for at, _ in points)), Axis.around([0, *(y for _, y in points)]), lines, 110
+        title,
+        Axis.of_seconds(max(point.seconds for each in devices for point in each.points)),
+        Axis.around([0, *(y for _, y in points)]),
+        lines,
+        110,
     )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpuproof.core.outcome import Problem
 from gpuproof.core.records.launching import LaunchRecord
 from gpuproof.core.records.measuring import FleetRecord, Measurement, WorkloadRecord
-from gpuproof.report.results import Results
+from gpuproof.report.results import Check, Results
 
 # The shades darken towards the bound, and those that matter have a mark, so the map can be read without colour.
 SHADES = {
@@ -79,17 +79,15 @@ def causes_by_node(results: Results) -> dict[str, list[str]]:
     return {node: sorted(causes[node]) for node in sorted(causes)}
 
 
-def blamed(results: Results) -> set[str]:
-    return _named(problem for check in results.checks for problem in check.problems)
-
-
-def excused(results: Results) -> set[str]:
-    return _named(each.problem for each in results.waived)
+def at_fault(check: Check) -> set[str]:
+    """The cards and slices that its problems name, waived or not."""
+    return _named([*check.problems, *(each.problem for each in check.waived)])
 
 
 def fleet_map(results: Results) -> dict[str, list[Cell]]:
     records = results.records(WorkloadRecord)
-    waived = excused(results)
+    blamed = _named(problem for check in results.checks for problem in check.problems)
+    waived = _named(each.problem for each in results.waived)
     crashed = {each.device for record in records for each in record.devices if each.failed}
     near, margins = set(), defaultdict(list)
     for each in (each for record in records for each in record.measurements):
@@ -97,7 +95,7 @@ def fleet_map(results: Results) -> dict[str, list[Cell]]:
             near.add(each.device)
         if (margin := margin_of(each)) is not None:
             margins[each.device].append(margin)
-    worst_first = {"failed": blamed(results) | (crashed - waived), "waived": waived, "close to the limit": near}
+    worst_first = {"failed": blamed | (crashed - waived), "waived": waived, "close to the limit": near}
     cells: dict[str, dict[str, Cell]] = defaultdict(dict)
     for device in (device for record in records for device in record.devices):
         names = {device.device, device.card}

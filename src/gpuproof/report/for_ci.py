@@ -9,6 +9,7 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.registry import Collector
 
 from gpuproof.core.outcome import some
+from gpuproof.core.records.courses import CourseRecord
 from gpuproof.report.comparison import medians
 from gpuproof.report.opening import opening
 from gpuproof.report.phrases import gpu_minutes, measured_lines, tally
@@ -29,6 +30,7 @@ HELP = {
     "gpu_work_seconds": "The part of that time in which a workload ran.",
     "run_duration_seconds": "How long the run took.",
     "run_start_timestamp_seconds": "When the run started.",
+    "course_ready_ratio": "The share of each course's students who got a notebook.",
     "figure": "The median of a measured figure on one kind of hardware.",
 }
 
@@ -97,6 +99,9 @@ def metrics(results: Results) -> str:
         "gpu_work_seconds": [({}, minutes[1] * 60)] if minutes else [],
         "run_duration_seconds": [({}, results.seconds)],
         "run_start_timestamp_seconds": [({}, at) for at in _timestamp(results.started)],
+        "course_ready_ratio": [
+            ({"course": each.name}, each.ready / each.students) for each in results.records(CourseRecord)
+        ],
         "figure": [
             (dict(zip(("workload", "hardware", "figure", "unit", "sizing"), key, strict=True)), value)
             for key, value in medians(results).items()

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from gpuproof.core.outcome import some
+from gpuproof.core.records.courses import CourseRecord
 from gpuproof.core.records.launching import LaunchRecord
 from gpuproof.core.records.measuring import WorkloadRecord
 from gpuproof.report.fleet_map import cards_by_device
@@ -30,7 +31,7 @@ class Step(NamedTuple):
 
 
 def opening(results: Results) -> str:
-    sentences = [_only_part(results) or _the_class(results), *_what_is_wrong(results), _what_is_unknown(results)]
+    sentences = [*_what_works(results), *_what_is_wrong(results), _what_is_unknown(results)]
     if waived := len(used_waivers(results)):
         sentences.append(f"{_spelt(waived, 'known fault is', 'known faults are')} accepted for now.")
     if results.verdict == "passed":
@@ -75,6 +76,30 @@ def _verify_again(gaps: dict[tuple[str, ...], list[Check]]) -> Step:
     return Step(what, f"{''.join(why)}When that is resolved, use gpuproof run --rerun", "not-verified")
 
 
+def _what_works(results: Results) -> list[str]:
+    if part := _only_part(results):
+        return [part]
+    sentences = [_the_class(results), _the_courses(results)]
+    return sentences if any(sentences) or not results.checks else ["This run did not try a whole class."]
+
+
+def _the_courses(results: Results) -> str:
+    checks = {
+        record.name: check for check in results.checks for record in check.records if isinstance(record, CourseRecord)
+    }
+    working = [name for name, check in checks.items() if check.status == "passed" and not check.waived]
+    broken = [name for name, check in checks.items() if check.status == "failed"]
+    if broken:
+        return (
+            f"The course {broken[0]} does not work."
+            if len(broken) == 1
+            else f"{_spelt(len(broken), 'course')} do not work."
+        )
+    if len(working) == 1:
+        return f"The course {working[0]} works."
+    return f"{_spelt(len(working), 'course')} work." if working else ""
+
+
 def _only_part(results: Results) -> str:
     scope = results.scope
     if scope.rerun:
@@ -85,7 +110,7 @@ def _only_part(results: Results) -> str:
 def _the_class(results: Results) -> str:
     check = next((check for check in results.checks if check.id == CLASS_CHECK), None)
     if not check or check.status == "not applicable":
-        return "This run did not try a whole class." if results.checks else ""
+        return ""
     launch = next((record for record in check.records if isinstance(record, LaunchRecord)), None)
     size = launch.size if launch else results.scope.class_size
     students = count(size, "student") if size else "the class"

@@ -4,10 +4,12 @@ from typing import get_args
 
 from gpuproof.core.outcome import Problem, some
 from gpuproof.core.records.base import Record
+from gpuproof.core.records.courses import CourseRecord
 from gpuproof.core.records.fabric import NetworkRecord, StorageRecord, XidRecord
 from gpuproof.core.records.launching import ClusterRecord, HoldRecord, LaunchRecord, StepsRecord
 from gpuproof.core.records.measuring import GpuTimeRecord, IsolationRecord, WorkloadRecord
 from gpuproof.core.records.monitoring import AlertRecord, LoadRecord
+from gpuproof.report.course_phrases import course_headline
 from gpuproof.report.fabric_phrases import network_headline, storage_headline, xid_headline
 from gpuproof.report.plots import number
 from gpuproof.report.results import Check, Results, Scope, Status
@@ -49,6 +51,7 @@ def title_of(check: Check, scope: Scope) -> str:
             title = title.replace("reaches a receiver", "fires")  # as earlier releases stored it
             limits.append("delivery was not seen" if alert.reach else "neither routing nor delivery was seen")
         limits += ["a shortened copy of the rule"] * alert.quick
+    limits += ["it has no lab" for record in check.records if isinstance(record, CourseRecord) and not record.lab]
     if scope.device == "cpu" and any(isinstance(record, LaunchRecord) for record in check.records):
         limits.append("computed on the CPU")
     if scope.nodes and check.status != "not applicable":
@@ -104,7 +107,9 @@ def class_launches(results: Results) -> list[Check]:
 
 def measured_lines(results: Results) -> list[str]:
     at_scale = (record for check in class_launches(results) for record in check.records)
-    records: list[Record] = [record for record in at_scale if isinstance(record, LaunchRecord | HoldRecord)]
+    records: list[Record] = [
+        record for record in at_scale if isinstance(record, LaunchRecord | HoldRecord | CourseRecord)
+    ]
     kinds = (WorkloadRecord, IsolationRecord, NetworkRecord, StorageRecord, XidRecord, AlertRecord)
     records += [record for kind in kinds for record in results.records(kind)]
     return [line for line in [*map(headline, records), gpu_time(results)] if line]
@@ -117,6 +122,8 @@ def headline(record: Record) -> str | None:
             ready = record.phases.get("ready")
             times = f", p90 {show_duration(ready.p90)}, slowest {show_duration(ready.max)}" if ready else ""
             return f"{record.ready} of {record.size} {record.noun} ready{times}"
+        case CourseRecord():
+            return course_headline(record)
         case HoldRecord():
             return (
                 f"{record.size} computed and saved together for {show_duration(record.seconds)}, "

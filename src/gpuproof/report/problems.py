@@ -9,6 +9,7 @@ from typing import get_args
 
 from gpuproof.core.causes import find_cause
 from gpuproof.core.outcome import Problem
+from gpuproof.core.records.courses import CourseRecord
 from gpuproof.core.records.measuring import Judge, Measurement, WorkloadRecord
 from gpuproof.report.plots import number
 from gpuproof.report.results import Check, Results
@@ -62,7 +63,9 @@ class Found:
 
     @property
     def headline(self) -> str:
-        return self._parts()[0]
+        line = self._parts()[0]
+        course = next((record.name for record in self.check.records if isinstance(record, CourseRecord)), "")
+        return line if course in line else f"{course}: {line}"
 
     @property
     def rest(self) -> str:
@@ -94,10 +97,6 @@ class ProblemGroup:
     @property
     def first(self) -> Problem:
         return self.found[0].problem
-
-    @property
-    def distinct(self) -> list[Found]:
-        return list({each.problem.summary: each for each in self.found}.values())
 
     @property
     def headline(self) -> str:
