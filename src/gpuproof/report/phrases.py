@@ -106,13 +106,18 @@ def class_launches(results: Results) -> list[Check]:
 
 
 def measured_lines(results: Results) -> list[str]:
-    at_scale = (record for check in class_launches(results) for record in check.records)
+    at_scale = (record for check in class_launches(results) for record in _without_a_course_launch(check))
     records: list[Record] = [
         record for record in at_scale if isinstance(record, LaunchRecord | HoldRecord | CourseRecord)
     ]
     kinds = (WorkloadRecord, IsolationRecord, NetworkRecord, StorageRecord, XidRecord, AlertRecord)
     records += [record for kind in kinds for record in results.records(kind)]
     return [line for line in [*map(headline, records), gpu_time(results)] if line]
+
+
+def _without_a_course_launch(check: Check) -> list[Record]:
+    """A course's own line names it, and the line of its launch would not."""
+    return [record for record in check.records if isinstance(record, CourseRecord)] or check.records
 
 
 def headline(record: Record) -> str | None:

@@ -85,7 +85,7 @@ class Found:
         head, *tail = re.split(r"[:;] ", line, maxsplit=1)
         if len(head) <= LONGEST_HEADLINE and len(head.split()) > 2:
             return head, "\n".join(filter(None, [*tail, rest]))
-        return textwrap.wrap(line, LONGEST_HEADLINE, max_lines=1, placeholder=" ...")[0], self.problem.summary
+        return textwrap.fill(line, LONGEST_HEADLINE, max_lines=1, placeholder=" ..."), self.problem.summary
 
 
 @dataclass
