@@ -9,7 +9,7 @@ NETWORK, STORAGE, XID = (f"tests/perf/test_{name}.py" for name in ("network", "s
 FAILURES = {
     "slow-link": ([NETWORK], "slow-link", ["h100-3"], r"h100-3 and each of its partners is 1\.\d+ GB/s"),
     "rdma-falls-back": ([NETWORK], "rdma-falls-back", ["h100-2"], r"TCP sockets on h100-2.*Using network Socket"),
-    "pods-isolated": ([NETWORK], "link-broken", ["h100-1", "h100-2"], r"client socket has timed out"),
+    "pods-isolated": ([NETWORK], "network-broken", ["h100-1", "h100-2"], r"client socket has timed out"),
     "xid-error": (
         [XID, "--set=perf.health.sample=1"],
         "xid-error",

@@ -41,7 +41,7 @@ def test_pods_that_cannot_connect_fail_in_torchs_words(all_reduce):
     outcome = all_reduce(2, env={"GLOO_SOCKET_IFNAME": "lo"}, timeout="5s").expect("failed")
 
     (problem,) = outcome.collected("problems")
-    assert (problem["cause"], problem["nodes"]) == ("link-broken", ["a", "b"])
+    assert (problem["cause"], problem["nodes"]) == ("network-broken", ["a", "b"])
     assert "127.0.0.1" in problem["words"] or "did not finish within 5s" in problem["words"], outcome.output
 
 

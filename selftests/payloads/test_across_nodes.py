@@ -29,12 +29,11 @@ def rank_with(monkeypatch):
 def test_the_first_round_is_not_timed(rank_with):
     result = rank_with(lambda tensor: tensor.mul_(3))
 
-    assert (len(result["seconds"]), result["failure"]) == (across_nodes.REPEATS, None)
+    assert (len(result["seconds"]), result["failure"], result["is_wrong"]) == (across_nodes.REPEATS, None, False)
 
 
 def test_a_sum_that_lacks_the_partners_part_is_wrong(rank_with):
-    with pytest.raises(PayloadError, match="rank 0 of 2 holds a wrong sum"):
-        rank_with(lambda tensor: tensor.mul_(2))
+    assert rank_with(lambda tensor: tensor.mul_(2))["is_wrong"]
 
 
 def test_a_hung_all_reduce_is_a_result(rank_with):

@@ -102,6 +102,7 @@ class Wires:
 
     def __init__(self):
         self.speeds, self.logs = defaultdict(lambda: 10), defaultdict(lambda: ROCE)
+        self.corrupts = None
         self.most_pods, self.largest_group, self.pods = 0, float("inf"), []
 
     def __call__(self, cohort, payloads, seconds):
@@ -118,6 +119,7 @@ class Wires:
         is_broken = None in speeds or len({self.logs[node] for node in group}) > 1 or count > self.largest_group
         seconds = [] if is_broken else [(asked["mebibytes"] << 20) * 2 * (count - 1) / count / min(speeds) / 1e9] * 5
         facts = {"computed_on": {"type": asked["device"]}, "rdma_devices": [], "locked_memory": "64 KiB"}
+        facts["is_wrong"] = bool(self.corrupts and self.corrupts(group))
         return facts | {"seconds": seconds, "failure": RESET if is_broken else None, "log": self.logs[member.node]}
 
 
@@ -236,6 +238,15 @@ def test_pods_that_are_kept_apart_fail_only_where_jobs_should_span_nodes(network
     assert only_problem(network_of(3, "perf.network.expected=true")[0]).cause == "network-broken"
 
 
+@pytest.mark.parametrize("is_once", [False, True])
+def test_a_wrong_sum_fails_even_once_and_spares_the_healthy_partner(is_once, network_of, wires):
+    calls = itertools.count()
+    wires.corrupts = (lambda _: next(calls) == 0) if is_once else (lambda group: "gpu-2" in group)
+    problem = only_problem(network_of(3)[0])
+
+    assert (problem.cause, problem.nodes) == ("wrong-results", ["gpu-2", "gpu-3"] if is_once else ["gpu-2"])
+
+
 def test_good_pairs_do_not_hide_a_failure_of_all_together(network_of, wires):
     wires.largest_group = 2
 
@@ -258,7 +269,7 @@ def test_a_node_without_a_partner_of_its_kind(product, expected, ending, network
     other["metadata"]["labels"]["nvidia.com/gpu.product"] = product
     api.put("nodes", other)
 
-    with pytest.raises(ending, match="no two nodes offer whole, unshared GPUs of one model"):
+    with pytest.raises(ending, match="no two nodes of one kind offer whole, unshared GPUs"):
         check()
 
 

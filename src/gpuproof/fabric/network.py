@@ -8,7 +8,7 @@ from gpuproof.core.records.fabric import AllReduceTrial, NetworkRecord
 from gpuproof.core.records.measuring import Judge, Judgement, Measurement, WorkloadRecord
 from gpuproof.core.steps import step
 from gpuproof.fabric.network_nodes import NodeSet, node_sets
-from gpuproof.fabric.pairing import Pairing
+from gpuproof.fabric.pairing import Group, Pairing
 from gpuproof.fabric.ranks import Ranks
 from gpuproof.fabric.transport import UNKNOWN, judge_transports
 from gpuproof.perf.baselines import Baseline, load_baselines
@@ -60,11 +60,12 @@ class NetworkOfNodes:
         problems = self._judge_transports()
         blamed = {node for problem in problems for node in problem.nodes}
         problems += self._judge_pairs(blamed)
-        suspects = blamed.union(*(link.nodes for link in pairing.bad_links))
-        together = self._run_together([node for node in ranks.nodes if node in set(pairing.good_nodes) - suspects])
+        good = set(pairing.good_nodes).difference(*(problem.nodes for problem in problems))
+        together = self._run_together([node for node in ranks.nodes if node in good])
         ranks.release()
         if together and together.is_bad:
-            problems.append(self._problem(together, "all", together.nodes))
+            where = f"over {len(together.nodes)} nodes together"
+            problems.append(self._problem(together, where, together.nodes, is_everywhere=True))
         self._say_what_was_not_judged(blamed)
         self._record(together, sorted({*blamed, *pairing.bad_nodes}))
         named = [node for problem in problems for node in problem.nodes if node in ranks.logs]
@@ -121,76 +122,86 @@ class NetworkOfNodes:
         """A node with the wrong transport is slow for that reason, and is reported once."""
         pairing = self._pairing
         if (trial := pairing.bad_everywhere) and not blamed:
-            if trial.error and not self._settings.is_expected and not any(t.bus_bandwidth for t in pairing.trials):
+            has_summed = any(each.bus_bandwidth or each.is_wrong for each in pairing.trials)
+            if not (has_summed or self._settings.is_expected):
                 self.why_it_does_not_apply = (
-                    f"no two {self._set.hardware} nodes could do an all-reduce, as under a NetworkPolicy "
+                    f"no two nodes of {self._set.hardware} could do an all-reduce, as under a NetworkPolicy "
                     f"({trial.error.splitlines()[0]}); if jobs are meant to span nodes, set perf.network.expected"
                 )
                 return []
             nodes = sorted({node for each in pairing.trials for node in each.nodes})
-            return [self._problem(trial, "pair" if len(nodes) == 2 else "all", nodes)]
-        return [
-            *(self._problem(trial, "node", [node]) for node, trial in pairing.bad_nodes.items() if node not in blamed),
-            *(
-                self._problem(trial, "pair", trial.nodes)
-                for trial in pairing.bad_links
-                if blamed.isdisjoint(trial.nodes)
-            ),
+            if len(nodes) > 2:
+                return [self._problem(trial, f"in every pair of {len(nodes)} nodes", nodes, is_everywhere=True)]
+            problem = self._problem(trial, _between(nodes), nodes, is_everywhere=bool(trial.error))
+            problem.details["which"] = "with only two nodes, either may be at fault"
+            return [problem]
+        problems = [
+            self._problem(trial, f"between {node} and each of its partners", [node])
+            for node, trial in pairing.bad_nodes.items()
+            if node not in blamed
+        ]
+        wrong = [trial for trial in pairing.trials if trial.is_wrong]  # a fault even if it does not come again
+        links = {tuple(each.nodes): each for each in (*pairing.bad_links, *wrong)}
+        explained = blamed.union(pairing.bad_nodes)
+        return problems + [
+            self._problem(trial, _between(trial.nodes), trial.nodes)
+            for trial in links.values()
+            if explained.isdisjoint(trial.nodes)
         ]
 
-    def _problem(self, trial: AllReduceTrial, whose: str, nodes: list[str]) -> Problem:
-        where = {
-            "node": f"between {nodes[0]} and each of its partners",
-            "pair": f"between {' and '.join(nodes)}",
-            "all": f"over {len(nodes)} nodes together"
-            if len(trial.nodes) > 2
-            else f"in every pair of {len(nodes)} nodes",
-        }[whose]
+    def _problem(self, trial: AllReduceTrial, where: str, nodes: list[str], *, is_everywhere: bool = False) -> Problem:
         details = {"transport": ", ".join(sorted({self._ranks.transports[node] for node in trial.nodes}))}
-        if whose == "pair" and len(self._ranks.nodes) == 2:
-            details["which"] = "with only two nodes, either may be at fault"
+        if trial.is_wrong:
+            return Problem("wrong-results", f"an all-reduce gives a wrong sum {where}", nodes=nodes, details=details)
         if trial.bus_bandwidth is None:
-            cause = "network-broken" if whose == "all" else "link-broken"
+            cause = "network-broken" if is_everywhere else "link-broken"
             return Problem(cause, f"an all-reduce fails {where}", words=trial.error, nodes=nodes, details=details)
-        broken = [each for each in self._judgements(trial.bus_bandwidth) if each.state == "slow"]
-        details["against"] = "; ".join(str(each).replace("siblings' median", "the fast pairs'") for each in broken)
-        summary = (
-            f"the bus bandwidth {where} is {trial.bus_bandwidth:.3g} GB/s, below {max(b.bound for b in broken):.3g}"
+        is_pair = len(trial.nodes) == 2
+        details["against"] = "; ".join(
+            f"the fast pairs {each.reference:.4g}, bound {each.bound:.4g}" if each.judge == "siblings" else str(each)
+            for each in self._judgements(trial.bus_bandwidth)
+            if each.state == "slow" and (is_pair or each.judge == "limit")
         )
-        return Problem("slow-network" if whose == "all" else "slow-link", summary, nodes=nodes, details=details)
+        bound = self._pairing.bound if is_pair else self._settings.at_least
+        summary = f"the bus bandwidth {where} is {trial.bus_bandwidth:.3g} GB/s, below {bound:.3g}"
+        return Problem("slow-network" if is_everywhere else "slow-link", summary, nodes=nodes, details=details)
 
     def _run_together(self, good: list[str]) -> AllReduceTrial | None:
         """Pairs do not cover every link. The speed of many is not that of a pair, so only the site's limit holds."""
         if self._ranks.at_once < len(good):
             self._journal.note(f"limits.max_gpus let only {self._ranks.at_once} of {len(good)} nodes sum together.")
-        trial = None
-        for _ in range(2 if len(group := tuple(good[: self._ranks.at_once])) > 2 else 0):
-            for trial in self._ranks.run([group]):
-                trial.is_bad = bool(trial.error) or (trial.bus_bandwidth or 0) < (self._settings.at_least or 0)
-            if not (trial and trial.is_bad):
-                break
-        return trial
+        if len(group := tuple(good[: self._ranks.at_once])) < 3:
+            return None
+        trial = self._try_together(group)
+        return (self._try_together(group) or trial) if trial and trial.is_bad and not trial.is_wrong else trial
+
+    def _try_together(self, group: Group) -> AllReduceTrial | None:
+        for trial in self._ranks.run([group]):
+            trial.is_bad = bool(trial.error) or (trial.bus_bandwidth or 0) < (self._settings.at_least or 0)
+            return trial
+        return None
 
     def _say_what_was_not_judged(self, blamed: set[str]) -> None:
         pairing, journal = self._pairing, self._journal
         good = set(pairing.good_nodes)
+        left = sorted(set(self._ranks.nodes) - good - blamed - pairing.bad_nodes.keys())
         if len(self._ranks.nodes) < 2 and not pairing.trials:
             self.why_it_does_not_apply = "no two nodes turned out to have whole GPUs that work"
-        elif not pairing.bad_everywhere and (left := set(self._ranks.nodes) - good - blamed - pairing.bad_nodes.keys()):
-            journal.could_not_verify(f"{some(sorted(left))} had no partner left to be measured with")
-        recovered = [t for t in pairing.trials if t.is_bad and good.issuperset(t.nodes) and t not in pairing.bad_links]
+        elif left and (blamed or not pairing.bad_everywhere):
+            journal.could_not_verify(f"{some(left)} had no sound partner to be measured with")
+        recovered = [trial for trial in pairing.trials if trial.is_bad and good.issuperset(trial.nodes)]
         if recovered and not pairing.bad_links:
             pairs = some((" with ".join(trial.nodes) for trial in recovered), 3)
             journal.note(f"Warning: some pairs did badly at first, as on a shared uplink, and well alone: {pairs}.")
         if good and not pairing.bound:
-            unjudged = f"the speed between {some(sorted(good))} has nothing to be compared with"
-            advice = "set perf.network.at_least, or record a baseline"
-            say = journal.could_not_verify if self._settings.is_expected else journal.note
-            say(
-                f"{unjudged}; {advice}"
-                if self._settings.is_expected
-                else f"The sum is right, but {unjudged}; {advice}."
+            unjudged = (
+                f"the speed between {some(sorted(good))} has nothing to be compared with; "
+                "set perf.network.at_least, or record a baseline"
             )
+            if self._settings.is_expected:
+                journal.could_not_verify(unjudged)
+            else:
+                journal.note(f"The sum is right, but {unjudged}.")
 
     def _record(self, together: AllReduceTrial | None, bad_nodes: list[str]) -> None:
         """Each node's best pair is also a measurement, so that baselines and the history take it."""
@@ -217,3 +228,7 @@ class NetworkOfNodes:
             counts = {"offered": self._set.offered, "covered": len(measurements), "failed": len(bad_nodes)}
             about = {"name": WORKLOAD, "sizing": self._key[2], "sample": None, "noun": "nodes"}
             self._journal.record(WorkloadRecord.model_validate(about | counts | {"measurements": measurements}))
+
+
+def _between(nodes: list[str]) -> str:
+    return f"between {' and '.join(nodes)}"

@@ -30,11 +30,15 @@ def node_sets(fleet: Fleet, site: Site, journal: Journal) -> list[NodeSet]:
     able = [pool for pool in able if not settings.nodes or pool.node in settings.nodes]
     alike = _alike(fleet, [pool for pool in able if pool.is_intended], site)
     if lone := sorted(node for pools in alike.values() if len(pools) == 1 for node in pools):
-        journal.note(f"No other node is of the same kind as {some(lone)}; perf.network.nodes can give them partners.")
+        unpaired = f"no other node is of the same kind as {some(lone)}; perf.network.nodes can say which train together"
+        if not settings.is_expected:
+            journal.note(f"Not measured: {unpaired}.")
+        elif len(_alike(fleet, able, site)) > 1 and not site.only_nodes:
+            journal.could_not_verify(unpaired)
     if not (alike := {hardware: pools for hardware, pools in alike.items() if len(pools) > 1}):
         if any(len(pools) > 1 for pools in _alike(fleet, able, site).values()):
             raise NotApplicable("the nodes that this run leaves out would be needed as partners")
-        reason = "no two GPU nodes are alike" if on_cpu else "no two nodes offer whole, unshared GPUs of one model"
+        reason = "no two GPU nodes are alike" if on_cpu else "no two nodes of one kind offer whole, unshared GPUs"
         raise (
             NotVerified(f"{reason}, though perf.network expects it") if settings.is_expected else NotApplicable(reason)
         )
@@ -51,8 +55,8 @@ def _alike(fleet: Fleet, pools: list[Pool], site: Site) -> dict[str, dict[str, P
     models = " and ".join(sorted({pool.kind.model for pool in pools}))
     alike: dict[str, dict[str, Pool]] = defaultdict(dict)
     for pool in sorted(pools, key=lambda pool: (pool.node, pool.free)):
-        instance = labels_of(fleet.nodes[pool.node]).get(INSTANCE_TYPE)
-        own = pool.kind.model + (f" in {instance}" if instance and instance not in pool.kind.model else "")
+        node = fleet.nodes[pool.node]
+        own = f"{pool.kind.model} ({labels_of(node).get(INSTANCE_TYPE) or node['status']['capacity']['cpu'] + ' CPUs'})"
         alike[models if site.perf.network.nodes else own][pool.node] = pool
     return alike
 

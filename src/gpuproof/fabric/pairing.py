@@ -36,15 +36,7 @@ class Pairing:
     bad_nodes: dict[str, AllReduceTrial] = field(default_factory=dict)  # each with a good partner
     bad_links: list[AllReduceTrial] = field(default_factory=list)  # between good nodes
     bad_everywhere: AllReduceTrial | None = None
-
-    @property
-    def reference(self) -> float | None:
-        """The speed of the fast pairs. One pair alone has no others to be compared with."""
-        measured = [trial for trial in self.trials if trial.bus_bandwidth]
-        if len({tuple(trial.nodes) for trial in measured}) < 2:
-            return None
-        speeds = sorted(map(_speed, measured))
-        return speeds[math.ceil(FAST_PAIRS * (len(speeds) - 1))]
+    reference: float | None = None  # the speed of the fast pairs in the first rounds
 
     @property
     def bound(self) -> float:
@@ -61,6 +53,9 @@ class Pairing:
             self._try(pairs)
             if len(self.trials) >= 3 and all(trial.error for trial in self.trials):
                 break  # each further round would wait out the same timeout
+        if len(speeds := sorted(filter(None, map(_speed, self.trials)))) > 1:
+            self.reference = speeds[math.ceil(FAST_PAIRS * (len(speeds) - 1))]
+            self._judge()
         if self.trials and not self.good_nodes:
             again = self._try([tuple(max(self.trials, key=_speed).nodes)])
             self.bad_everywhere = next((trial for trial in again if trial.is_bad), None)
@@ -84,10 +79,13 @@ class Pairing:
 
     def _try(self, pairs: list[Group]) -> list[AllReduceTrial]:
         self.trials += (new := self.run(pairs))
+        self._judge()
+        return new
+
+    def _judge(self) -> None:
         bound = self.bound
         for trial in self.trials:
             trial.is_bad = bool(trial.error) or _speed(trial) < bound
-        return new
 
 
 def _speed(trial: AllReduceTrial) -> float:

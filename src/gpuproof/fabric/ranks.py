@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator
 
 from gpuproof.cluster import Cluster
-from gpuproof.core.outcome import NotVerified
+from gpuproof.core.outcome import NotVerified, some
 from gpuproof.core.records.fabric import AllReduceTrial
 from gpuproof.fabric.lockstep import Lockstep
 from gpuproof.fabric.pairing import Group
@@ -136,6 +136,8 @@ class Ranks:
                 self.transports[node] = transport
                 facts = f"In /dev/infiniband: {devices}. Limit on locked memory: {result['locked_memory']}."
                 self.logs[node] = f"{result['log']}\n{facts}"
+        if wrong := [node for node, result in results.items() if result["is_wrong"]]:
+            return AllReduceTrial(list(results), number, error=f"a wrong sum on {some(wrong)}", is_wrong=True)
         if failures := [_failure(node, result) for node, result in results.items() if result["failure"]]:
             return AllReduceTrial(list(results), number, error="\n".join(failures[:4]))
         slowest = map(max, zip(*(result["seconds"] for result in results.values()), strict=True))

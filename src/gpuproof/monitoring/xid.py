@@ -61,6 +61,8 @@ class XidErrors:
 
         timeout = self._settings.collect_interval + self._cluster.site.timeouts.telemetry
         wait_for("the exporters' next readings", all_were_scraped, timeout, self._journal, every=min(timeout / 20, 5))
+        if (nodes - heard) & fleet.autoscaled_nodes.keys():  # one that was scaled down has no more to tell
+            nodes -= fleet.autoscaled_nodes.keys() - self._cluster.read_fleet().nodes.keys()
         if silent := sorted(nodes - heard):
             reason = f"Prometheus has no reading from {some(silent)} since the last load ended"
             self._journal.could_not_verify(reason, nodes=silent)

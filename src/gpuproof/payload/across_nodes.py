@@ -1,6 +1,6 @@
 """One rank of an all-reduce between pods: NCCL on a GPU, or gloo on the CPU.
 
-A failure of the network is part of the result, since the rank that reports one is often the healthy one.
+A failure of the network, or a wrong sum, is part of the result, since the rank that sees it may be the healthy one.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ def run(device: str, address: str, port: int, rank: int, ranks: int, mebibytes: 
             if _is_the_devices(error):
                 raise
             result["failure"] = str(error).strip()[:2000] or repr(error)
-        return {**result, "log": _read_log(folder), **_rdma_facts()}
+        return {**result, "is_wrong": sums.is_wrong, "log": _read_log(folder), **_rdma_facts()}
 
 
 class Sums:
@@ -56,6 +56,7 @@ class Sums:
         if not (torch.distributed.is_available() and getattr(torch.distributed, f"is_{self.backend}_available")()):
             raise PayloadError("no-nccl", f"torch {torch.__version__} was built without {self.backend}")
         self.device, self.rank, self.ranks = device, rank, ranks
+        self.is_wrong = False
         pattern = (torch.arange(mebibytes << 18, dtype=torch.int32, device=device) % 251 + 1).float()
         self.values = pattern * (rank % 16 + 1)
         self.expected = pattern * sum(each % 16 + 1 for each in range(ranks))
@@ -79,8 +80,7 @@ class Sums:
             self._reduce(self.work)
             seconds.append((time.perf_counter_ns() - began) / 1e9)
             tick()
-            if not self.torch.equal(self.work, self.expected):
-                raise PayloadError("wrong-results", f"rank {self.rank} of {self.ranks} holds a wrong sum")
+            self.is_wrong |= not self.torch.equal(self.work, self.expected)
         self._reduce(self.signal)  # rank 0 must keep its store up until all are done
         self.distributed.destroy_process_group()
         return seconds[1:]  # the first one connects

@@ -17,6 +17,7 @@ class AllReduceTrial:
     round: int  # the trials of one round ran at the same time
     bus_bandwidth: float | None = None  # GB/s; None if it failed
     error: str = ""
+    is_wrong: bool = False  # it ended, with a wrong sum
     is_bad: bool = False
 
 

@@ -41,7 +41,10 @@ class Group:
         if backend == "nccl" and os.environ.get("NCCL_DEBUG") == "INFO" and (log := os.environ.get("NCCL_DEBUG_FILE")):
             lines = (f"pod:{os.getpid()}:1 [0] NCCL INFO {line}\n" for line in (OVER_RDMA if has_rdma else OVER_TCP))
             Path(log.replace("%h", "pod").replace("%p", str(os.getpid()))).write_text("".join(lines))
-        self._speed = min(self._exchange(self._link.rdma_speed if has_rdma else self._link.tcp_speed)) * 1e9
+        links = self._exchange((has_rdma, self._link.rdma_speed if has_rdma else self._link.tcp_speed))
+        if len({is_rdma for is_rdma, _ in links}) > 1:  # each rank chooses alone; the real ones fail, or hang
+            raise RuntimeError("NCCL error: remote process exited or there was a network error")
+        self._speed = min(speed for _, speed in links) * 1e9
         stopwatch.begin()
 
     def all_reduce(self, tensor: torch.Tensor) -> None:
