@@ -55,15 +55,17 @@ def in_parallel(
     pool = ThreadPoolExecutor(max(threads, 1))
     try:
         futures = [pool.submit(work, item) for item in items]
+        pending = set(futures)
 
         def is_over() -> bool:
-            done, pending = wait(futures, timeout=0.5, return_when="FIRST_EXCEPTION")
+            done = wait(pending, timeout=0.5, return_when="FIRST_EXCEPTION").done
             for future in done:
                 future.result()
+            pending.difference_update(done)
             return not pending
 
         def state() -> str:
-            return f"{sum(future.done() for future in futures)} of {len(futures)}"
+            return f"{len(futures) - len(pending)} of {len(futures)}"
 
         wait_for(what, is_over, float("inf"), journal or Journal(), state=state, every=0)
         return [future.result() for future in futures]
