@@ -56,7 +56,7 @@ def replay(status=None, *, scheduler=None, events=(), logs=None, spec=None, meta
     member, listeners, client = notebook(), {}, Cluster(logs or {}, node or {})
     member.volume = volume
 
-    def watch(client, kind, namespace, tell, selector):
+    def watch(client, kind, namespace, tell, *_):
         return SimpleNamespace(start=lambda: listeners.update({kind.name: tell}))
 
     with patch.object(tracker, "Watch", watch):
