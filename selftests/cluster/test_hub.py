@@ -17,7 +17,7 @@ HUB_RBAC = list(yaml.safe_load_all((ROOT / "examples/rbac-jupyterhub.yaml").read
 FAILURES = {
     "gpu-quota": (
         "gpu-quota",
-        r"course-quota in jhub: it allows 8 requests.nvidia.com/gpu, but the launch needs 10",
+        r"course-quota in jhub.*it allows 8 requests.nvidia.com/gpu, but the launch needs 10",
         "",
     ),
     "limit-range": ("limit-range", r"10 of 10 .* minimum memory usage per Container is 2Gi", ""),
@@ -28,7 +28,7 @@ FAILURES = {
     "image-pull": ("image-pull", r"cannot pull \S+jupyter-pytorch-cuda:v1.*unauthorized", "a100-2"),
     "volume-unbound": ("volume-unbound", r"1 of 10 .* storage class campus-block", ""),
     "attach-limit": ("attach-limit", r"2 of 10 .* limit of 4 attached volumes", ""),
-    "crash-loop": ("crash-loop", r"1 of 10 .* status 1.*PermissionError", "a100-1 a100-2"),
+    "crash-loop": ("crash-loop", r"3 of 10 .* status 1.*PermissionError", "a100-1 a100-2"),
     "culled": ("culled", r"2 of 10 .* deleted by someone else", "a100-1 a100-2"),
     "device-admission": ("device-admission", r"UnexpectedAdmissionError.*no healthy devices", "a100-2"),
     "node-lost": ("node-lost", r"node that was lost", "a100-2"),
@@ -106,7 +106,7 @@ def test_from_init_to_a_class_with_the_shipped_rights(sandbox_with, tmp_path):
     assert not re.search("^(MISSING|WOULD FAIL) +(platform|notebooks|URLs|quota|storage)", examined.stdout, re.M)
     outcome = run(tmp_path / "out", "--site", site, CLASS, NOTEBOOK_CHECKS, "-vv").expect("passed")
 
-    *_, launch = outcome.records("launch")
+    launch = max(outcome.records("launch"), key=lambda each: each["size"])
     assert launch["ready"] == 10
     assert {"volume", "scheduling", "start", "probe", "ready", "first_result"} <= launch["phases"].keys()
     assert (hub.users(), hub.failures(), sandbox.names()) == ({"ann": True}, 0, [])

@@ -28,7 +28,7 @@ from gpuproof.pods.members import Member
 from gpuproof.pods.tracker import Tracker
 from gpuproof.site import Site
 
-SECONDS_FOR_THE_WATCH = 5
+MOST_CANARIES, SECONDS_FOR_THE_WATCH = 3, 15
 NOT_FOR_A_HUB = {
     "profile": "use notebooks.hub.profile",
     "namespace_per_student": "a hub with a namespace for each user cannot be tested",
@@ -132,13 +132,18 @@ class JupyterHub:
             )
         canary.require_quota(cohort, first)
         try:
-            if self._start_the_canary(launch, first):
+            ending = self._start_a_canary(launch, first)
+            # One broken node must not hide the others, and a cancelled spawn costs the hub nothing.
+            while ending is Ending.GIVEN_UP and first.node and rest and first.number < MOST_CANARIES:
+                first, *rest = rest
+                ending = self._start_a_canary(launch, first)
+            if ending is Ending.READY:
                 canary.require_quota(cohort, first)
                 self._start_the_rest(launch, rest)
             else:
                 for member in rest:  # what keeps the first from having a pod would meet every one
                     member.refusal = first.refusal
-                    member.failure = withheld("the first one did not start") if first.pod else first.failure
+                    member.failure = withheld("those tried first did not start") if first.pod else first.failure
         except HubError as error:
             raise _blamed(error) from None
         cohort.wait_until_settled()
@@ -162,12 +167,12 @@ class JupyterHub:
     def urls(self, members: list[Member]) -> dict[Member, str] | None:
         return {member: f"{self.api.url}/user/{member.name}" for member in members}
 
-    def _start_the_canary(self, launch: Spawning, first: Member) -> bool:
+    def _start_a_canary(self, launch: Spawning, first: Member) -> Ending:
         cohort, options = launch.cohort, self._hub.user_options
         if message := launch.budget.recall(options):
             cohort.journal.note("The hub was not asked again, since a spawn like these had failed earlier in the run.")
             blame_spawn(cohort, first, message)
-            return False
+            return Ending.FAILED
 
         def inspect(member: Member) -> None:
             canary.require_as_planned(cohort, member)
@@ -180,21 +185,21 @@ class JupyterHub:
         if spawn.failure and not first.pod and "exceeded quota" not in spawn.failure:
             launch.budget.remember(options, spawn.failure)
         if ending is not Ending.READY:
-            return False
+            return ending
         if not wait_for("its pod", lambda: bool(first.pod), SECONDS_FOR_THE_WATCH, cohort.journal):
             raise NotVerified(
                 f"the hub started a server, but it has no pod in {self._hub.namespace}; correct notebooks.hub.namespace"
             )
         inspect(first)
         canary.require_its_storage(self.site, first)
-        return True
+        return ending
 
     def _start_the_rest(self, launch: Spawning, members: list[Member]) -> None:
         cohort, at_once, began = launch.cohort, self._hub.spawns_at_once, time.monotonic()
         rate, endings = self.site.scale.arrivals_per_second, list[Ending]()
 
         def start(member: Member) -> None:
-            member.marks["due"] = began + ((member.number - 2) / rate if rate else 0)
+            member.marks["due"] = began + ((member.number - members[0].number) / rate if rate else 0)
             if not launch.halted:
                 cohort.abandon.wait(member.marks["due"] - time.monotonic())
             endings.append(Spawn(launch, member).run())
