@@ -59,6 +59,10 @@ def test_a_named_nodes_driver_is_compared_with_the_other_nodes(folder, api):
     folder.run(DRIVERS, "--node=gpu-1").expect("passed")
     assert "driver-skew" in folder.run(DRIVERS, "--node=gpu-3").expect("failed").output
 
+    for name in ("gpu-1", "gpu-2"):
+        del api.objects["nodes", name]["metadata"]["labels"]["nvidia.com/cuda.driver-version.full"]
+    assert "set gpus.drivers" in folder.run(DRIVERS, "--node=gpu-3").expect("incomplete").output
+
 
 @pytest.mark.parametrize(
     ("arguments", "says"),
@@ -129,6 +133,14 @@ def test_the_gate_refuses_a_spec_that_could_run_elsewhere(cluster_with):
 
     with pytest.raises(NotVerified, match="could run on gpu-2, and the run is confined to gpu-1"):
         possible_nodes(cluster.read_fleet(), cluster.site.confined_to(["gpu-1"]), Placement.without_claim(None), {})
+
+
+def test_no_autoscaled_pool_grows(folder, api, created):
+    pool = "--set=autoscaled=[{selector: {pool: empty}, resources: {nvidia.com/gpu: 1}, max_nodes: 9}]"
+    folder.write({"test_own.py": "def test_x(pods): pods.launch(5)"})
+    outcome = folder.run("test_own.py", "tests/functional/test_autoscaling.py", "--node=gpu-1", pool)
+
+    assert (sorted(statuses(outcome).values()), created) == (["not applicable", "not verified"], [])
 
 
 def test_a_class_is_left_out_and_never_shrunk(folder):

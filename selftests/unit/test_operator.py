@@ -64,8 +64,8 @@ def cluster(state="ready", error=None, **states):
     }
 
 
-def check(objects):
-    site = Site(context="any", limits={"exclude_nodes": ["spare"]})
+def check(objects, only_nodes=()):
+    site = Site(context="any", limits={"exclude_nodes": ["spare"]}).confined_to(only_nodes)
     at_once = site.model_copy(update={"timeouts": site.timeouts.model_copy(update={"settle": 0})})
     held = Cluster(at_once, SimpleNamespace(items=lambda kind, namespace=None: objects.get(kind.name, [])))
     assert_operator_is_ready(held)
@@ -142,3 +142,14 @@ def test_a_policy_is_believed_only_while_the_operator_runs():
     del objects["Pod"][0]
     with pytest.raises(NotVerified, match="may be out of date"):
         check(objects)
+
+
+@pytest.mark.parametrize("state", ["crashing", "unscheduled", "missing"])
+def test_under_node_only_the_named_nodes_operands_count(state):
+    objects = cluster("notReady", bad=state)
+
+    assert check(objects, ["good"]) == ["Operands are down on the other nodes bad."]
+    with pytest.raises(CheckFailed, match="nodes: bad"):
+        check(objects, ["bad"])
+    with pytest.raises(NotVerified, match="no operand is ready on cpu"):
+        check(objects, ["good", "cpu"])

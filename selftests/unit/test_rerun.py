@@ -110,6 +110,7 @@ def test_it_passes_a_cordon_only_where_someone_named_the_node(named, folder, api
 
     assert repeated.results["scope"]["nodes"] == ["gpu-2"]
     assert repeated.collected("notes")[0].endswith(f"passes a cordon: {bool(named)}")
+    assert ("add --node gpu-2" in repeated.output) == (not named)
 
 
 def test_it_is_never_a_whole_semester(folder):

@@ -118,6 +118,9 @@ def assert_drivers_agree(fleet: Fleet, site: Site, ask: Callable[[list[str]], di
     refuse_stray_drivers(everywhere | drivers, site)
     if unknown := [node for node, version in drivers.items() if not version]:
         raise NotVerified(f"{some(unknown)} do not publish their driver's version")
+    others = [everywhere[node] for node in everywhere.keys() - drivers.keys()]
+    if others and not any(others) and not site.gpus.drivers:
+        raise NotVerified("no other node publishes a driver's version to compare with; set gpus.drivers")
 
 
 def refuse_stray_drivers(drivers: dict[str, str | None], site: Site) -> None:

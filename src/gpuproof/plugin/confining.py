@@ -34,7 +34,9 @@ def confine(run: Run, named: list[str], repeat: Repeat | None) -> Confinement:
         _refuse_bad_names(chosen.nodes, nodes, run.site)
         cordoned = {name for name, node in nodes.items() if node["spec"].get("unschedulable")}
         chosen.cordoned = [name for name in chosen.nodes if name in named and name in cordoned]
-    chosen.notes += [f"{name} is cordoned. It is tested all the same, and stays cordoned." for name in chosen.cordoned]
+        for name in (name for name in chosen.nodes if name in cordoned):
+            tested = "It is tested all the same, and stays cordoned."
+            chosen.notes.append(f"{name} is cordoned. {tested if name in named else f'To test it, add --node {name}.'}")
     return chosen
 
 
