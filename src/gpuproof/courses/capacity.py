@@ -90,7 +90,7 @@ def _supplies(setups: list[CourseSetup], quotas: Quotas, queues: Queues | None) 
     yield from _queues(setups, queues) if queues else ()
     needs = {setup: _devices_needed(setup) for setup in setups if setup.offer}
     if needs and (cap := setups[0].site.limits.max_gpus):
-        yield Supply("the devices that limits.max_gpus allows", "", needs, None, Decimal(cap))
+        yield Supply("the devices that limits.max_gpus allows", "too-few-slices", needs, None, Decimal(cap))
 
 
 def nodes_of(setup: CourseSetup) -> set[str]:

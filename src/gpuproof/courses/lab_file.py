@@ -93,14 +93,12 @@ def _parse(path: Path) -> Any:
     try:
         return json.loads(content)
     except (ValueError, RecursionError) as error:
-        causes = {
+        signs = {
             b"version https://git-lfs": "it is a Git LFS pointer; run git lfs pull",
             b"\n<<<<<<< ": "it has the markers of a merge conflict",
         }
-        cause = next((words for sign, words in causes.items() if sign in content), f"it is not JSON: {error}")
-        raise InputError(
-            f"{path}: this is not a whole notebook: {cause if content.strip() else 'it is empty'}"
-        ) from None
+        why = next((words for sign, words in signs.items() if sign in content), f"it is not JSON: {error}")
+        raise InputError(f"{path}: this is not a whole notebook: {why if content.strip() else 'it is empty'}") from None
 
 
 def _as_version_4(path: Path, data: Any) -> Any:

@@ -135,7 +135,7 @@ class NotebookCohort(Cohort):
             self.permit.require()
             self.platform.set_stopped(member, is_stopped)
 
-        in_parallel(change, self.members, REQUESTS_AT_ONCE)
+        in_parallel(change, self.members, REQUESTS_AT_ONCE, abandon=self.abandon)
 
     def _ask(self, member: Member, payload: Payload) -> Result:
         """In a new Jupyter kernel, if the image has Jupyter."""
