@@ -1,6 +1,7 @@
 """One Python in a pod that runs many payloads."""
 
 import json
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
@@ -15,6 +16,7 @@ from gpuproof.workloads.results import Result, read_result
 
 SESSION = Payload("session")
 SECONDS_TO_EXIT = 20
+WhenWarm = Callable[[Callable[[], None]], None]  # it is given what to call while it waits
 
 
 class Interpreter:
@@ -24,6 +26,7 @@ class Interpreter:
         self._cohort, self._member = cohort, member
         self._running = ExitStack()
         self._command: Command | None = None
+        self._in_use = threading.Lock()  # a TLS connection is not safe to use from two threads at once
         self._number = 0
         self._has_begun = False
 
@@ -31,7 +34,7 @@ class Interpreter:
         self,
         payload: Payload,
         timeout: float | None = None,
-        when_warm: Callable[[], None] | None = None,
+        when_warm: WhenWarm | None = None,
         on_reply: Callable[[str], None] = lambda reply: None,
     ) -> Result:
         """With `when_warm`, a payload that has warmed up goes on only once that has returned."""
@@ -46,18 +49,22 @@ class Interpreter:
         return self._run_once(payload, timeout or usual, when_warm, on_reply)
 
     def keep_alive(self) -> None:
-        """From any thread."""
-        if command := self._command:
-            command.keep_alive()
+        """From any thread. One that is at work keeps its connection alive by itself."""
+        if self._in_use.acquire(blocking=False):
+            try:
+                if self._command:
+                    self._command.keep_alive()
+            finally:
+                self._in_use.release()
 
     def close(self) -> None:
-        if command := self._command:
-            command.write_line("")
-        self._command = None
-        self._running.close()
+        with self._in_use, self._running:
+            command, self._command = self._command, None
+            if command:
+                command.write_line("")
 
     def _run_once(
-        self, payload: Payload, timeout: float, when_warm: Callable[[], None] | None, on_reply: Callable[[str], None]
+        self, payload: Payload, timeout: float, when_warm: WhenWarm | None, on_reply: Callable[[str], None]
     ) -> Result:
         self._number += 1
         self._has_begun, heard = False, 0
@@ -70,7 +77,7 @@ class Interpreter:
             heard = len(lines)
             return any(line.startswith(RESULT_PREFIX) for line in lines)
 
-        with self._running as running:  # an error ends the interpreter, and is given its cause there
+        with self._in_use, self._running as running:  # an error ends the interpreter, and is given its cause there
             command = self._command or running.enter_context(self._cohort.commands.started(self._member, SESSION))
             self._command = command
             try:
@@ -80,7 +87,7 @@ class Interpreter:
                     usual = self._cohort.site.timeouts.workload
                     command.wait(usual, until=lambda: STARTED in self._lines() or has_ended())
                     if not has_ended():
-                        when_warm()
+                        when_warm(command.keep_alive)
                         command.write_line("go")
                 command.wait(timeout, until=has_ended)
                 result = self._read(command, payload)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from gpuproof.kube.errors import ExecError
 from gpuproof.kube.execute import Command
@@ -51,6 +52,6 @@ class PodShell:
         if not (barrier := self.barrier):
             return self.interpreter.run(payload, self.timeout, on_reply=self.on_reply)
         try:
-            return self.interpreter.run(payload, self.timeout, lambda: barrier.wait(self.member), self.on_reply)
+            return self.interpreter.run(payload, self.timeout, partial(barrier.wait, self.member), self.on_reply)
         finally:
             barrier.arrive(self.member)  # one that fails must not hold up the rest

@@ -27,7 +27,7 @@ class Barrier:
         finally:
             self.arrive(member)  # one that fails must not hold up the rest
 
-    def wait(self, member: Member, meanwhile: Callable[[], None] = lambda: None) -> None:
+    def wait(self, member: Member, meanwhile: Callable[[], None]) -> None:
         self.arrive(member)
         while not self._all_warm.wait(1) and not self._cohort.abandon.is_set():
             meanwhile()
