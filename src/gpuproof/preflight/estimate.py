@@ -15,6 +15,7 @@ from gpuproof.fleet.devices import Fleet, Placement
 from gpuproof.monitoring.alert_pods import IDLE_FORMS
 from gpuproof.perf.coverage import cover, grouped, within_cap
 from gpuproof.perf.waves import devices_in, in_waves
+from gpuproof.preflight.fabric import fabric_costs
 from gpuproof.site import Site
 from gpuproof.site.courses import slots_of
 from gpuproof.site.presets import Preset
@@ -67,6 +68,7 @@ def costs(site: Site, fleet: Fleet, alert_seconds: float, is_selected: Callable[
     yield from _scale(site)
     yield from _workloads(site, fleet, is_selected)
     yield from _isolation(site, fleet)
+    yield from (Cost(*each) for each in fabric_costs(site, fleet, LAUNCH_SECONDS, CLASS_LAUNCH_SECONDS))
     yield Cost(
         "test_models_answer_rightly_at_each_batch_size",
         len(site.packing.profile) * ADDED_WORKLOAD_SECONDS,
