@@ -26,7 +26,7 @@ def test_a_tenant_comes_and_goes_without_a_list_of_all_pods(healthy, monkeypatch
     assert shows_in_use(0)
     assert lists == [POD]
     eventually(lambda: shows_in_use(0) and not lists)
-    healthy.create(waiting_pod("thesis", site.namespace, gpus=1, nodeName="h100-1"))
+    healthy.create(waiting_pod("thesis", "research", gpus=1, nodeName="h100-1"))
     eventually(lambda: shows_in_use(1) and not lists)
-    healthy.client.call("DELETE", POD.path(site.namespace, "thesis"), {"gracePeriodSeconds": 0})
+    healthy.client.call("DELETE", POD.path("research", "thesis"), {"gracePeriodSeconds": 0})
     eventually(lambda: shows_in_use(0) and not lists)
