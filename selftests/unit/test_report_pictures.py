@@ -38,7 +38,7 @@ def test_the_curve_ends_below_the_class_when_some_never_start():
 
 def test_a_device_is_placed_against_the_strictest_bound_that_can_fail_it():
     bounds = [Judgement("baseline", 10, 12, "within"), Judgement("siblings", 10, 11, "within")]
-    bounds.append(Judgement("past", 8, 9, "near its bound"))
+    bounds += [Judgement("past", 8, 9, "near its bound"), Judgement("limit", 1, 1, "within")]
     seconds = Measurement("A100", "own", "", "time", "gpu-1", "a", 10, "s", lower_is_better=True, judgements=bounds)
 
     assert margin_of(seconds) == pytest.approx(0.1)

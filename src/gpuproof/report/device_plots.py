@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuproof.core.records.measuring import BurnRecord, BurnSeries, Measurement, State, WorkloadRecord
-from gpuproof.report.fleet_map import margin_of
+from gpuproof.report.fleet_map import least_speeds, margin_of
 from gpuproof.report.plots import Axis, Chart, Line, Style
 from gpuproof.report.problems import short_names
 
@@ -63,8 +63,7 @@ class Strip:
         ]
 
     def looser_bounds(self, axis: Axis) -> list[float]:
-        slowest = self.slowest
-        speeds = [slowest.flipped(bound) for judge, bound in self.bounds.items() if judge != "past" and bound > 0]
+        speeds = least_speeds(self.slowest)
         return [axis.place(share) for speed in speeds if axis.low <= (share := speed / max(speeds) - 1) < 0]
 
 

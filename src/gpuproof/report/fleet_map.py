@@ -57,9 +57,17 @@ class PlacedCard(NamedTuple):
 
 
 def margin_of(measured: Measurement) -> float | None:
-    """How much faster it is than the strictest bound that can fail it. Its own past only warns."""
-    bounds = [each.bound for each in measured.judgements if each.judge != "past" and each.bound > 0]
-    return measured.speed / max(map(measured.flipped, bounds)) - 1 if bounds else None
+    """How much faster it is than the strictest bound that can fail it."""
+    speeds = least_speeds(measured)
+    return measured.speed / max(speeds) - 1 if speeds else None
+
+
+def least_speeds(measured: Measurement) -> list[float]:
+    """Its bounds, as speeds. Its own past only warns, and a site's limit may be on the fast side."""
+    bounds = [
+        (each, measured.flipped(each.bound)) for each in measured.judgements if each.judge != "past" and each.bound > 0
+    ]
+    return [speed for each, speed in bounds if each.judge != "limit" or each.state == "slow" or speed <= measured.speed]
 
 
 def cards_by_device(results: Results) -> dict[str, str]:
