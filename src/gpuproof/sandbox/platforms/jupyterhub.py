@@ -109,9 +109,10 @@ class JupyterHub(Platform):
     async def run(self, tasks: asyncio.TaskGroup) -> None:
         if self._world.holds_one_finalizer:
             async for claim, _ in self._api.follow("v1", "PersistentVolumeClaim"):
-                held = {"metadata": {"finalizers": ["backup.example.edu/snapshot"]}}
-                await self._api.patch(path_of(claim), held, "strategic-merge")
-                return
+                if claim["metadata"].get("labels", {}).get("component") == "singleuser-storage":
+                    held = {"metadata": {"finalizers": ["backup.example.edu/snapshot"]}}
+                    await self._api.patch(path_of(claim), held, "strategic-merge")
+                    return
 
     async def cull(self, count: int) -> None:
         """Stop servers as jupyterhub-idle-culler does, which leaves pending ones alone."""
