@@ -97,12 +97,13 @@ def test_only_a_later_success_undoes_a_failure(tmp_path):
     assert [budget.begin("a", 9), budget.begin("b", 9)] == [True, False]
 
 
-def test_a_refusal_in_mid_launch_costs_one_failure(hub, check):
+def test_a_refusal_in_mid_launch_costs_two_failures_at_most(hub, check):
     hub.fate = lambda number: "starts" if number == 1 else REFUSAL
     cohort = check().notebooks.launch(6)
 
-    assert sorted(causes(cohort)) == ["policy-denied", *["spawn-withheld"] * 4]
-    assert (only_problem(cohort.assert_all_ready).words, hub.spawns) == (DENIED, 2)
+    assert hub.most_in_a_row in (1, 2)
+    assert sorted(causes(cohort)) == ["policy-denied"] * (hub.spawns - 1) + ["spawn-withheld"] * (6 - hub.spawns)
+    assert only_problem(cohort.assert_all_ready).words == DENIED
 
 
 def test_a_run_stops_asking_after_two_typos(hub, check):

@@ -31,7 +31,7 @@ class Budget:
         self._file, self._lock = folder / "spawns.json", FileLock(folder / "spawns.lock")
         self._in_this_process = threading.Lock()
         # The rest concerns launches that run at the same time, which are one check's and so in one process.
-        self.turn = threading.Lock()  # held from a request until its pod exists
+        self.turn = threading.Semaphore(MOST_FAILURES)  # held from a request until its pod exists
         self.scout = threading.Lock()  # held by the one spawn that waits longer than any has been seen to
         self.longest_waits: dict[str, float] = {}  # that the hub has put up with, by its timeout's name
         self.alarmed_at = 0.0  # when a pending spawn last lost its pod, as it does when the hub times it out
