@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from gpuproof.core.journal import Journal
@@ -55,19 +55,28 @@ def in_parallel(
     pool = ThreadPoolExecutor(max(threads, 1))
     try:
         futures = [pool.submit(work, item) for item in items]
-        pending = set(futures)
+        pending, has_news = set(futures), threading.Event()
+        failed: list[Future[Result]] = []
+
+        def note(future: Future[Result]) -> None:
+            if not future.cancelled() and future.exception():
+                failed.append(future)
+            pending.discard(future)
+            if failed or not pending:
+                has_news.set()
+
+        for future in futures:  # `concurrent.futures.wait` would go through them all at every look
+            future.add_done_callback(note)
 
         def is_over() -> bool:
-            done = wait(pending, timeout=0.5, return_when="FIRST_EXCEPTION").done
-            for future in done:
-                future.result()
-            pending.difference_update(done)
-            return not pending
+            return not futures or has_news.wait(0.5)
 
         def state() -> str:
             return f"{len(futures) - len(pending)} of {len(futures)}"
 
         wait_for(what, is_over, float("inf"), journal or Journal(), state=state, every=0)
+        if failed:
+            failed[0].result()
         return [future.result() for future in futures]
     except BaseException:
         if abandon:

@@ -142,7 +142,7 @@ class Client:
         metadata = item["metadata"]
         options = {"propagationPolicy": "Background", "preconditions": {"uid": metadata["uid"]}}
         try:
-            self.call("DELETE", kind.path(metadata.get("namespace"), metadata["name"]), options)
+            self.call("DELETE", kind.path(metadata.get("namespace"), metadata["name"]), options, shape=MetadataOnly)
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
@@ -156,8 +156,8 @@ class Client:
         }
         return self.request("GET", POD.path(namespace, pod) + "/log", query=query).data.decode(errors="replace")
 
-    def call(self, method: str, path: str, body: Object | None = None, **options: Any) -> Object:
-        answer: Object = _decoded(self.request(method, path, body, **options), path, Object)
+    def call(self, method: str, path: str, body: Object | None = None, shape: Shape = Object, **options: Any) -> Object:
+        answer: Object = _decoded(self.request(method, path, body, **options), path, shape)
         return answer
 
     def headers(self) -> list[tuple[str, str]]:

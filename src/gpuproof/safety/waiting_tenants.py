@@ -37,6 +37,10 @@ class WaitingTenants:
         self._pending_at_first = set(self._pending)
         return self
 
+    @property
+    def has_any(self) -> bool:
+        return bool(self._pending)
+
     def blocked_by(self, holdings: Holdings) -> str | None:
         """The name of a pod that could run if we let go of these."""
         pending, now = dict(self._pending), time.monotonic()
