@@ -77,6 +77,20 @@ def test_a_pods_own_token_is_sent_to_prometheus(api, tmp_path, monkeypatch):
     assert sent == [f"Bearer {TOKEN}"]
 
 
+def test_a_pods_renewed_token_is_read_within_a_minute(tmp_path, monkeypatch):
+    (tmp_path / "token").write_text("first")
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "1")
+    monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_CERT_FILENAME", certifi.where())
+    opened = connection.Connection(Site(in_cluster=True))
+    (tmp_path / "token").write_text("second")
+    assert opened.authorization()["Authorization"].endswith(" first")
+
+    monkeypatch.setattr(connection, "time", SimpleNamespace(time=lambda: time.time() + 60, monotonic=time.monotonic))
+    assert opened.authorization()["Authorization"].endswith(" second")
+
+
 class Plugin:
     """A credential plugin that counts its runs, and a clock that only the test moves."""
 
