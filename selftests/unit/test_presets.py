@@ -66,16 +66,17 @@ def test_the_source_names_only_checks_and_keys_that_exist():
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_preset_its_marker_and_its_estimate_take_the_checks_of_the_first_release(preset, folder):
-    left_out, kept = RELEASED[preset]
+    (left_out, kept), marked = RELEASED[preset], shipped_checks(ROOT)
     expected = [name for name in checks_in(ROOT) if not name.startswith(left_out) or name.startswith(kept)]
+    in_order = sorted(expected, key=lambda name: "runs_last" in marked[name])
 
-    assert folder.listed(f"--preset={preset}") == folder.listed("-m", preset) == expected
+    assert folder.listed(f"--preset={preset}") == folder.listed("-m", preset) == in_order
     assert [name for name, markers in shipped_checks(ROOT).items() if PRESETS[preset].includes(markers)] == expected
 
 
 def test_the_scale_and_perf_checks_take_the_whole_fleet(folder):
-    assert folder.listed("-m", "whole_fleet") == folder.listed("tests/perf", "tests/scale")
-    assert folder.listed("-m", "at_scale") == folder.listed("tests/scale")
+    assert folder.listed("-m", "whole_fleet") == folder.listed("tests/perf", "tests/scale", "-m", "not runs_last")
+    assert folder.listed("-m", "at_scale") == folder.listed("tests/perf/test_storage.py", "tests/scale")
 
 
 @pytest.mark.parametrize(("preset", "count"), [("smoke", 2), ("nightly", 3), ("semester", 4)])
