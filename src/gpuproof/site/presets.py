@@ -83,7 +83,7 @@ def _may_reduce(key: str, written: Site, site: Site) -> bool:
 
 SMOKE = Preset(
     "smoke",
-    marker_help="the check is quick, and runs under smoke, nightly and semester. So does a check with no preset's marker.",
+    marker_help="the check is quick, and runs under every preset but node. So does a check with no preset's marker.",
     largest_samples={"matmul": 3, "health": 3},
 )
 NIGHTLY = Preset(
