@@ -58,7 +58,8 @@ def test_four_workers_under_the_shipped_rbac_give_one_run_and_one_report(healthy
     if shutil.which("chromium"):
         with opened(out / "report.html", width=PHONE) as page:
             headings = page.locator("h2").all_inner_texts()
-        assert headings == ["Measured", "Devices", "Checks", "Launches", "Workloads", "Monitoring"]
+        assert headings[:5] == ["What was checked", "What to do", "Devices", "Launches", "Workloads"]
+        assert headings[-3:] == ["Monitoring", "Checks", "The run"]
 
 
 def test_workers_take_turns_when_devices_are_scarce(healthy, tmp_path):
