@@ -233,7 +233,8 @@ class Gate:
         if self._tenants:
             if error := self._tenants.watch.error:
                 raise error
-            if tenant := self._tenants.blocked_by({each for holder in self._holders() for each in holder.holdings()}):
+            holders = self._holders() if self._tenants.has_any else []  # a large class takes a while to go through
+            if tenant := self._tenants.blocked_by({each for holder in holders for each in holder.holdings()}):
                 self._give_back(f"the pod {tenant} waits for devices that we held, so we gave them back")
         return None
 
