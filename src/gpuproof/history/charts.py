@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -71,15 +72,18 @@ class Charts:
         return Line(self._points(series), STEADY, style if len(series.speeds) > 1 else "dots", tooltip)
 
     def _points(self, series: Series) -> list[Point]:
-        """Of runs that lie close together the slowest is drawn, so that no dip is lost. The latest always is."""
+        """Runs that lie close together are drawn as their median, or as the slowest if that is below the bound."""
         reference, (low, high) = series.reference, (self._dates.low, self._dates.high)
         points = [
             (self._times[run], 100 * each / reference) for run, each in zip(series.runs, series.speeds, strict=True)
         ]
         if len(points) <= MOST_POINTS:
             return points
-        together = itertools.groupby(points[:-1], key=lambda point: (point[0] - low) * MOST_POINTS // (high - low + 1))
-        return [*(min(group, key=lambda point: point[1]) for _, group in together), points[-1]]
+        bound, thinned = 100 * series.bound(series.tolerance) / reference, []
+        for _, group in itertools.groupby(points, key=lambda point: (point[0] - low) * MOST_POINTS // (high - low + 1)):
+            times, shares = zip(*group, strict=True)
+            thinned.append((times[-1], min(shares) if min(shares) < bound else statistics.median(shares)))
+        return thinned
 
     def _chart(self, title: str, lines: Iterable[Line], height: int) -> Chart:
         ordered = sorted(lines, key=lambda line: line.style == "alarm")

@@ -89,7 +89,8 @@ def fleet_of(runs: list[Run]) -> Fleet:
                 device.is_failing = seen.state == "failed"
     excluded = runs[-1].excluded_nodes
     present = _present_nodes(runs) | excluded
-    nodes = {name: Node(name, offered.get(name, 0), name in excluded) for name in sorted(present)}
+    by_number = sorted(present, key=lambda name: (name.rstrip("0123456789"), len(name), name))
+    nodes = {name: Node(name, offered.get(name, 0), name in excluded) for name in by_number}
     on_node = defaultdict(list)
     for card in _cards(devices, card_verified):
         on_node[card.devices[0].node].append(card)
