@@ -12,7 +12,8 @@ MOST_CARDS = 16
 
 def with_ticket(problem: Problem, devices: Iterable[tuple[str, Object]], *, whole_cards: bool = False) -> Problem:
     """`devices` are NVML's descriptions, each with its node. With `whole_cards`, no slice is to blame."""
-    uuids, cards = [], {}
+    uuids: list[str] = []
+    cards = {}
     for node, device in devices:
         card = str(device.get("card_uuid", device["uuid"]))
         uuids += [card] if whole_cards else [card, device["uuid"]]
