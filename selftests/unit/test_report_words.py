@@ -35,8 +35,8 @@ def uuid(prefix, number):
     return f"{prefix}-{number:08x}-0000-0000-0000-000000000000"
 
 
-def a_class(status="passed", ready=200, causes=(), due=0):
-    marks = [{"due": due * (n > 0)} | ({"ready": n / 5.5} if n < ready else {}) for n in range(200)]
+def a_class(status="passed", ready=200, causes=(), due=0, first=100):
+    marks = [{"due": due * (n >= first)} | ({"ready": n / 5.5} if n < ready else {}) for n in range(200)]
     members = [LaunchedPod(f"gp-{n}", "a", f"gpu-{n % 8}", "image", [uuid("MIG", n)], marks[n]) for n in range(200)]
     phases = {"pull": Percentiles(ready, 5, 9, 10, 11), "ready": Percentiles(ready, 18, 32.4, 35, 36)}
     nodes = {f"gpu-{n}": phases for n in range(8)}
@@ -106,7 +106,6 @@ WORKS = "200 students can start at once; nine in ten are working within 33 s."
 NO_CLASS = "This run did not try a whole class."
 OPENINGS = {
     f"{WORKS} Nothing was found wrong.": [a_class(), matmul()],
-    f"{WORKS} Nothing was found wrong in what was checked.": [a_class(), matmul(sample=3, covered=3)],
     f"{WORKS} One GPU on gpu-7 needs repair.": [a_class(), matmul(slow=range(7))],
     f"{WORKS} Two GPUs on gpu-7 need repair. One other problem on gpu-1 must be fixed.": [
         a_class(),
@@ -122,6 +121,7 @@ OPENINGS = {
     "200 students can start over 100 s; nine in ten are working within 33 s. Nothing was found wrong.": [
         a_class(due=100)
     ],
+    f"{WORKS} Nothing was found wrong in what was checked.": [a_class(due=7, first=1), matmul(sample=3, covered=3)],
     "Only 150 of 200 students could start. One problem must be fixed.": [a_class("failed", 150, ["image-pull"])],
     "200 students can start at once, but too slowly: nine in ten are working within 33 s. One problem must be fixed.": [
         a_class("failed", causes=["slow-launch"])

@@ -18,6 +18,7 @@ from gpuproof.report.scope import used_waivers, why_not_whole
 NEED_REPAIR = ("wrong-results", "ecc-errors", "slow-gpu", "power-brake", "overheating", "pcie-degraded", "xid-error")
 TOO_SLOW = ("slow-launch", "slow-controller", "slow-node")
 AT_ONCE = 5  # seconds; scale.arrivals_per_second can spread a class over more
+TRIED_FIRST = 3
 SMALL_NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
@@ -122,7 +123,9 @@ def _the_class(results: Results) -> str:
         return f"Only {launch.ready} of {students} could start."
     most = "nine in ten" if launch.size >= 10 else "all"
     within = f"{most} are working within {_plainly(launch.phases['ready'].p90)}"
-    spread = max((member.marks.get("due", 0) for member in launch.members), default=0)
+    # On JupyterHub a few notebooks go first, to try the hub, and the class follows.
+    due = sorted(member.marks.get("due", 0) for member in launch.members)[TRIED_FIRST:] or [0]
+    spread = due[-1] - due[0]
     start = f"can start over {_plainly(spread)}" if spread > AT_ONCE else "can start at once"
     if check.status == "passed" and not check.waived:
         return f"{students} {start}; {within}."
