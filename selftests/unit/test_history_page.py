@@ -1,7 +1,5 @@
 """history.html in a real browser."""
 
-import pytest
-
 from gpuproof.core.outcome import Problem
 from gpuproof.history.charts import MOST_POINTS, Charts
 from gpuproof.history.page import history_html
