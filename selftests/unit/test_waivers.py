@@ -175,6 +175,16 @@ def test_only_a_finished_measurement_passes_with_a_waiver(body, verdict, outcome
     assert (allure_cases(ended.folder)[0]["status"] == "passed") == (verdict == "passed")
 
 
+@pytest.mark.parametrize("cause", ["link-broken", "network-broken", "memory-held", "unlisted-node"])
+def test_a_fault_that_leaves_something_unchecked_does_not_pass_with_a_waiver(cause):
+    journal, problem = Journal(), Problem(cause, "", nodes=["gpu-1"])
+    waiving = Waiving(list_waivers(site_with({"cause": cause, "node": "gpu-1"}), TODAY))
+
+    assert waiving.excuse(journal, [problem])
+    assert waiving.sort(journal, journal.problems) == []
+    assert list(journal.gap_nodes.values()) == [["gpu-1"]]
+
+
 def test_a_waived_problem_stands_in_every_output(folder, api):
     folder.write({"test_own.py": OWN_CHECK.format("fail_unless_waived([known])")})
     waive(api, "cause: pcie-degraded, node: gpu-1, until: 2999-01-31")

@@ -10,6 +10,9 @@ from gpuproof.core.outcome import Problem, some
 from gpuproof.report.results import ListedWaiver, Locations, Results, WaivedProblem
 from gpuproof.site import Site
 
+# A finished measurement can find these, and yet each leaves a link, some memory or a count of GPUs unchecked.
+LEAVE_A_GAP = ("link-broken", "network-broken", "memory-held", "unlisted-node")
+
 
 class Place(NamedTuple):
     """A node, or a device on it, that a problem is about."""
@@ -48,7 +51,7 @@ class Waiving:
 
     def excuse(self, journal: Journal, problems: list[Problem]) -> bool:
         """Answers `fail_unless_waived`. What is in the journal already came from elsewhere, such as a crash."""
-        self._measured += [problem for problem in problems if problem not in journal.problems]
+        self._measured += [each for each in problems if each not in journal.problems and each.cause not in LEAVE_A_GAP]
         locations = Locations(journal.records)
         if not all(self._covering(problem, locations) for problem in problems):
             return False
