@@ -32,6 +32,7 @@ class Journal:
     evidence: dict[str, str] = field(default_factory=dict)
     interruption: str | None = None
     waited_seconds: float = 0.0  # for other checks or runs to free their devices
+    failed_before_on: list[str] = field(default_factory=list)  # under --rerun, the nodes where its pods should go
 
     def note(self, text: str) -> None:
         if text not in self.notes:
