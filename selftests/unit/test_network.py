@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pytest
 
-from gpuproof.core.outcome import InputError, NotApplicable, NotVerified
+from gpuproof.core.outcome import CheckFailed, InputError, NotApplicable, NotVerified
 from gpuproof.core.records.fabric import AllReduceTrial, NetworkRecord
 from gpuproof.core.records.measuring import WorkloadRecord
 from gpuproof.fabric import ranks
@@ -245,6 +245,27 @@ def test_a_wrong_sum_fails_even_once_and_spares_the_healthy_partner(is_once, net
     problem = only_problem(network_of(3)[0])
 
     assert (problem.cause, problem.nodes) == ("wrong-results", ["gpu-2", "gpu-3"] if is_once else ["gpu-2"])
+
+
+def test_a_slow_link_which_can_be_waived_does_not_hide_a_wrong_sum(network_of, wires):
+    calls = itertools.count()
+    wires.speeds["gpu-2"], wires.corrupts = 1, lambda _: next(calls) == 0
+    with pytest.raises(CheckFailed) as failure:
+        network_of(3)[0]()
+
+    assert [each.cause for each in failure.value.problems] == ["slow-link", "wrong-results"]
+
+
+@pytest.mark.parametrize(("speed", "says"), [(1, "nothing to be compared with"), (None, "could do an all-reduce")])
+def test_two_named_nodes_do_not_pass_with_a_link_that_nothing_vouches_for(speed, says, network_of, wires):
+    check, cluster = network_of(2)
+    cluster.site, wires.speeds["gpu-2"] = cluster.site.confined_to(["gpu-1", "gpu-2"]), speed
+    try:
+        check()
+    except NotVerified as reason:
+        cluster.journal.could_not_verify(str(reason))
+
+    assert says in cluster.journal.gaps[-1]
 
 
 def test_good_pairs_do_not_hide_a_failure_of_all_together(network_of, wires):

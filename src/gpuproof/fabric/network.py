@@ -37,7 +37,7 @@ class Network:
                 raise
         fail_unless_waived(problems)
         if reasons := [one.why_it_does_not_apply for one in tried if one.why_it_does_not_apply]:
-            if cluster.site.perf.network.is_expected:
+            if cluster.site.perf.network.is_expected or cluster.site.only_nodes:
                 raise NotVerified(reasons[0])
             if len(reasons) == len(tried) and not problems:
                 raise NotApplicable(reasons[0])
@@ -60,6 +60,7 @@ class NetworkOfNodes:
         problems = self._judge_transports()
         blamed = {node for problem in problems for node in problem.nodes}
         problems += self._judge_pairs(blamed)
+        problems += self._other_wrong_sums(problems)
         good = set(pairing.good_nodes).difference(*(problem.nodes for problem in problems))
         together = self._run_together([node for node in ranks.nodes if node in good])
         ranks.release()
@@ -140,14 +141,18 @@ class NetworkOfNodes:
             for node, trial in pairing.bad_nodes.items()
             if node not in blamed
         ]
-        wrong = [trial for trial in pairing.trials if trial.is_wrong]  # a fault even if it does not come again
-        links = {tuple(each.nodes): each for each in (*pairing.bad_links, *wrong)}
         explained = blamed.union(pairing.bad_nodes)
         return problems + [
             self._problem(trial, _between(trial.nodes), trial.nodes)
-            for trial in links.values()
+            for trial in pairing.bad_links
             if explained.isdisjoint(trial.nodes)
         ]
+
+    def _other_wrong_sums(self, found: list[Problem]) -> list[Problem]:
+        """One is a fault even if it does not come again. No other cause stands for it, since those can be waived."""
+        named = {node for problem in found if problem.cause == "wrong-results" for node in problem.nodes}
+        wrong = {tuple(each.nodes): each for each in self._pairing.trials if each.is_wrong}
+        return [self._problem(t, _between(t.nodes), t.nodes) for t in wrong.values() if named.isdisjoint(t.nodes)]
 
     def _problem(self, trial: AllReduceTrial, where: str, nodes: list[str], *, is_everywhere: bool = False) -> Problem:
         details = {"transport": ", ".join(sorted({self._ranks.transports[node] for node in trial.nodes}))}
@@ -198,7 +203,7 @@ class NetworkOfNodes:
                 f"the speed between {some(sorted(good))} has nothing to be compared with; "
                 "set perf.network.at_least, or record a baseline"
             )
-            if self._settings.is_expected:
+            if self._settings.is_expected or self._site.needs_baselines:
                 journal.could_not_verify(unjudged)
             else:
                 journal.note(f"The sum is right, but {unjudged}.")
