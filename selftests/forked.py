@@ -52,7 +52,7 @@ def _child(arguments, cwd, environment, outputs, service_account):
     os.environ.update(environment)
     if service_account:
         _enter_a_pod(*service_account)
-    sys.path.remove(str(ROOT))  # pytest put it there, and a user's Python would not have it
+    sys.path[:] = [each for each in sys.path if each != str(ROOT)]  # a user's Python would not have it
     for number, file in enumerate(outputs, start=1):
         os.dup2(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
     os.execv = _replace

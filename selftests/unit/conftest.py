@@ -2,8 +2,15 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from gpuproof.core import redaction
 from selftests.unit.fake_api import FakeApi
 from selftests.unit.fake_cluster import open_cluster
+
+
+@pytest.fixture(autouse=True)
+def _own_secrets(monkeypatch):
+    """A secret that one test has kept must not be redacted from the next one's text."""
+    monkeypatch.setattr(redaction, "_secrets", set(redaction._secrets))
 
 
 @pytest.fixture

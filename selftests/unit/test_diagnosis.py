@@ -101,7 +101,7 @@ def test_a_node_that_ends_a_container_is_not_a_crash(
 ):
     listeners = {}
 
-    def watch(client, kind, namespace, tell, selector):
+    def watch(client, kind, namespace, tell, *narrowed_by):
         return SimpleNamespace(start=lambda: listeners.update({kind.name: tell}))
 
     monkeypatch.setattr(tracker, "Watch", watch)

@@ -16,6 +16,10 @@ from selftests.unit.test_report_views import measured_run
 RELEASE = ROOT / "selftests/data/release-c3e4cab"
 SITE, RESULTS = site_schema(), results_schema()
 REQUIRED_KEYS = {
+    "Course": {"name": "vision", "students": 2},
+    "DataSet": {"path": "/data"},
+    "Hub": {"url": "https://hub.example", "token_file": "LICENSE", "namespace": "jhub"},
+    "CourseVolume": {"claim": "datasets", "path": "/data"},
     "Mail": {"host": "mail.example", "sender": "gpus@example.org"},
     "SiteWorkload": {"name": "fetch", "command": "./fetch.sh", "pattern": "(.+) MB/s", "unit": "MB/s"},
     "Toleration": {"key": "course"},
@@ -136,7 +140,7 @@ def test_every_default_that_the_schema_offers_can_be_typed():
     defaults = defaults_in(SITE)
     for endpoint in ("prometheus", "rules", "alertmanager", "delivery_log"):
         defaults["monitoring"][endpoint]["url"] = "https://monitoring.example"
-    site, untouched = loaded(defaults), loaded({})
+    site, untouched = loaded(defaults), loaded({"notebooks": {"hub": REQUIRED_KEYS["Hub"]}})
 
     assert (defaults["timeouts"]["ready"], defaults["scale"]["hold"]["save_size"]) == ("15m", "4Mi")
     assert complaints(SITE, defaults) == []

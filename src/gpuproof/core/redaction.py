@@ -32,7 +32,7 @@ def keep_secrets_of(environment: Mapping[str, str]) -> None:
 
 
 def redact(text: str) -> str:
-    for secret in list(_secrets):
+    for secret in sorted(_secrets, key=len, reverse=True):  # one may be a part of another
         text = text.replace(secret, "[redacted]")
     return _ASSIGNED.sub(r"\1[redacted]", _SHAPES.sub("[redacted]", text))
 
