@@ -44,7 +44,7 @@ from gpuproof.preflight.quota import examine_courses, examine_quotas
 from gpuproof.safety.node_rules import refuse_to_preempt, refuse_unknown_exclusions
 from gpuproof.site import Claim, load_site
 from gpuproof.site.lifetimes import planned_seconds, require_lifetime, require_time_for
-from gpuproof.site.presets import PRESETS
+from gpuproof.site.presets import NODE, PRESETS
 from gpuproof.site.values import show_duration
 from gpuproof.workloads import catalog
 
@@ -321,3 +321,7 @@ class Doctor:
             reductions = preset.reductions(self._site_file, site, self._overrides)
             warnings = "".join(f"\n  it would be incomplete, since {reduction}" for reduction in reductions)
             yield Line("ok", estimate(preset, site, self._fleet, alert_seconds) + warnings)
+        for node in sorted(self._fleet.gpu_nodes, key=lambda node: -len(node.devices))[:1]:
+            site = load_site(self._site_file, NODE.applied(self._site_file, self._overrides))
+            alone = Fleet(self._fleet.nodes, [pool for pool in self._fleet.pools if pool.node == node.name])
+            yield Line("ok", f"{estimate(NODE, site, alone, 0)}, for {node.name}, which has the most devices")
