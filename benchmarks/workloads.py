@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.first_release import COMMIT, TODAY, first_release
+from gpuproof.site.perf import Perf
 from gpuproof.workloads.catalog import BUILT_IN
 from selftests.harness import sandbox_up
 
@@ -30,10 +31,12 @@ def cost_of(version, folder):
     counting = {"PYTEST_PLUGINS": "count_execs", "EXECS_FILE": str(out / "execs")}
     counting["PYTHONPATH"] = f"{version.environment['PYTHONPATH']}:{out}"
     every_device = [f"--set=perf.{name.replace('-', '_')}.sample=null" for name in BUILT_IN]
+    # The sandbox's smaller waves only spare a laptop's memory. The product's default needs about 10 GB here.
+    waves = [f"--set=perf.pods_per_wave={Perf().pods_per_wave}"] * (version is TODAY)
     site = version.site_file(folder / "site.yaml")
     began = time.monotonic()
     done = subprocess.run(
-        [*version.command, "run", f"--site={site}", f"--out={out}/run", *every_device, *CHECKS],
+        [*version.command, "run", f"--site={site}", f"--out={out}/run", *every_device, *waves, *CHECKS],
         env=version.environment | counting,
         cwd=version.root,
         capture_output=True,

@@ -183,6 +183,14 @@ def test_waves_cover_the_fleet_under_the_cap_and_judge_siblings_at_the_end(run_o
     assert (run.most_held, run.ran.count(("matmul", "GPU-a-0")), run.claims["GPU-b-0"]) == (3, 2, 1)
 
 
+def test_a_wave_has_only_so_many_pods_but_never_splits_a_node(run_of):
+    run = run_of(["matmul"], "perf.pods_per_wave=2", nodes={"a": 1, "b": 3, "c": 1})
+    journal = run.check("matmul")
+
+    assert outcome(journal) == ([], [], 5)
+    assert [each.size for each in journal.records if each.kind == "launch"] == [2, 3]
+
+
 def test_a_passing_slowness_in_the_first_wave_is_no_failure(run_of):
     run = run_of(["matmul"], "limits.max_gpus=1", nodes={"a": 1, "b": 1, "c": 1})
     run.answer = lambda name, uuid: 60 if len(run.ran) == 1 else None

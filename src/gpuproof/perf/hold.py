@@ -64,7 +64,8 @@ class Hold:
         wanted: Counter[Placement] = Counter()
         for task in (task for each in on_node.values() for task in each):
             wanted |= Counter(task.placements)
-        waves = in_waves(within_cap(list(wanted.elements()), self._cap), self._cap)
+        allowed = within_cap(list(wanted.elements()), self._cap)
+        waves = in_waves(allowed, self._cap, self._cluster.site.perf.pods_per_wave)
         for number, wave in enumerate(waves, 1):
             nodes = dict.fromkeys(str(placement.node) for placement in wave)
             if len(waves) > 1:

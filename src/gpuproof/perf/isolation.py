@@ -149,7 +149,8 @@ class Isolation:
 
     def _compare(self, placements: list[Placement], place: Callable[[Member], str], noun: str) -> None:
         timings: dict[Member, Timing] = {}
-        for wave in in_waves(placements, self._cluster.site.limits.max_gpus):
+        site = self._cluster.site
+        for wave in in_waves(placements, site.limits.max_gpus, site.perf.pods_per_wave):
             timings |= self._time_wave(wave, place)
         if not timings:
             if self._journal.problems or self._journal.gaps:

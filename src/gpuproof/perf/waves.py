@@ -11,7 +11,7 @@ def devices_in(placements: Iterable[Placement]) -> int:
     return sum(placement.count for placement in placements)
 
 
-def in_waves(placements: Iterable[Placement], cap: int | None) -> list[list[Placement]]:
+def in_waves(placements: Iterable[Placement], cap: int | None, most_pods: int = MOST_COMMANDS) -> list[list[Placement]]:
     """Whole nodes, each in the first wave that has room. Each pod needs a connection, so pods are limited too."""
     on_node = defaultdict(list)
     for placement in placements:
@@ -19,7 +19,7 @@ def in_waves(placements: Iterable[Placement], cap: int | None) -> list[list[Plac
     waves: list[list[Placement]] = []
 
     def has_room(wave: list[Placement], node: list[Placement]) -> bool:
-        return len(wave) + len(node) <= MOST_COMMANDS and (not cap or devices_in(wave + node) <= cap)
+        return len(wave) + len(node) <= most_pods and (not cap or devices_in(wave + node) <= cap)
 
     for node in on_node.values():
         if wave := next((wave for wave in waves if has_room(wave, node)), None):

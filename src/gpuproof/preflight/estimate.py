@@ -133,7 +133,7 @@ def _workloads(site: Site, fleet: Fleet, is_selected: Callable[[str], bool]) -> 
         check = SMOKE_WORKLOADS.get(next(iter(planned)), "test_own_workloads_are_fast")
         seconds = {name: WORK_SECONDS.get(name, ADDED_WORKLOAD_SECONDS) + lasts.get(name, 0) for name in planned}
         claimed = reduce(or_, planned.values())
-        for wave in in_waves(claimed.elements(), site.limits.max_gpus):
+        for wave in in_waves(claimed.elements(), site.limits.max_gpus, site.perf.pods_per_wave):
             busy = {
                 each.node: sum(seconds[name] for name in planned if any(p.node == each.node for p in planned[name]))
                 for each in set(wave)
@@ -152,7 +152,7 @@ def _isolation(site: Site, fleet: Fleet) -> Iterator[Cost]:
             seconds = LAUNCH_SECONDS + PAYLOAD_SECONDS + largest * SECONDS_TO_TIME_A_NEIGHBOUR
             check = "test_slice_ignores_busy_neighbours" if is_slice else "test_gpu_ignores_busy_neighbours"
             pods = [Placement((pool.kind,), node=pool.node) for pool in chosen for _ in range(pool.capacity)]
-            for wave in in_waves(within_cap(pods, site.limits.max_gpus), site.limits.max_gpus):
+            for wave in in_waves(within_cap(pods, site.limits.max_gpus), site.limits.max_gpus, site.perf.pods_per_wave):
                 yield Cost(check, seconds, len(wave), len(wave) * (seconds - LAUNCH_SECONDS))
     if sizes := {pool.kind for pool in fleet.intended if pool.kind.is_slice}:
         yield Cost("test_speed_follows_slice_size", LAUNCH_SECONDS + PAYLOAD_SECONDS, len(sizes))

@@ -270,6 +270,8 @@ class Perf(Section):
     """Written by `gpuproof baseline record`."""
     known_limits: list[KnownLimit] = Field(default_factory=list)
     """Models or nodes that are slower on purpose. Each entry is printed beside the verdict."""
+    pods_per_wave: Count = 256
+    """Pods that run workloads at once, each with an exec connection. A node is never split between waves."""
     matmul: Matmul = Matmul()
     """Dense matrix products."""
     wide_deep: WideDeep = WideDeep()
