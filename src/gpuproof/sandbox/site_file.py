@@ -26,6 +26,7 @@ def tuning(world: World) -> Object:
         "scale.ready_p90": "3m",
         "scale.hold": {"duration": "3s" if world.class_size > 50 else "1s", "matrix_size": 128, "save_size": "16Ki"},
         "perf.baselines": str(Path(__file__).with_name("baselines.yaml")),
+        "perf.pods_per_wave": 64,  # each is a Python of some 40 MB on this machine
         "perf.matmul": {"size": 256, "products": 2, "repeats": 3},
         "perf.memory_bandwidth": {"sample": 2, "mebibytes": 2},
         "perf.host_bandwidth": {"sample": 2, "mebibytes": 1},
