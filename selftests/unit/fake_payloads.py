@@ -22,7 +22,7 @@ class Pods:
     """`answer(workload, uuid)` gives a speed, or None for the usual one. It may raise, or take its time."""
 
     def __init__(self, api, monkeypatch, nodes, slices=False):
-        self.api, self.slices = api, slices
+        self.api, self.slices, self.broken_nodes = api, slices, set()
         self.answer = self.warm_up = lambda workload, uuid: None
         self.claims, self.starts, self.ran, self.most_held = Counter(), Counter(), [], 0
         self._device, self._lock = {}, threading.Lock()
@@ -47,6 +47,8 @@ class Pods:
 
     def _start(self, pod):
         start(pod)
+        if pod["spec"]["nodeName"] in self.broken_nodes:
+            pod["status"] = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "Allocate failed"}
         assert pod["spec"]["containers"][0]["resources"]["limits"][GPU] in (1, "1")
         with self._lock:
             self.api.objects["pods", pod["metadata"]["name"]] = pod | {"metadata": pod["metadata"] | {"uid": ""}}

@@ -97,6 +97,17 @@ def test_a_crash_fails_only_its_own_check_and_the_next_workload_starts_afresh(ru
     assert (run.starts["GPU-a-1"], run.starts["GPU-a-0"], max(run.claims.values())) == (2, 1, 1)
 
 
+@pytest.mark.parametrize("order", [("burn", "matmul"), ("matmul", "burn")])
+def test_a_pod_that_does_not_start_fails_only_the_workloads_that_miss_it(run_of, order):
+    run = run_of(["matmul", "burn"], "perf.burn.sample=2", nodes={"a": 1, "b": 1, "c": 1})
+    run.broken_nodes = {"c"}
+    journals = {name: run.check(name) for name in order}
+
+    assert outcome(journals["burn"]) == ([], [], 2)
+    assert [each.nodes for each in journals["matmul"].problems] == [["c"]]
+    assert record(journals["matmul"]).covered == 2
+
+
 def test_after_a_hang_the_other_workloads_get_a_new_pod(run_of):
     run = run_of(["matmul", "burn"])
     run.answer = fails("matmul", "GPU-a-1", ExecTimedOut("too long"))

@@ -140,11 +140,17 @@ class Hold:
             if cohort.members:  # else none is left, the journal says why, and the next wave may do better
                 raise
         working = Counter(member.placement for member in cohort.members)
+        found, doubts = journal.problems[problems:], journal.gaps[gaps:]
         for task in (task for task in tasks if Counter(task.placements) - working):
             lost = {member.name for member in cohort.launched if member.placement in task.placements}
-            task.run.journal.fail(each for each in journal.problems[problems:] if lost.intersection(each.subjects))
-            for gap in journal.gaps[gaps:]:
-                task.run.journal.could_not_verify(gap)
+            task.run.journal.fail(each for each in found if lost.intersection(each.subjects))
+            for gap in doubts:
+                task.run.journal.could_not_verify(gap, journal.gap_nodes.get(gap, []))
+            # The check that launched them answers only for the pods that its own workload misses.
+            journal.problems[problems:] = [
+                each for each in journal.problems[problems:] if each not in task.run.journal.problems
+            ]
+            del journal.gaps[gaps:]
 
     def _identify(self, cohort: Cohort, interpreters: dict[Member, Interpreter]) -> None:
         is_built_in = isinstance(self._runs[0].workload, PayloadWorkload)
