@@ -132,6 +132,15 @@ def test_a_broken_connection_repeats_a_short_workload_but_not_a_burn(run_of):
     assert [len(each.points) for each in record(burn, "burn").series if each.device != "GPU-a-0"] == [1] * 3
 
 
+def test_a_fill_that_lost_its_connection_is_not_repeated_beside_itself(run_of):
+    run = run_of(["memory-fill", "matmul"])
+    run.answer = fails("memory-fill", "GPU-a-0", ExecCutOff("closed"))
+    problems, (gap,), _ = outcome(run.check("memory-fill"))
+
+    assert (problems, "[connection-lost]" in gap, run.ran.count(("memory-fill", "GPU-a-0"))) == ([], True, 1)
+    assert outcome(run.check("matmul")) == ([], [], 4)
+
+
 def test_a_node_goes_back_while_another_still_works(run_of):
     run = run_of(["matmul", "burn"])
     run.answer = lambda name, uuid: "-b-" in uuid and until(lambda: run.held == {"GPU-b-0", "GPU-b-1"})

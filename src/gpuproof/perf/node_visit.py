@@ -174,8 +174,10 @@ class NodeVisit:
         step(self._shell(task, target))
 
     def _shell(self, task: Task, target: Target) -> PodShell:
-        member = task.pods[target][0]
-        return PodShell(self._cohort, member, self._interpreters[member], task.run.workload.timeout)
+        member, workload = task.pods[target][0], task.run.workload
+        # A payload goes on without its connection. A second would find the device busy, or its memory in use.
+        may_repeat = not workload.stresses
+        return PodShell(self._cohort, member, self._interpreters[member], workload.timeout, may_repeat)
 
     def _spare_tenants(self, task: Task) -> None:
         ours = self._cards_of_our_own()

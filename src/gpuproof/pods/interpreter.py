@@ -36,17 +36,18 @@ class Interpreter:
         timeout: float | None = None,
         when_warm: WhenWarm | None = None,
         on_reply: Callable[[str], None] = lambda reply: None,
+        *,
+        may_repeat: bool = True,
     ) -> Result:
         """With `when_warm`, a payload that has warmed up goes on only once that has returned."""
-        usual = self._cohort.site.timeouts.workload
+        timeout = timeout or self._cohort.site.timeouts.workload
         try:
-            return self._run_once(payload, timeout or usual, when_warm, on_reply)
+            return self._run_once(payload, timeout, when_warm, on_reply)
         except PayloadError as error:
-            # A long payload goes on without its connection, and would slow a second one down.
-            if error.cause != CONNECTION_LOST or (self._has_begun and timeout not in (None, usual)):
+            if error.cause != CONNECTION_LOST or (self._has_begun and not may_repeat):
                 raise
         self._cohort.client.traffic.retried_after("broken exec")
-        return self._run_once(payload, timeout or usual, when_warm, on_reply)
+        return self._run_once(payload, timeout, when_warm, on_reply)
 
     def keep_alive(self) -> None:
         """From any thread. One that is at work keeps its connection alive by itself."""

@@ -25,6 +25,7 @@ class PodShell:
     member: Member
     interpreter: Interpreter
     timeout: float | None = None
+    may_repeat: bool = True  # a payload whose connection breaks after it has begun
     barrier: Barrier | None = None
     on_reply: Callable[[str], None] = lambda reply: None
 
@@ -49,9 +50,9 @@ class PodShell:
         return log
 
     def run_payload(self, payload: Payload) -> Result:
-        if not (barrier := self.barrier):
-            return self.interpreter.run(payload, self.timeout, on_reply=self.on_reply)
+        when_warm = partial(self.barrier.wait, self.member) if self.barrier else None
         try:
-            return self.interpreter.run(payload, self.timeout, partial(barrier.wait, self.member), self.on_reply)
+            return self.interpreter.run(payload, self.timeout, when_warm, self.on_reply, may_repeat=self.may_repeat)
         finally:
-            barrier.arrive(self.member)  # one that fails must not hold up the rest
+            if self.barrier:
+                self.barrier.arrive(self.member)  # one that fails must not hold up the rest
