@@ -1,5 +1,6 @@
 import itertools
 import os
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -72,6 +73,20 @@ def test_burn_reports_decay(device, later_seconds, decay, monkeypatch):
     monkeypatch.setattr(product, "seconds_for", lambda work, *_: (work(), next(timings))[1])
 
     assert burn.run(device, seconds=0, size=64, products=1)["decay"] == pytest.approx(decay)
+
+
+def test_burn_reports_its_warm_up_but_leaves_it_out_of_the_decay(monkeypatch, capsys):
+    clock = SimpleNamespace(now=0.0)
+
+    def stretch(*_):
+        clock.now += 10
+        return 200.0 if clock.now <= 100 else 100.0  # the first is before the burn, and 90 s of it are the warm-up
+
+    monkeypatch.setattr(burn, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(Product, "tflops", stretch)
+
+    assert burn.run("cpu", seconds=900, size=64, products=1)["decay"] == 0
+    assert '{"seconds": 10.0, "tflops": 200.0}' in capsys.readouterr().out
 
 
 @on_each_device

@@ -37,15 +37,15 @@ def run(
     if together:  # with the card's other slices, whose later start would look like decay
         sys.stdin.readline()
     began = time.monotonic()
-    while time.monotonic() - began < seconds * WARM_UP_SHARE:
-        product.tflops(count)
     speeds: list[float] = []
-    reported, due = 0, 0.0
-    while time.monotonic() - began < seconds or len(speeds) < LEAST_STRETCHES:
+    warm_ups, reported, due = 0, 0, 0.0
+    while time.monotonic() - began < seconds or len(speeds) - warm_ups < LEAST_STRETCHES:
+        warm_ups += time.monotonic() - began < seconds * WARM_UP_SHARE
         speeds.append(product.tflops(count, sensors.sample if sensors else None))
         if (elapsed := time.monotonic() - began) >= due:
             _report(elapsed, speeds[reported:], sensors)
             reported, due = len(speeds), elapsed + seconds / POINTS
+    del speeds[:warm_ups]  # they show the card heating up, but its first boost would look like decay
     third = len(speeds) // 3
     return {
         "computed_on": describe(product.result),
