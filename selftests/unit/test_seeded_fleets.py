@@ -56,6 +56,19 @@ def test_a_device_that_is_15_percent_slow_is_caught_and_no_healthy_fleet_fails()
     assert false_alarms == 0
 
 
+def test_a_warning_gives_only_the_worst_figure_of_the_worst_cards():
+    matmul = catalog.workload("matmul", SITE)
+    run = WorkloadRun(matmul, SITE, Fleet(), recorded(matmul, TFLOPS))
+    for number, speed in enumerate([0.925, 0.91, 0.92]):
+        timed = {name: usual * (speed if name == "fp16" else 0.928) for name, usual in TFLOPS.items()}
+        run.add(target(number), Reading({name: Figure(value, "TFLOPS") for name, value in timed.items()}, H200), [], {})
+
+    assert conclude(run).judged.notes == [
+        "Warning: matmul passed, but is close to the slowest speed allowed on GPU-1 on node-0 "
+        "(fp16 9% slower than the baseline), GPU-2 on node-0 (fp16 8% slower than the baseline) and 1 more."
+    ]
+
+
 def own_workload(tmp_path, keys):
     (tmp_path / "site.yaml").write_text(
         f"context: any\nperf:\n  workloads:\n    - {{name: fetch, command: x, pattern: '(.+)', unit: MB/s, {keys}}}\n"

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import Problem, some
-from gpuproof.core.records.measuring import Judge, Measurement
+from gpuproof.core.records.measuring import REFERENCES, Judge, Measurement
 from gpuproof.perf.baselines import why_not_read
 from gpuproof.perf.targets import Target, by_card, named, problem_with
 from gpuproof.perf.workload_run import WorkloadRun
@@ -71,20 +71,23 @@ def _report_unjudged(run: WorkloadRun, figures: list[Measurement], journal: Jour
 
 
 def _warn(name: str, figures: list[Measurement], journal: Journal) -> None:
-    near, drifts = [], defaultdict(list)
-    for each in figures:
-        judges = {judgement.judge: judgement for judgement in each.judged("near its bound")}
-        if past := judges.pop("past", None):
-            where = each.node if each.device == each.node else f"{each.card} on {each.node}"
-            drifts[where].append((1 - each.speed / each.flipped(past.reference), each.figure))
-        if judges:
-            near.append(f"{each.device} on {each.node}: {each}")
-    if near:
-        journal.note(f"Warning: {name} passed, but is close to the slowest speed allowed on {some(near, 3)}.")
-    drifted = sorted(((*max(losses), where) for where, losses in drifts.items()), reverse=True)
-    for loss, figure, where in drifted[:MOST_DRIFTS]:
+    if near := _worst_of_each_card(figures, "baseline", "siblings"):
+        cards = (f"{where} ({figure} {loss:.0%} slower than the {REFERENCES[by]})" for loss, figure, by, where in near)
+        journal.note(f"Warning: {name} passed, but is close to the slowest speed allowed on {some(cards, 2)}.")
+    drifted = _worst_of_each_card(figures, "past")
+    for loss, figure, _, where in drifted[:MOST_DRIFTS]:
         journal.note(f"Warning: {where} has drifted: {name} {figure} is {loss:.0%} below its earliest healthy runs.")
     if more := drifted[MOST_DRIFTS:]:
         journal.note(
             f"Warning: {name} has drifted on {len(more)} more, by up to {more[0][0]:.0%}; see gpuproof history."
         )
+
+
+def _worst_of_each_card(figures: list[Measurement], *judges: Judge) -> list[tuple[float, str, Judge, str]]:
+    """The loss of speed, the figure, the judge and the place, where one of these judges warns. The worst come first."""
+    losses = defaultdict(list)
+    for each in figures:
+        where = each.node if each.device == each.node else f"{each.card} on {each.node}"
+        for one in (one for one in each.judged("near its bound") if one.judge in judges):
+            losses[where].append((1 - each.speed / each.flipped(one.reference), each.figure, one.judge, where))
+    return sorted(map(max, losses.values()), reverse=True)
