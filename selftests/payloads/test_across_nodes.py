@@ -1,6 +1,7 @@
 """A rank of the all-reduce across nodes, with a partner that misbehaves. selftests/node has the real gloo."""
 
 import io
+import os
 import threading
 
 import pytest
@@ -42,6 +43,14 @@ def test_a_hung_all_reduce_is_a_result(rank_with):
     over.set()
 
     assert (result["seconds"], result["failure"]) == ([], "an all-reduce did not finish within 0.05s")
+
+
+def test_torchs_watchdog_may_not_abort_a_rank_before_it_has_reported(rank_with):
+    os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "1"  # as some images have it
+    seen = set()
+    rank_with(lambda tensor: seen.add(os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"]))
+
+    assert seen == {"0"}
 
 
 def test_torch_without_the_backend_is_no_fault_of_the_network(rank_with, monkeypatch):

@@ -28,6 +28,8 @@ def run(device: str, address: str, port: int, rank: int, ranks: int, mebibytes: 
     with tempfile.TemporaryDirectory() as folder:
         # NCCL reads these once, so they come before torch.
         os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET", NCCL_DEBUG_FILE=f"{folder}/nccl.%h.%p")
+        # By default torch aborts both ranks when a link breaks during a sum, so neither could say what it saw.
+        os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
         from .compute import describe, open_device
 
         sums = Sums(open_device(device), rank, ranks, mebibytes)
@@ -63,7 +65,7 @@ class Sums:
         self.work, self.signal = torch.zeros_like(pattern), torch.zeros(1, device=device)
 
     def time(self, store: Any, timeout: float, tick: Callable[[], None]) -> list[float]:
-        # Our own deadline comes first, since NCCL's aborts the process.
+        # Our own deadline comes first, so that a hang reads the same with either backend.
         self.distributed.init_process_group(
             self.backend,
             store=store,
