@@ -43,6 +43,12 @@ def test_a_fair_share_of_a_small_server_passes_until_the_site_asks_for_more(api)
     assert "campus-nfs: write 0.5 MB/s in a class of 10, and 110 MB/s alone" in problem.summary
 
 
+def test_a_smaller_save_in_the_hold_does_not_loosen_the_limit(api):
+    (problem,), _ = judged(api, {"gpu-1": result(0.05)}, "scale.hold.save_size=16Ki")
+
+    assert problem.details["write"].endswith("limit 0.14")
+
+
 @pytest.mark.parametrize("slow", [result(0.1), result(50, save=31)])
 def test_one_nodes_slow_students_are_not_lost_in_the_median(slow, api):
     (problem,), _ = judged(api, {"gpu-1": result(50), "gpu-2": slow, "gpu-3": result(50)})

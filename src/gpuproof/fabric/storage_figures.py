@@ -10,10 +10,10 @@ from gpuproof.core.outcome import Problem
 from gpuproof.core.records.fabric import StorageFigure, StorageRecord
 from gpuproof.pods.members import Member
 from gpuproof.site import Site
-from gpuproof.site.values import parse_quantity
 from gpuproof.workloads.results import Result
 
 SCALES = {"MB/s": 1e6, "files/s": 1}
+ONE_SAVE_MB = (4 << 20) / 1e6  # not scale.hold.save_size, or a smaller workload would loosen the limit
 IN_MEMORY = ("tmpfs", "ramfs")
 
 
@@ -40,8 +40,8 @@ class Measure:
 
 
 def usual_floor(site: Site) -> float:
-    """In MB/s: what `scale.hold` already demands of each student's volume."""
-    return int(parse_quantity(site.scale.hold.save_size)) / site.scale.hold.slowest_save / 1e6
+    """In MB/s: what `scale.hold` demands of each student's volume at its usual size."""
+    return ONE_SAVE_MB / site.scale.hold.slowest_save
 
 
 def home_figures(site: Site) -> list[Measure]:

@@ -103,7 +103,7 @@ class Storage(Section):
     duration: Timeout = 30
     """After this long, a measurement ends with what it has done."""
     write_at_least: Speed | None = None
-    """MB/s for each student, while all write. Unset: `scale.hold.save_size` within `scale.hold.slowest_save`."""
+    """MB/s for each student, while all write. Unset: 4 MiB within `scale.hold.slowest_save`."""
     read_at_least: Speed | None = None
     """MB/s for each student, while all read. Unset: the same."""
     slowest_save: Timeout | None = None
