@@ -205,28 +205,57 @@ def test_two_nodes_are_named_together(network_of):
     assert "10 GB/s, below 11" in problem.summary
 
 
-@pytest.mark.parametrize("is_expected", [False, True])
-def test_a_lone_pair_says_that_its_speed_was_not_judged(is_expected, network_of):
-    check, cluster = network_of(2, *["perf.network.expected=true"] * is_expected)
+def test_a_lone_pair_that_nothing_judges_never_passes(network_of):
+    check, cluster = network_of(2)
+    with pytest.raises(NotApplicable, match="10 GB/s has nothing to be compared with"):
+        check()
+    assert (cluster.journal.gaps, record_in(cluster, WorkloadRecord).covered) == ([], 2)
+
+    check, cluster = network_of(2, "perf.network.expected=true")
     check()
-
-    assert bool(cluster.journal.gaps) == is_expected
-    assert "nothing to be compared with" in (cluster.journal.gaps or cluster.journal.notes)[-1]
+    assert "nothing to be compared with" in cluster.journal.gaps[-1]
 
 
-def test_a_baseline_catches_all_nodes_slowing_down_together(network_of, wires, tmp_path):
-    check, cluster = network_of(3)
+@pytest.fixture
+def baselines(network_of, tmp_path):
+    """The file, from a healthy run over RoCE."""
+    check, cluster = network_of(2, "perf.network.at_least=1")
     check()
     record_baselines(file := tmp_path / "known.yaml", record_in(cluster, WorkloadRecord).measurements, simulated=False)
+    return file
+
+
+def test_a_baseline_is_not_escaped_when_every_node_falls_back_to_tcp(network_of, wires, baselines):
+    wires.logs = defaultdict(lambda: SOCKETS)
+    check, cluster = network_of(3, f"perf.baselines={baselines}")
+    check()
+
+    assert "is now TCP, but their baseline is for RoCE" in cluster.journal.gaps[0]
+
+
+def test_a_network_that_has_a_baseline_is_expected_to_work(network_of, wires, baselines):
+    wires.speeds = defaultdict(lambda: None)
+
+    assert only_problem(network_of(2, f"perf.baselines={baselines}")[0]).cause == "network-broken"
+
+
+def test_a_baselines_file_that_is_missing_is_not_an_empty_one(network_of, tmp_path):
+    check, cluster = network_of(3, f"perf.baselines={tmp_path / 'typo.yaml'}")
+    check()
+
+    assert "typo.yaml, which does not exist" in cluster.journal.gaps[0]
+
+
+def test_a_baseline_catches_all_nodes_slowing_down_together(network_of, wires, baselines):
     wires.speeds = defaultdict(lambda: 4)
-    problem = only_problem(network_of(3, f"perf.baselines={file}")[0])
+    problem = only_problem(network_of(3, f"perf.baselines={baselines}")[0])
 
     assert (problem.cause, len(problem.nodes), problem.details["against"]) == (
         "slow-network",
         3,
         "baseline 10, bound 5",
     )
-    assert "over RoCE" in file.read_text()
+    assert "over RoCE" in baselines.read_text()
 
 
 def test_pods_that_are_kept_apart_fail_only_where_jobs_should_span_nodes(network_of, wires):
@@ -256,14 +285,15 @@ def test_a_slow_link_which_can_be_waived_does_not_hide_a_wrong_sum(network_of, w
     assert [each.cause for each in failure.value.problems] == ["slow-link", "wrong-results"]
 
 
-@pytest.mark.parametrize(("speed", "says"), [(1, "nothing to be compared with"), (None, "could do an all-reduce")])
-def test_two_named_nodes_do_not_pass_with_a_link_that_nothing_vouches_for(speed, says, network_of, wires):
-    check, cluster = network_of(2)
-    cluster.site, wires.speeds["gpu-2"] = cluster.site.confined_to(["gpu-1", "gpu-2"]), speed
-    try:
-        check()
-    except NotVerified as reason:
-        cluster.journal.could_not_verify(str(reason))
+@pytest.mark.parametrize(
+    ("count", "speed", "says"),
+    [(2, 1, "nothing to be compared with"), (3, 1, "nothing to be compared with"), (2, None, "could do an all-reduce")],
+)
+def test_named_nodes_do_not_pass_with_links_that_nothing_vouches_for(count, speed, says, network_of, wires):
+    check, cluster = network_of(count)
+    cluster.site = cluster.site.confined_to(f"gpu-{number + 1}" for number in range(count))
+    wires.speeds.default_factory = lambda: speed
+    check()
 
     assert says in cluster.journal.gaps[-1]
 
@@ -296,7 +326,7 @@ def test_a_node_without_a_partner_of_its_kind(product, expected, ending, network
 
 def test_the_sites_keys_reach_the_pods_and_doctor(network_of, wires):
     keys = "resources: {rdma/shared: 1}, annotations: {a.example/networks: roce}, env: {NCCL_IB_GID_INDEX: 3}"
-    check, cluster = network_of(2, f"perf.network={{{keys}, ipc_lock: true}}")
+    check, cluster = network_of(2, f"perf.network={{{keys}, ipc_lock: true, at_least: 1}}")
     check()
 
     (container,) = wires.pods[0]["spec"]["containers"]

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from gpuproof.cluster import Cluster
-from gpuproof.core.outcome import NotApplicable, NotVerified, Problem, fail_unless_waived, some
+from gpuproof.core.outcome import NotApplicable, Problem, fail_unless_waived, some
 from gpuproof.core.records.fabric import AllReduceTrial, NetworkRecord
 from gpuproof.core.records.measuring import Judge, Judgement, Measurement, WorkloadRecord
 from gpuproof.core.steps import step
@@ -11,7 +11,7 @@ from gpuproof.fabric.network_nodes import NodeSet, node_sets
 from gpuproof.fabric.pairing import Group, Pairing
 from gpuproof.fabric.ranks import Ranks
 from gpuproof.fabric.transport import UNKNOWN, judge_transports
-from gpuproof.perf.baselines import Baseline, load_baselines
+from gpuproof.perf.baselines import load_baselines, why_not_read
 
 WORKLOAD, FIGURE = "all-reduce across nodes", "bus bandwidth"  # no site's own workload has a space in its name
 MOST_LOGS = 8
@@ -37,11 +37,10 @@ class Network:
                 raise
         fail_unless_waived(problems)
         if reasons := [one.why_it_does_not_apply for one in tried if one.why_it_does_not_apply]:
-            if cluster.site.perf.network.is_expected or cluster.site.only_nodes:
-                raise NotVerified(reasons[0])
             if len(reasons) == len(tried) and not problems:
                 raise NotApplicable(reasons[0])
-            self._journal.note(f"Warning: {reasons[0]}.")
+            for reason in reasons:
+                self._journal.note(f"Not judged: {reason}.")
 
 
 class NetworkOfNodes:
@@ -50,7 +49,13 @@ class NetworkOfNodes:
     def __init__(self, cluster: Cluster, nodes: NodeSet) -> None:
         self._site, self._settings, self._journal = cluster.site, cluster.site.perf.network, cluster.journal
         self._set, self._ranks = nodes, Ranks(cluster, nodes.placements)
-        self._baselines = load_baselines(self._site.perf.baselines, simulated=self._site.simulated)
+        self._sizing = f"device={self._site.device} mebibytes={self._settings.mebibytes}"
+        self._baselines = {  # by transport
+            each.hardware.removeprefix(prefix): each
+            for each in load_baselines(self._site.perf.baselines, simulated=self._site.simulated).values()
+            if each.hardware.startswith(prefix := f"{nodes.hardware} over ")
+            and each.key[1:] == (WORKLOAD, self._sizing, FIGURE)
+        }
         self._pairing = Pairing(self._ranks.run, self._settings.tolerance, self._least_speed)
         self.why_it_does_not_apply: str | None = None
 
@@ -83,19 +88,26 @@ class NetworkOfNodes:
     @property
     def _key(self) -> tuple[str, str, str, str]:
         """A speed means nothing without its transport."""
-        sizing = f"device={self._site.device} mebibytes={self._settings.mebibytes}"
-        return f"{self._set.hardware} over {self._transport}", WORKLOAD, sizing, FIGURE
+        return f"{self._set.hardware} over {self._transport}", WORKLOAD, self._sizing, FIGURE
 
     @property
-    def _baseline(self) -> Baseline | None:
-        return self._baselines.get(self._key)
+    def _is_expected(self) -> bool:
+        """A baseline shows that these nodes could sum together once."""
+        return self._settings.is_expected or bool(self._baselines)
+
+    def _cannot_judge(self, reason: str) -> None:
+        """Never a pass. But it leaves a run incomplete only if the site has asked about this network."""
+        if self._is_expected or self._site.only_nodes:
+            self._journal.could_not_verify(reason)
+        else:
+            self.why_it_does_not_apply = reason
 
     def _limits(self) -> dict[Judge, tuple[float, float]]:
         """Each reference that does not come from this run, with its bound."""
         limits: dict[Judge, tuple[float, float]] = {}
         if least := self._settings.at_least:
             limits["limit"] = least, least
-        if known := self._baseline:
+        if known := self._baselines.get(self._transport):
             limits["baseline"] = known.value, known.value * (1 - known.tolerance)
         return limits
 
@@ -124,8 +136,8 @@ class NetworkOfNodes:
         pairing = self._pairing
         if (trial := pairing.bad_everywhere) and not blamed:
             has_summed = any(each.bus_bandwidth or each.is_wrong for each in pairing.trials)
-            if not (has_summed or self._settings.is_expected):
-                self.why_it_does_not_apply = (
+            if not (has_summed or self._is_expected):
+                self._cannot_judge(
                     f"no two nodes of {self._set.hardware} could do an all-reduce, as under a NetworkPolicy "
                     f"({trial.error.splitlines()[0]}); if jobs are meant to span nodes, set perf.network.expected"
                 )
@@ -191,22 +203,33 @@ class NetworkOfNodes:
         good = set(pairing.good_nodes)
         left = sorted(set(self._ranks.nodes) - good - blamed - pairing.bad_nodes.keys())
         if len(self._ranks.nodes) < 2 and not pairing.trials:
-            self.why_it_does_not_apply = "no two nodes turned out to have whole GPUs that work"
+            self._cannot_judge("no two nodes turned out to have whole GPUs that work")
         elif left and (blamed or not pairing.bad_everywhere):
             journal.could_not_verify(f"{some(left)} had no sound partner to be measured with")
         recovered = [trial for trial in pairing.trials if trial.is_bad and good.issuperset(trial.nodes)]
         if recovered and not pairing.bad_links:
             pairs = some((" with ".join(trial.nodes) for trial in recovered), 3)
             journal.note(f"Warning: some pairs did badly at first, as on a shared uplink, and well alone: {pairs}.")
-        if good and not pairing.bound:
-            unjudged = (
-                f"the speed between {some(sorted(good))} has nothing to be compared with; "
-                "set perf.network.at_least, or record a baseline"
+        if good:
+            self._say_if_the_speed_has_no_judge(sorted(good))
+
+    def _say_if_the_speed_has_no_judge(self, nodes: list[str]) -> None:
+        """Pairs cannot show that all of them have slowed down, as when every node falls back to TCP."""
+        if gap := why_not_read(self._site.perf.baselines):
+            self._journal.could_not_verify(gap)
+        elif self._limits():
+            return
+        elif self._baselines:
+            self._journal.could_not_verify(
+                f"the transport between {some(nodes)} is now {self._transport}, but their baseline is for "
+                f"{some(self._baselines)}; if that is intended, record a new baseline"
             )
-            if self._settings.is_expected or self._site.needs_baselines:
-                journal.could_not_verify(unjudged)
-            else:
-                journal.note(f"The sum is right, but {unjudged}.")
+        elif self._site.needs_baselines or not self._pairing.reference:
+            speed = max(trial.bus_bandwidth or 0 for trial in self._pairing.trials)
+            self._cannot_judge(
+                f"the sum between {some(nodes)} is right, but its {speed:.3g} GB/s has nothing to be compared with; "
+                "if jobs are meant to span nodes, set perf.network.at_least or record a baseline"
+            )
 
     def _record(self, together: AllReduceTrial | None, bad_nodes: list[str]) -> None:
         """Each node's best pair is also a measurement, so that baselines and the history take it."""
@@ -231,7 +254,7 @@ class NetworkOfNodes:
         ]
         if measurements:
             counts = {"offered": self._set.offered, "covered": len(measurements), "failed": len(bad_nodes)}
-            about = {"name": WORKLOAD, "sizing": self._key[2], "sample": None, "noun": "nodes"}
+            about = {"name": WORKLOAD, "sizing": self._sizing, "sample": None, "noun": "nodes"}
             self._journal.record(WorkloadRecord.model_validate(about | counts | {"measurements": measurements}))
 
 
