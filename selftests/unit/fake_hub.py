@@ -42,6 +42,7 @@ class FakeHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), HubHandler)
         self.api, self.lock, self.authorizations = api, threading.Lock(), set()
         self.version, self.start_timeout, self.is_down = "5.5.0", 300, False
+        self.overdue, self.ends_the_overdue, self.leaves_failed_pods = set(), False, False
         self.scopes = ["admin:users", "servers", "access:servers"]
         self.fate, self.adjust, self.claim_name = lambda number: "starts", lambda pod: None, "claim-{}".format
         self.users, self.spawns, self.in_a_row, self.most_in_a_row, self.most_pending = {}, 0, 0, 0, 0
@@ -49,7 +50,8 @@ class FakeHub(ThreadingHTTPServer):
     def service_actions(self):
         with self.lock:
             for name, user in self.users.items():
-                if "deadline" in user and time.monotonic() > user["deadline"]:
+                is_overdue = self.ends_the_overdue and name in self.overdue
+                if "deadline" in user and (is_overdue or time.monotonic() > user["deadline"]):
                     self._end(name, "Spawn failed: Timeout")
 
     def answer(self, method, path, query, body):
@@ -115,7 +117,8 @@ class FakeHub(ThreadingHTTPServer):
         return self.api.put("pods", pod)
 
     def _end(self, name, failure=None):
-        self.api.objects.pop(("pods", f"jupyter-{name}"), None)
+        if not (failure and self.leaves_failed_pods):
+            self.api.objects.pop(("pods", f"jupyter-{name}"), None)
         self.users[name] = {"failure": failure or self.users[name].get("failure")}
         self.in_a_row += bool(failure)
         self.most_in_a_row = max(self.most_in_a_row, self.in_a_row)

@@ -133,9 +133,23 @@ def test_slow_spawns_are_cancelled_before_the_hub_fails_them(hub, check):
     assert (hub.most_pending, hub.most_in_a_row) == (3, 0)
 
 
-def test_an_overstated_timeout_is_met_by_one_spawn_alone(hub, check, monkeypatch):
-    monkeypatch.setitem(spawn.CHART_TIMEOUTS, "start_timeout", 3)
-    hub.start_timeout, hub.fate = 6, lambda number: "starts" if number == 1 else "hangs"
+@pytest.mark.parametrize("is_watch_late", [False, True])
+def test_an_overstated_timeout_is_met_by_one_spawn_alone(is_watch_late, hub, check, monkeypatch):
+    """The hub times out each spawn that waits on, once another has started over. No clock decides the order."""
+
+    def become_the_scout(self):
+        if is_scout := usual(self):
+            hub.overdue.add(self._user)
+        return is_scout
+
+    def fate(number):
+        hub.ends_the_overdue = number > 5
+        return "starts" if number == 1 else "hangs"
+
+    usual, hub.fate, hub.leaves_failed_pods = spawn.Spawn._become_the_scout, fate, is_watch_late
+    monkeypatch.setattr(spawn.Spawn, "_become_the_scout", become_the_scout)
+    monkeypatch.setitem(spawn.CHART_TIMEOUTS, "start_timeout", 0.5)
+    monkeypatch.setattr(spawn, "NOW_AND_THEN", 0.3)
     cluster = check("notebooks.hub.start_timeout=5h")
 
     assert sorted(causes(cluster.notebooks.launch(5))) == ["spawn-failed"] + ["spawn-withheld"] * 3

@@ -174,6 +174,8 @@ class Spawn:
         self._is_pending = False
         self._budget.fail(self._user)
         self._launch.halted = withheld("another spawn had failed")
+        if self._member.pod:  # the hub's word can come before the watch shows that the pod has gone
+            self._budget.alarmed_at = time.monotonic()
         blame_spawn(self._cohort, self._member, self.failure)
         self._launch.tracker.forget(self._member)
         return Ending.FAILED
@@ -206,7 +208,7 @@ class Spawn:
         if not self._budget.scout.acquire(blocking=False):
             return False
         self._held.callback(self._budget.scout.release)
-        return self._budget.risk(self._user)
+        return not self._launch.halted and self._budget.risk(self._user)  # the last scout may just have timed out
 
     def _start_over(self, timeout: str) -> Ending:
         cohort, member = self._cohort, self._member
