@@ -37,7 +37,7 @@ def tuning(world: World) -> Object:
         "perf.isolation": {"size": 512, "products": 1, **({"sample": 1} if world.class_size > 50 else {})},
         "perf.wide_deep": {"sample": 1, "rows": 4096, "batch": 512, "epochs": 3, "width": 64},
         "perf.network.mebibytes": 1,
-        "perf.storage": {"file_size": "256Ki", "saves": 2, "small_files": 4, "write_at_least": 1, "read_at_least": 1},
+        "perf.storage": {"file_size": "256Ki", "saves": 2, "small_files": 4},
         "monitoring.xid.collect_interval": "0.1s",
         "monitoring.load": {"percents": [10, 50, 90], "stage": "3s", "size": 384},
         "audit.rehearsal": "6s",
