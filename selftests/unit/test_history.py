@@ -289,3 +289,57 @@ def test_one_run_s_own_folder_is_a_history_of_one(tmp_path):
     (nights.save(tmp_path) / "night-1/evidence").mkdir()
     overview = Overview.read(tmp_path / "night-1", NOW)
     assert (len(overview.runs), overview.skipped) == (1, [])
+
+
+def second_workload(nights, *problems, **changes):
+    check = nights.workload(nights.gpus, {}, NO_PAST, name="burn", check="burn")
+    check.records = [check.records[0].model_copy(update=changes)]
+    return check.model_copy(update={"status": "failed" if problems else "passed", "problems": list(problems)})
+
+
+def test_a_card_that_failed_one_workload_is_not_verified_by_another(tmp_path):
+    nights = Nights(sliced("a", "GPU-A") + sliced("a", "GPU-B"), length=4)
+    wrong = Problem("wrong-results", "", nodes=["a"], devices=["GPU-A", "MIG-GPU-A-a0"])
+    nights.run()
+    nights.run(checks=[second_workload(nights, wrong)])
+    nights.run()
+    overview = nights.overview(tmp_path)
+    assert overview.coverage == "Of 14 devices: 7 verified within the last 2 days, 7 failing."
+    assert overview.days_since(overview.fleet.nodes[0].cards[0].verified) == 3
+    nights.run(checks=[second_workload(nights)])
+    assert nights.overview(tmp_path).coverage.startswith("Every device was verified within the last day")
+
+
+def test_a_second_bad_card_on_a_node_does_not_hide_the_first(tmp_path):
+    nights = Nights(whole(nodes=4))
+    nights.gpus[0].speed = 70
+    nights.run()
+    nights.gpus[1].speed = 70
+    nights.run(busy=["GPU-1-1"])
+    nights.gpus[1].speed = 100
+    nights.run(busy=["GPU-1-1"])
+    overview = nights.overview(tmp_path)
+    assert [each.devices for each in overview.open_failures] == [{"GPU-1-1"}]
+    assert overview.coverage.endswith("1 failing.")
+
+
+@pytest.mark.parametrize("looks_at", ["MIG-GPU-A-a0", "GPU-A", "a"], ids=["a slice", "a card", "a node"])
+def test_a_failure_ends_whatever_its_check_looks_at(tmp_path, looks_at):
+    nights = Nights(sliced("a", "GPU-A"))
+    for problems in ([Problem("wrong-results", "", nodes=["a"], devices=["GPU-A", "MIG-GPU-A-a0"])], []):
+        if looks_at.startswith("MIG-"):
+            check = launch("a", "lab:1", *problems)
+            check.records[0].members[0].devices = [looks_at]
+        else:
+            seen = {"devices": [], "measurements": [], "readings": [{"node": "a", "device": looks_at}]}
+            check = second_workload(nights, *problems, noun="nodes" if looks_at == "a" else "devices", **seen)
+        nights.run(checks=[check])
+    assert spans(nights.overview(tmp_path)) == [("wrong-results", ["a"], None, 0, 1)]
+
+
+def test_a_slow_device_that_could_not_be_judged_ends_no_failure(tmp_path):
+    nights = Nights(whole(nodes=3))
+    nights.gpus[0].speed = 70
+    check = nights.repeat(2)[-1].checks[1]
+    check.status, check.problems, check.reasons = "not verified", [], ["others may be using the card's power"]
+    assert spans(nights.overview(tmp_path)) == [("slow-gpu", ["gpu-1"], None, 0, None)]

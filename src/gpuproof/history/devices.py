@@ -5,6 +5,7 @@ import itertools
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from gpuproof.history.failures import Failure
 from gpuproof.history.run import Run
 
 
@@ -74,7 +75,8 @@ class Fleet:
     gone: list[str]
 
 
-def fleet_of(runs: list[Run]) -> Fleet:
+def fleet_of(runs: list[Run], failures: list[Failure]) -> Fleet:
+    failing_since = _failing_cards(runs, failures)
     offered: dict[str, int] = {}
     devices: dict[str, Device] = {}
     card_verified: dict[str, datetime.datetime] = {}
@@ -83,10 +85,13 @@ def fleet_of(runs: list[Run]) -> Fleet:
         for seen in run.devices:
             device = devices.get(seen.uuid) or devices.setdefault(seen.uuid, Device(seen.uuid, seen.card))
             device.node, device.last_seen, device.offered_then = seen.node, number, offered.setdefault(seen.node, 0)
-            if seen.state == "verified":
+            state = "failed" if number >= failing_since.get(seen.card, len(runs)) else seen.state
+            if state == "verified":
                 device.verified = card_verified[seen.card] = run.started
-            if seen.state != "not judged":
-                device.is_failing = seen.state == "failed"
+            if state != "not judged":
+                device.is_failing = state == "failed"
+    for device in devices.values():
+        device.is_failing |= device.card in failing_since
     excluded = runs[-1].excluded_nodes
     present = _present_nodes(runs) | excluded
     by_number = sorted(present, key=lambda name: (name.rstrip("0123456789"), len(name), name))
@@ -99,6 +104,13 @@ def fleet_of(runs: list[Run]) -> Fleet:
     cards = {card.uuid for node in nodes.values() for card in node.cards}
     gone = sorted({device.card for device in devices.values() if device.node in present} - cards)
     return Fleet(list(nodes.values()), sorted(offered.keys() - present) + gone)
+
+
+def _failing_cards(runs: list[Run], failures: list[Failure]) -> dict[str, int]:
+    """Each with the run that found it. Passing one workload does not clear a card that has failed another."""
+    card_of = {each.uuid: each.card for run in runs for each in run.devices}
+    latest_first = sorted(failures, key=lambda each: -each.began)
+    return {card_of.get(uuid, uuid): failure.began for failure in latest_first for uuid in failure.devices}
 
 
 def _present_nodes(runs: list[Run]) -> set[str]:

@@ -21,6 +21,7 @@ class Failure:
     summary: str = ""
     is_waived: bool = False
     checks: set[str] = field(default_factory=set)
+    devices: frozenset[str] = frozenset()  # those that no later run has cleared
     changes: list[Change] = field(default_factory=list)
 
 
@@ -35,14 +36,21 @@ def failures_of(runs: list[Run], changes: list[list[Change]]) -> list[Failure]:
                 found.append(Failure(key[0], [key[1]], number, _last_good(runs, number, by_check)))
                 lasting[key] = found[-1], {}
             failure, uncleared = lasting[key]
-            uncleared |= by_check
+            for check, finding in by_check.items():
+                # Another device's fault on the same node must not hide one that was busy this time.
+                unseen = _unseen(run, check, uncleared[check]) if check in uncleared else frozenset()
+                uncleared[check] = finding._replace(devices=finding.devices | unseen)
             failure.checks |= by_check.keys()
             failure.last_seen, failure.times = number, failure.times + 1
             failure.summary = next(iter(by_check.values())).summary
             failure.is_waived = all(finding.is_waived for finding in by_check.values())
         for key, (failure, uncleared) in list(lasting.items()):
-            for check in [check for check, finding in uncleared.items() if _clears(run, check, finding)]:
-                del uncleared[check]
+            for check, finding in list(uncleared.items()):
+                if _clears(run, check, finding):
+                    del uncleared[check]
+                elif check not in seen.get(key, ()) and (unseen := _unseen(run, check, finding)):
+                    uncleared[check] = finding._replace(devices=unseen)
+            failure.devices = frozenset(uuid for finding in uncleared.values() for uuid in finding.devices)
             if not uncleared:
                 failure.ended = number
                 del lasting[key]
@@ -80,6 +88,12 @@ def _clears(run: Run, check: str, finding: Finding) -> bool:
     return finding.node in outcome.looked_at and not may_be_hidden
 
 
+def _unseen(run: Run, check: str, finding: Finding) -> frozenset[str]:
+    """Those of an earlier finding's devices that the check did not look at this time."""
+    looked_at = run.checks[check].looked_at if check in run.checks else frozenset()
+    return frozenset() if looked_at is None else _still_there(run, finding) - looked_at
+
+
 def _still_there(run: Run, finding: Finding) -> frozenset[str]:
     """A run that held all of a node's devices shows which were replaced, or renamed by a new layout."""
     held = [each for each in run.devices if each.node == finding.node] if finding.devices else []
@@ -104,7 +118,7 @@ def _grouped(failures: list[Failure], changes: list[list[Change]]) -> list[Failu
         first, nodes = group[0], sorted(each.nodes[0] for each in group if each.nodes[0])
         since = first.began if first.last_good is None else first.last_good + 1
         checks = {check for each in group for check in each.checks}
-        grouped.append(
-            replace(first, nodes=nodes, checks=checks, changes=concerning(nodes, changes[since : first.began + 1]))
-        )
+        devices = frozenset(uuid for each in group for uuid in each.devices)
+        changed = concerning(nodes, changes[since : first.began + 1])
+        grouped.append(replace(first, nodes=nodes, checks=checks, devices=devices, changes=changed))
     return grouped

@@ -63,7 +63,7 @@ class Overview:
 
     @cached_property
     def fleet(self) -> Fleet:
-        return fleet_of(self.runs)
+        return fleet_of(self.runs, self.failures)
 
     @cached_property
     def failures(self) -> list[Failure]:

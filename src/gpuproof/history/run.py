@@ -1,6 +1,7 @@
 """The little that the history keeps of one run, so that a year of them fits in memory."""
 
 import datetime
+import itertools
 import textwrap
 from collections import Counter
 from collections.abc import Hashable, Iterable
@@ -126,6 +127,17 @@ def _uuids(problem: Problem) -> list[str]:
     return [*problem.devices, *(name for name in problem.subjects if name.startswith(("GPU-", "MIG-")))]
 
 
+def _as_measured(problem: Problem, check: Check) -> list[str]:
+    """Slices, cards or none, as the check looks at them. A problem lists each card before its slices."""
+    uuids, workloads = _uuids(problem), [each for each in check.records if isinstance(each, WorkloadRecord)]
+    if any(each.noun == "nodes" for each in workloads):
+        return []
+    if workloads and not any(each.devices for each in workloads):
+        return [uuid for uuid in uuids if not uuid.startswith("MIG-")]
+    sliced = {a for a, b in itertools.pairwise(problem.devices) if b.startswith("MIG-") and not a.startswith("MIG-")}
+    return [uuid for uuid in uuids if uuid not in sliced]
+
+
 @lru_cache(maxsize=256)
 def _headline(summary: str) -> str:
     return textwrap.shorten(summary.partition("\n")[0][:1000], LONGEST_SUMMARY, placeholder=" ...")
@@ -142,15 +154,18 @@ def _outcome(check: Check) -> CheckOutcome:
         Finding(
             problem.cause,
             node,
-            _names(uuid for uuid in _uuids(problem) if node_of.get(uuid, node) == node),
+            _names(uuid for uuid in _as_measured(problem, check) if node_of.get(uuid, node) == node),
             _headline(problem.summary),
             is_waived,
         )
         for problem, is_waived in problems
         for node in problem.nodes or [""]
     )
-    devices = [each for record in measuring if isinstance(record, WorkloadRecord) for each in record.devices]
-    looked_at = _names(node_of.keys() - {name for each in devices if each.failed for name in (each.device, each.card)})
+    workloads = [record for record in measuring if isinstance(record, WorkloadRecord)]
+    failed = {(each.device, each.card) for record in workloads for each in record.devices if each.failed}
+    # A slice that is slow beside other users is no problem of this run, but clears none either.
+    slow = {(each.device, each.card) for record in workloads for each in record.measurements if each.judged("slow")}
+    looked_at = _names(node_of.keys() - {name for names in failed | slow for name in names})
     return CheckOutcome(
         _shared(check.title), check.status, findings, looked_at if measuring or pods else None, bool(check.reasons)
     )
