@@ -194,6 +194,22 @@ def test_seven_bad_slices_are_one_problem_with_what_a_ticket_needs(run_of, cause
     assert ticket.items() <= problem.details.items()
 
 
+@pytest.mark.parametrize(
+    ("cause", "words", "serial"),
+    [
+        ("payload-crashed", "CUDA error: unspecified launch failure", "S-GPU-a-1"),
+        ("nvml-error", "NVML failed in nvmlDeviceGetTemperature: GPU is lost", "S-GPU-a-1"),
+        ("payload-crashed", "No module named 'numpy'", None),
+    ],
+)
+def test_a_crash_gives_what_a_ticket_needs_if_the_card_may_have_caused_it(run_of, cause, words, serial):
+    run = run_of(["burn"], nodes={"a": 2})
+    run.answer = fails("burn", "GPU-a-1", PayloadError(cause, words))
+    (problem,) = run.check("burn").problems
+
+    assert (problem.cause, problem.details.get("serial number")) == (cause, serial)
+
+
 def test_waves_cover_the_fleet_under_the_cap_and_judge_siblings_at_the_end(run_of):
     run = run_of(["matmul", "health"], "limits.max_gpus=3", nodes={"a": 2, "b": 2, "c": 3, "d": 1})
     run.answer = lambda name, uuid: 80 if "-a-" in uuid else None  # the first wave has no better sibling to go by

@@ -12,13 +12,13 @@ def group(findings: dict[Member, Finding], total: int, noun: str) -> list[Proble
     blamed = {member: _blamed(member, finding) for member, finding in findings.items()}
     distinct = {(findings[m].cause, each["uuid"], each.get("card_uuid")) for m in blamed for each in blamed[m]}
     on_card = Counter((cause, card) for cause, _, card in distinct if card)
-    alike: dict[tuple[str, str, str | None], list[Member]] = defaultdict(list)
+    alike: dict[tuple[str, str, str | None, bool], list[Member]] = defaultdict(list)
     for member, finding in findings.items():
         summary = finding.summary
         for each in blamed[member]:
             if on_card[finding.cause, each.get("card_uuid")] > 1:  # several bad slices are one bad card
                 summary = summary.replace(each["uuid"], f"slices of {each['card_uuid']}")
-        alike[finding.cause, summary, finding.advice].append(member)
+        alike[finding.cause, summary, finding.advice, bool(blamed[member])].append(member)
     return [
         with_ticket(
             Problem(
@@ -31,9 +31,11 @@ def group(findings: dict[Member, Finding], total: int, noun: str) -> list[Proble
             ),
             ((str(member.node), device) for member in members for device in blamed[member]),
         )
-        for (cause, summary, advice), members in sorted(alike.items(), key=lambda entry: -len(entry[1]))
+        for (cause, summary, advice, _), members in sorted(alike.items(), key=lambda entry: -len(entry[1]))
     ]
 
 
 def _blamed(member: Member, finding: Finding) -> list[Object]:
-    return [device for device in member.devices or [] if device["uuid"] in finding.summary]
+    """A failing card often shows only as an error of CUDA's or NVML's, such as "unspecified launch failure"."""
+    is_suspect = finding.cause == "nvml-error" or (finding.cause == "payload-crashed" and "CUDA error" in finding.words)
+    return [device for device in member.devices or [] if is_suspect or device["uuid"] in finding.summary]
