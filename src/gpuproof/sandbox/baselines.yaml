@@ -44,6 +44,7 @@ baselines:
 - {hardware: NVIDIA-H100-80GB-HBM3, workload: matmul, sizing: device=cuda products=2 repeats=3 size=256, figure: tf32, value: 9.982, unit: TFLOPS, tolerance: 0.1, devices: 8}
 - {hardware: NVIDIA-H100-80GB-HBM3, workload: memory-bandwidth, sizing: device=cuda mebibytes=2, figure: copy, value: 942.4, unit: GB/s, tolerance: 0.1, devices: 2}
 - {hardware: NVIDIA-H100-80GB-HBM3, workload: wide-deep, sizing: batch=512 device=cuda epochs=3 rows=4096 width=64, figure: training, value: 4483000.0, unit: samples/s, tolerance: 0.25, devices: 1}
+- {hardware: NVIDIA-H100-80GB-HBM3 (128 CPUs) over RoCE, workload: all-reduce across nodes, sizing: device=cuda mebibytes=1, figure: bus bandwidth, value: 11.35, unit: GB/s, tolerance: 0.5, devices: 2}
 - {hardware: Tesla-T4, workload: host-bandwidth, sizing: device=cuda mebibytes=1, figure: to_device, value: 12.89, unit: GB/s, tolerance: 0.3, devices: 3}
 - {hardware: Tesla-T4, workload: host-bandwidth, sizing: device=cuda mebibytes=1, figure: to_host, value: 12.93, unit: GB/s, tolerance: 0.3, devices: 3}
 - {hardware: Tesla-T4 mps, workload: burn, sizing: device=cuda products=2 seconds=0.2 size=256, figure: sustained, value: 6.653, unit: TFLOPS, tolerance: 0.1, devices: 1}
