@@ -92,6 +92,17 @@ def test_spelling_does_not_split_a_slot_and_a_token_stays_secret(api):
     assert redact("401 for hf_0123456789abcdef") == "401 for [redacted]"
 
 
+def test_variables_that_differ_only_in_case_are_all_kept(api):
+    first = "{name: a, students: 1, Env: &proxy {http_proxy: x, HTTP_PROXY: y}}"
+    second = "{name: b, students: 1, env: {<<: *proxy, Http_Proxy: z}}"
+    courses = load_site(api.site_file, [f"courses=[{first}, {second}]"]).courses
+
+    both = {"http_proxy": "x", "HTTP_PROXY": "y"}
+    assert [course.env for course in courses] == [both, both | {"Http_Proxy": "z"}]
+    with pytest.raises(InputError, match="'A' is given twice"):
+        load_site(api.site_file, ["courses=[{name: a, students: 1, env: {A: x, A: y}}]"])
+
+
 def test_a_course_takes_what_it_leaves_unset_from_the_site(api):
     own = {"memory": "8Gi", "image": "x/y", "namespace": "cs", "claim": {"profile": "1g.5gb"}, "ready_p90": "1m"}
     site = load_site(api.site_file, [listed((3, own)), "notebooks={cpu: 2, namespace_per_student: true}"])

@@ -2,7 +2,7 @@
 
 import difflib
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -23,6 +23,10 @@ class _Loader(yaml.SafeLoader):
     yaml_constructors = {"tag:yaml.org,2002:null": yaml.SafeLoader.construct_yaml_null}  # noqa: RUF012
     _values = _merged = 0
 
+    def __init__(self, stream: Any) -> None:
+        super().__init__(stream)
+        self._variables = set[yaml.Node]()  # under `env`, where http_proxy and HTTP_PROXY are two names
+
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         text = node.value if isinstance(node, yaml.ScalarNode) else ""
         self._values += 1 + len(text) // 1000  # or aliases could repeat one long text for free
@@ -33,10 +37,13 @@ class _Loader(yaml.SafeLoader):
         return value.strip() if isinstance(value, str) else value
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        node.value = list(self._pairs(node).values())
+        pairs = self._pairs(node, str if node in self._variables else normal_key)
+        node.value = list(pairs.values())
+        if "env" in pairs:
+            self._variables.add(pairs["env"][1])
         return {key.value: self.construct_object(value) for key, value in node.value}
 
-    def _pairs(self, node: yaml.Node) -> dict[str, Any]:
+    def _pairs(self, node: yaml.Node, name_of: Callable[[str], str]) -> dict[str, Any]:
         """PyYAML's own merging has no limit, and would take `Ready-P90` and `ready_p90` for two keys."""
         merged, own = dict[str, Any](), dict[str, Any]()
         for key, value in node.value:
@@ -46,10 +53,10 @@ class _Loader(yaml.SafeLoader):
                     _require(source.id == "mapping", key, "<< takes a mapping, or a list of mappings")
                     self._merged += len(source.value) or 1
                     _require(self._merged <= MOST_VALUES, key, TOO_MUCH)
-                    merged |= self._pairs(source)
+                    merged |= self._pairs(source, name_of)
             else:
-                _require(normal_key(key.value) not in own, key, f"the key {key.value!r} is given twice")
-                own[normal_key(key.value)] = key, value
+                _require(name_of(key.value) not in own, key, f"the key {key.value!r} is given twice")
+                own[name_of(key.value)] = key, value
         return merged | own
 
 
@@ -80,7 +87,8 @@ class Document:
             raise InputError(f"{origin}: expected KEY=VALUE, such as scale.notebooks=50")
         holder, names = self.data, key.strip().split(".")
         for depth, name in enumerate(names, 1):
-            name = next((known for known in holder if normal_key(known) == normal_key(name)), name)
+            if depth == 1 or normal_key(names[depth - 2]) != "env":
+                name = next((known for known in holder if normal_key(known) == normal_key(name)), name)
             if depth == len(names) or holder.get(name) is None:
                 holder[name] = self._parse(text, origin)[1] if depth == len(names) else {}
                 self._overrides.insert(0, (list(map(normal_key, names[:depth])), origin))
