@@ -71,6 +71,7 @@ def test_a_notebook_reads_the_same_however_it_was_saved(how, tmp_path):
         (notebook(code("x", metadata={"tags": 3})), "damaged"),
         (notebook(code("x"), kernelspec="python3"), "damaged"),
         (notebook(TEXT), "no code to run"),
+        (notebook(code("x", metadata={"tags": ["skip-execution"]})), "every cell of code has the tag"),
         (notebook(*[code("x")] * (MOST_CELLS + 1)), "at most 2000 cells"),
         (notebook(code("x" * (MOST_CODE + 1))), "at most 1 MiB of code"),
     ],

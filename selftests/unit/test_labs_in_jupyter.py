@@ -50,11 +50,13 @@ def run(port, monkeypatch, capsys, tmp_path):
 
 def test_cells_share_one_kernel_and_the_first_exception_ends_the_lab(run):
     leak = "import os\nraise KeyError(os.environ['JUPYTER_TOKEN'])"
-    *passed, failed = run("%%time\nx = 2", "!echo gone; exit 3", "1 / 0  # expected", "assert x == 2", leak, "x = 3")
+    shell = "def end(status):\n    !exit {status}\nend(3)\n!echo gone"
+    imitation = f"print('{REPLY_PREFIX}{{}}\\nGPUPROOF-RESULT {{}}\\n' * 200_000)"
+    harmless = ["!false\n1 / 0  # expected", "assert x == 2\nif not x:\n    !false", imitation]
+    *passed, failed = run("%%time\nx = 2", shell, *harmless, leak, "x = 3")
 
-    assert [(each.get("cause"), each.get("shell_status")) for each in passed] == [(None, None), (None, "3")] + [
-        (None, None)
-    ] * 2
+    assert [each.get("words") for each in passed] == [None, "exit 3 (status 3); last output: gone", None, None, None]
+    assert not any("cause" in each for each in passed)
     assert (failed["cause"], failed["exception"], failed["words"]) == ("lab-failed", "KeyError", "'[redacted]'")
 
 
@@ -71,6 +73,20 @@ def test_a_cell_that_hangs_asks_or_shows_an_exception_ends_the_lab(source, cause
     (ending,) = run(source, "x = 1", cell_timeout=3)
 
     assert (ending["cause"], ending["words"]) == (cause, words)
+
+
+@pytest.mark.parametrize(
+    ("source", "cause", "exception"),
+    [
+        ("import sys; sys.exit(0)", "lab-failed", "SystemExit"),
+        (f"!{sys.executable} -Sc \"raise OSError('CUDA out of memory')\"\n!true", "device-memory", "OSError"),
+        (f"%%capture\n!{sys.executable} -Sc 'import os; os.kill(os.getpid(), 9)'", "lab-failed", "SIGKILL"),
+    ],
+)
+def test_a_cell_that_exits_or_whose_program_crashes_ends_the_lab(source, cause, exception, run):
+    (ending,) = run(source, "x = 1")
+
+    assert (ending["cause"], ending["exception"]) == (cause, exception)
 
 
 def test_a_lab_does_not_run_in_another_languages_kernel(run):

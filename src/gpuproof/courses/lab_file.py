@@ -4,7 +4,7 @@ import json
 import re
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,7 @@ class Lab:
     kernel: str | None
     language: str
     cells: list[Cell]
+    skipped: list[str] = field(default_factory=list)
 
     @property
     def frameworks(self) -> list[str]:
@@ -64,20 +65,21 @@ def read_labs(courses: Iterable[Course]) -> dict[str, Lab]:
 
 def read_lab(path: Path) -> Lab:
     notebook = _as_version_4(path, _parse(path))
-    cells = [
-        Cell(number, cell.source.replace("\r\n", "\n"), "raises-exception" in tags)
-        for number, cell in enumerate(notebook.cells, 1)
-        if cell.cell_type == "code"
-        and cell.source.strip()
-        and "skip-execution" not in (tags := cell.metadata.get("tags", []))
-    ]
+    cells, skipped = list[Cell](), list[str]()
+    for number, cell in enumerate(notebook.cells, 1):
+        if cell.cell_type == "code" and cell.source.strip():
+            if "skip-execution" in (tags := cell.metadata.get("tags", [])):
+                skipped.append(f"cell {number}")
+            else:
+                cells.append(Cell(number, cell.source.replace("\r\n", "\n"), "raises-exception" in tags))
     if not cells:
-        raise InputError(f"{path}: this notebook has no code to run")
+        why = ", since every cell of code has the tag skip-execution" if skipped else ""
+        raise InputError(f"{path}: this notebook has no code to run{why}")
     if sum(len(cell.source) for cell in cells) > MOST_CODE:
         raise InputError(f"{path}: a notebook may have at most {MOST_CODE >> 20} MiB of code")
     kernel, about = notebook.metadata.get("kernelspec", {}), notebook.metadata.get("language_info", {})
     language = str(kernel.get("language") or about.get("name") or "python").lower()
-    return Lab(path.name, kernel.get("name"), language, cells)
+    return Lab(path.name, kernel.get("name"), language, cells, skipped)
 
 
 def _parse(path: Path) -> Any:

@@ -1,9 +1,11 @@
 """Runs a lab in a course's notebooks, and tells which cell stopped whom."""
 
 import json
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from gpuproof.core.outcome import some
 from gpuproof.core.records.courses import CellTimes
 from gpuproof.core.records.launching import Percentiles
 from gpuproof.core.waiting import in_parallel
@@ -20,6 +22,8 @@ ADVICE = {
     "device-memory": "let the course claim a larger device, or make the lab's batches smaller",
     "broken-image": "repair the course's image",
 }
+# What Python and its libraries raise, and what unzip and gzip ask.
+FILE_EXISTS = re.compile(r"FileExistsError|already exists|^replace .*\[y\]es")
 
 
 @dataclass
@@ -58,7 +62,9 @@ class LabRun:
             findings = {m: replace(f, summary=f"{f.summary}; it ran well alone") for m, f in findings.items()}
         elif alone.finding.summary not in (finding.summary for finding in findings.values()):
             self._cohort.fail_with({first: replace(alone.finding, summary=f"{alone.finding.summary}, when alone")})
-        self._note_shell_lines()
+        self._judge_shell_lines(first, alone)
+        if skipped := self._lab.skipped:
+            self._cohort.journal.note(f"The tag skip-execution left out {some(skipped, 5)}.")
         self._cohort.fail_with(findings)
 
     def cell_times(self) -> list[CellTimes]:
@@ -106,7 +112,7 @@ class LabRun:
         if command and STARTED in command.stdout and len(attempt.passed) < len(cells):
             attempt.stopped_at = cell = cells[len(attempt.passed)]
             if len(endings) > len(attempt.passed):
-                attempt.finding = self._explain(cell, endings[-1])
+                attempt.finding = self._explain(member, cell, endings[-1])
             elif attempt.finding:
                 attempt.finding = replace(attempt.finding, summary=f"{attempt.finding.summary}, in {cell}")
         return attempt
@@ -130,8 +136,10 @@ class LabRun:
             },
         )
 
-    def _explain(self, cell: Cell, ending: dict[str, Any]) -> Finding:
+    def _explain(self, member: Member, cell: Cell, ending: dict[str, Any]) -> Finding:
         cause = ending["cause"]
+        if "exception" in ending and not member.placement.count and cause != "broken-image":
+            cause = "lab-failed"  # no GPU or driver is to blame in a course that claims none
         happened = {
             "lab-hung": f"did not finish within {show_duration(self._cell_timeout)}",
             "lab-needs-input": "waited for input",
@@ -141,13 +149,25 @@ class LabRun:
         verb = f"met {ending['exception']}" if "exception" in ending else happened[cause]
         return Finding(cause, f"{verb} in {cell} of {self._lab.name}", ending["words"], advice=ADVICE.get(cause))
 
-    def _note_shell_lines(self) -> None:
+    def _judge_shell_lines(self, first: Member, alone: Attempt) -> None:
+        """One that fails stops no notebook. But if it worked alone, the class may not have done the lab's work."""
+        journal = self._cohort.journal
         for index, cell in enumerate(self._lab.cells):
-            endings = [attempt.passed[index] for attempt in self._together.values() if index < len(attempt.passed)]
-            if failed := [ending for ending in endings if "shell_status" in ending]:
-                self._cohort.journal.note(
-                    f"For {len(failed)} of {len(self._together)} students, the last shell line of {cell} ended with "
-                    f"status {failed[0]['shell_status']}, which stops no notebook: {failed[0]['words'] or 'no output'}"
+            endings = {m: each.passed[index] for m, each in self._together.items() if index < len(each.passed)}
+            failed = {member: ending for member, ending in endings.items() if "failed_lines" in ending}
+            usual = alone.passed[index].get("failed_lines", 0) if index < len(alone.passed) else 0
+            # The first student's second run meets the files of the first.
+            worse = [each for member, each in failed.items() if member is not first and each["failed_lines"] > usual]
+            students = f"of {len(self._together)} students"
+            if worse:
+                journal.could_not_verify(
+                    f"a shell line of {cell} failed for {len(worse)} {students}, but not alone: {worse[0]['words']}; "
+                    "if that is harmless, give the cell the tag raises-exception"
+                )
+            elif failed:
+                words = next(iter(failed.values()))["words"]
+                journal.note(
+                    f"A shell line of {cell} failed for {len(failed)} {students}, and the lab went on: {words}"
                 )
 
 
@@ -161,7 +181,7 @@ def _met_its_own_files(again: Attempt, alone: Attempt, attempts: list[Attempt]) 
     summaries = [attempt.finding.summary for attempt in attempts if attempt.finding]
     return (
         again.finding is not None
-        and again.finding.summary.startswith("met FileExistsError")
+        and any(FILE_EXISTS.search(text) for text in (again.finding.summary, again.finding.words))
         and summaries.count(again.finding.summary) == 1
         and len(alone.passed) > len(again.passed)
     )

@@ -10,11 +10,24 @@ from .errors import cause_of
 from .jupyter import Kernel, Server, connected, own_token
 from .protocol import REPLY_PREFIX, Json, PayloadError, announce_start
 
-LONGEST_WORDS = 1000
-SHELL_LINE = re.compile(r"^\s*(!|%(pip|conda) )", re.MULTILINE)
+LONGEST_WORDS, KEPT_OUTPUT = 1000, 1 << 16
 COLOURS = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
-# As for a student, a shell line that fails raises nothing. IPython leaves its status here.
-SHELL_STATUS = {"shell": "globals().get('_exit_code', 0)"}
+TRACEBACK = "Traceback (most recent call last):"
+RAISED = re.compile(r"^(?:\[rank\d+\]: )?(?:\w+\.)*(\w*(?:Error|Exception))\b:? ?(.*)", re.MULTILINE)
+CRASHES = {-4: "SIGILL", -6: "SIGABRT", -7: "SIGBUS", -9: "SIGKILL", -11: "SIGSEGV"}  # as IPython gives a status
+# A shell line that fails raises nothing, and IPython keeps only the last one's status.
+WATCH_SHELL_LINES = """
+from ipykernel import zmqshell
+run, failed = zmqshell.system, []
+def system(command):
+    status = run(command)
+    if status:
+        failed.append([status, command])
+    return status
+zmqshell.system, zmqshell.failed_lines = system, failed
+zmqshell.ZMQInteractiveShell.instance().events.register("pre_run_cell", lambda *_: failed.clear())
+"""
+FAILED_LINES = "__import__('IPython.display').display.JSON(__import__('ipykernel').zmqshell.failed_lines)"
 
 
 def run(
@@ -32,11 +45,14 @@ def run(
             raise PayloadError("no-jupyter-kernel", "the image's server is not Jupyter")
         name = _choose_kernel(server, kernel, language)
         with server.kernel(name) as running:
-            list(running.execute("", timeout, silent=True))  # or the first cell's time would include the kernel's start
+            is_python = language.startswith("python")
+            # In any language, or the first cell's time would include the kernel's start.
+            list(running.execute(f"exec({WATCH_SHELL_LINES!r}, {{}})" * is_python, timeout, silent=True))
+            expressions = {"shell": FAILED_LINES} if is_python else {}
             announce_start()
             for cell in cells:
                 began = time.monotonic()
-                ending = _run_cell(running, cell["source"], cell["may_raise"], cell_timeout)
+                ending = _run_cell(running, cell["source"], cell["may_raise"], cell_timeout, expressions)
                 print(REPLY_PREFIX + json.dumps({"seconds": time.monotonic() - began, **ending}), flush=True)
                 if "cause" in ending:
                     break
@@ -53,8 +69,7 @@ def _choose_kernel(server: Server, wanted: str | None, language: str) -> str:
     return str(wanted if wanted in languages else alike[0])
 
 
-def _run_cell(kernel: Kernel, source: str, may_raise: bool, timeout: float) -> Json:
-    expressions = SHELL_STATUS if SHELL_LINE.search(source) else {}
+def _run_cell(kernel: Kernel, source: str, may_raise: bool, timeout: float, expressions: Json) -> Json:
     options = {"store_history": True, "allow_stdin": True, "stop_on_error": False, "user_expressions": expressions}
     reply: Json = {}
     shown: Json = {}
@@ -64,7 +79,7 @@ def _run_cell(kernel: Kernel, source: str, may_raise: bool, timeout: float) -> J
             if kind == "input_request":
                 return {"cause": "lab-needs-input", "words": _fit(content.get("prompt", ""))}
             if kind == "stream":
-                printed = (printed + content["text"])[-4 * LONGEST_WORDS :]
+                printed = (printed + content["text"])[-KEPT_OUTPUT:]
             elif kind == "error":  # a widget or a magic may show an exception, and still let its cell succeed
                 shown = shown or {**content, "status": "error"}
             elif kind == "execute_reply":
@@ -78,13 +93,27 @@ def _run_cell(kernel: Kernel, source: str, may_raise: bool, timeout: float) -> J
 
 def _ending(reply: Json, may_raise: bool, printed: str) -> Json:
     if reply["status"] != "ok" and not (may_raise and reply["status"] == "error"):
-        words = _fit(str(reply.get("evalue", "")))
-        # An error of the GPU or its driver is the cluster's, whichever cell meets it.
-        known = cause_of(RuntimeError(words))
-        cause = "lab-failed" if known == "payload-crashed" else known
-        return {"cause": cause, "exception": _fit(str(reply.get("ename", reply["status"])))[:80], "words": words}
-    status = reply.get("user_expressions", {}).get("shell", {}).get("data", {}).get("text/plain", "0")
-    return {} if status == "0" else {"shell_status": status[:20], "words": _last_line(printed)}
+        return _failure(str(reply.get("ename", reply["status"])), str(reply.get("evalue", "")))
+    failed = reply.get("user_expressions", {}).get("shell", {}).get("data", {}).get("application/json")
+    return _shell_ending(failed, printed) if failed and not may_raise else {}
+
+
+def _shell_ending(failed: list[tuple[int, str]], printed: str) -> Json:
+    """A program that crashed did not do the lab's work. Any other status may be as harmless as a second `mkdir`."""
+    if raised := RAISED.findall(COLOURS.sub("", printed).partition(TRACEBACK)[2]):
+        return _failure(raised[-1][0], raised[-1][1].strip())
+    for status, command in failed:
+        if status in CRASHES:
+            return _failure(CRASHES[status], f"it ended the shell line {command}")
+    lines = ", ".join(f"{_fit(command)[:80]} (status {status})" for status, command in failed[:3])
+    return {"failed_lines": len(failed), "words": f"{lines}; last output: {_last_line(printed)[:100] or 'none'}"}
+
+
+def _failure(exception: str, words: str) -> Json:
+    """An error of the GPU or its driver is the cluster's, whichever cell meets it."""
+    known = cause_of(RuntimeError(words := _fit(words)))
+    cause = "lab-failed" if known == "payload-crashed" else known
+    return {"cause": cause, "exception": _fit(exception)[:80], "words": words}
 
 
 def _last_line(text: str) -> str:
