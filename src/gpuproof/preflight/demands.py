@@ -65,7 +65,7 @@ def demands_of_workloads(site: Site, fleet: Fleet) -> Iterator[Demand]:
     for name in (*catalog.BUILT_IN, *catalog.added_names(site)):
         with suppress(NotApplicable, NotVerified):  # the workloads' own lines say so
             placements = cover(fleet, catalog.workload(name, site), site.limits.max_gpus, Journal()).placements
-            for wave in in_waves(placements, site.limits.max_gpus):
+            for wave in in_waves(placements, site.limits.max_gpus, site.perf.pods_per_wave):
                 most |= Counter(placement.resource for placement in wave for _ in range(placement.count))
     for resource, count in most.items():
         placement = Placement(tuple(sorted({pool.kind for pool in fleet.pools if pool.kind.resource == resource})))
