@@ -1,11 +1,16 @@
 """history.html in a real browser."""
 
+import re
+
 from gpuproof.core.outcome import Problem
+from gpuproof.core.records.measuring import WorkloadRecord
 from gpuproof.history.charts import MOST_POINTS, Charts
 from gpuproof.history.page import history_html
 from gpuproof.history.summary import summary
+from gpuproof.report.results import Scope
 from selftests.browser import DESKTOP, PHONE, needs_chromium, opened
 from selftests.unit.made_up_runs import Nights, sliced, whole
+from selftests.unit.test_report_words import waived
 
 MARKUP = '<img src=x onerror="alert(1)">\x1b[2J'
 
@@ -52,3 +57,19 @@ def test_a_long_line_is_thinned_without_losing_a_dip(tmp_path):
     shares = [share for _, share in line.points]
     assert len(shares) <= MOST_POINTS
     assert {round(share) for share in shares} == {91, 100}
+
+
+def test_only_what_passed_everywhere_without_a_waiver_is_shown_as_passed(tmp_path):
+    nights = Nights(length=4)
+    nights.run()
+    nights.run(scope=Scope(nodes=["gpu-1", "gpu-2"]))
+    assert "too few healthy runs to see drift" in history_html(nights.overview(tmp_path), tmp_path)
+    (sampled,) = nights.run().records(WorkloadRecord)
+    sampled.sample, sampled.offered = 4, 9
+    nights.run(checks=[waived()])
+    overview = nights.overview(tmp_path)
+    page = history_html(overview, tmp_path)
+    verdicts, drivers, matmul, *_ = ("".join(re.findall(">(.)</i>", row)) for row in page.split('"strip marked"')[1:])
+    assert (verdicts, drivers, matmul) == ("✓½½w", "✓½✓✓", "✓½½✓")
+    assert overview.latest.endswith("passed (with 1 waiver).")
+    assert "cards have drifted" in page

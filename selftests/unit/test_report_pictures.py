@@ -5,6 +5,7 @@ import pytest
 from gpuproof.core.outcome import Problem
 from gpuproof.core.records.measuring import BurnPoint, BurnRecord, BurnSeries, Judgement, Measurement
 from gpuproof.core.records.monitoring import AlertReach
+from gpuproof.perf.judges import ANY_CPU
 from gpuproof.report.device_plots import burn_charts, margin_axis, strips
 from gpuproof.report.fleet_map import WIDTH, fleet_map, margin_of, place_cards
 from gpuproof.report.launch_plots import phases_by_node, ready_chart
@@ -92,3 +93,14 @@ def test_the_chain_shows_only_the_links_that_were_seen(record, cause, marks):
     chain = alert_chain(record, Check(id="a", problems=[Problem(cause, "")] if cause else []))
 
     assert "".join({"seen": "+", "broken": "x", "not seen": "?"}[link.state] for link in chain) == marks
+
+
+def test_the_map_does_not_make_light_of_a_slow_device_or_judge_a_gpu_by_the_cpu():
+    beside_others, on_the_cpu = matmul(slow=[0]), matmul()
+    beside_others.status, beside_others.problems = "not verified", []
+    for each in on_the_cpu.records[0].measurements:
+        each.hardware = ANY_CPU
+
+    shades = [fleet_map(results(checks=[check]))["gpu-7"][0].shade for check in (beside_others, on_the_cpu)]
+
+    assert shades == ["maybe-too-slow", "unjudged"]

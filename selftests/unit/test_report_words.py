@@ -9,15 +9,23 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gpuproof.core.outcome import Problem
 from gpuproof.core.records.courses import CellTimes, CourseRecord
-from gpuproof.core.records.launching import LaunchedPod, LaunchRecord, Percentiles
-from gpuproof.core.records.measuring import GpuTimeRecord, MeasuredDevice, Measurement, WorkloadRecord
+from gpuproof.core.records.fabric import XidRecord
+from gpuproof.core.records.launching import ApiLatency, ClusterRecord, LaunchedPod, LaunchRecord, Percentiles
+from gpuproof.core.records.measuring import (
+    GpuTimeRecord,
+    IsolationRecord,
+    MeasuredDevice,
+    Measurement,
+    NeighbourTiming,
+    WorkloadRecord,
+)
 from gpuproof.core.records.monitoring import AlertReach, AlertRecord, AlertTimes
 from gpuproof.perf.judges import judge
 from gpuproof.report.folder import write_results
 from gpuproof.report.for_ci import markdown, metrics
 from gpuproof.report.html import report_html
 from gpuproof.report.opening import opening, steps
-from gpuproof.report.phrases import CLASS_CHECK, title_of
+from gpuproof.report.phrases import CLASS_CHECK, COURSE_CHECK, headline, title_of
 from gpuproof.report.problems import LONGEST_HEADLINE, problem_groups
 from gpuproof.report.results import Check, ListedWaiver, Rerun, Scope, WaivedProblem
 from gpuproof.report.scope import scope_lines, why_not_whole
@@ -118,7 +126,7 @@ OPENINGS = {
         failing("wrong-results", "gpu-0", subjects=["gp-0", "gp-1"]),
     ],
     f"{WORKS} One known fault is accepted for now. Nothing else was found wrong.": [a_class(), waived()],
-    "200 students can start over 100 s; nine in ten are working within 33 s. Nothing was found wrong.": [
+    "200 students can start if they arrive over 100 s; nine in ten are working within 33 s. Nothing was found wrong.": [
         a_class(due=100)
     ],
     f"{WORKS} Nothing was found wrong in what was checked.": [a_class(due=7, first=1), matmul(sample=3, covered=3)],
@@ -135,6 +143,14 @@ OPENINGS = {
     f"{NO_CLASS} Notebooks can be opened without a login. One problem must be fixed.": [failing("auth-open")],
     f"{WORKS} Two courses work. Nothing was found wrong.": [a_class(), course("vision"), course("nlp")],
     "The course nlp does not work. One problem must be fixed.": [course("vision"), course("nlp", "failed")],
+    "Of two courses, one is known to work. One check could not be completed.": [
+        course("vision"),
+        Check(id=f"{COURSE_CHECK}[nlp]"),
+    ],
+    "The course ml does not work. One problem must be fixed.": [
+        course("vision"),
+        failing("quota").model_copy(update={"id": f"{COURSE_CHECK}[ml]"}),
+    ],
     "Nothing was verified.": [],
 }
 
@@ -170,9 +186,10 @@ def test_a_partial_run_does_not_speak_for_the_class(scope):
         {"checks": [Check(id="a", status="passed", records=[alert(quick=True)])]},
         {"checks": [Check(id="a", status="not applicable")]},
         {"checks": []},
+        {"checks": [failing("no-cuda")]},
     ],
 )
-def test_only_a_whole_run_has_room_to_sign(fields):
+def test_only_a_whole_run_that_passed_has_room_to_sign(fields):
     whole = {"checks": [PASSED]}
 
     assert 'class="signature"' in report_html(results(**whole))
@@ -288,3 +305,20 @@ def test_waiting_and_gpu_time_are_told_apart_from_work():
     for text in (summary(run), markdown(run), report_html(run)):
         assert "12 GPU-minutes held, 8 of them work" in text
     assert 'gpuproof_gpu_held_seconds{cluster="",simulated="false"} 720.0' in metrics(run)
+
+
+def test_a_signature_does_not_cover_nodes_that_cannot_be_tested():
+    page = report_html(results(checks=[PASSED], scope=Scope(preset="semester", not_tested=["amd-1, with 8 GPUs"])))
+
+    assert "no node left out" not in page
+    assert "does not cover the nodes" in page.partition('class="signature"')[2]
+
+
+def test_what_was_not_seen_is_not_reported_as_none_or_as_all():
+    watch = ClusterRecord(api_latency=ApiLatency(1, 1, 1), controllers_watched=0, restarts={}, new_critical_alerts=[])
+    isolation = IsolationRecord(noun="slices", sample=None, nodes=1, timings=[NeighbourTiming("a", "b", 1, 1)] * 7)
+    in_part = Check(id="a", reasons=["a node is busy"], records=[isolation])
+
+    assert headline(watch).endswith("no controller was watched")
+    assert headline(XidRecord(seconds=9, nodes=0)) == "Xid errors could not be read on any node"
+    assert scope_lines(results(checks=[in_part])) == ["Measured in part: 7 slices on 1 node (isolation)"]

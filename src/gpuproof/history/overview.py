@@ -104,6 +104,10 @@ class Overview:
                 found.append(Drift(worst, node, named, concerning([node], crossing)))
         return {each.series.key.subject: each for each in sorted(found, key=lambda each: -each.series.loss)}
 
+    @property
+    def can_see_drift(self) -> bool:
+        return any(series.can_judge for its_series in self.series.values() for series in its_series)
+
     def days_since(self, moment: datetime.datetime | None) -> int | None:
         return None if moment is None else max((self.now - moment).days, 0)
 
@@ -125,8 +129,8 @@ class Overview:
     def latest(self) -> str:
         run = self.runs[-1]
         verdict = "was incomplete" if run.verdict == "incomplete" else run.verdict
-        partial = " It was a partial run." * run.is_partial
-        return f"The latest run, {ago(self.days_since(run.started))}, {verdict}.{partial}"
+        scope = f" ({', '.join(run.qualifiers)})" * bool(run.qualifiers)
+        return f"The latest run, {ago(self.days_since(run.started))}, {verdict}{scope}."
 
     @property
     def ages(self) -> list[int | None]:

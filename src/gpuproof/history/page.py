@@ -9,7 +9,7 @@ from urllib.parse import quote
 from gpuproof.history.charts import Charts
 from gpuproof.history.devices import Device
 from gpuproof.history.overview import Overview, ago, counted
-from gpuproof.history.run import CLEAN_UP
+from gpuproof.history.run import CLEAN_UP, CheckOutcome, Run
 from gpuproof.history.summary import describe_drift, longest_waiting
 from gpuproof.report.pages import templates
 
@@ -44,7 +44,7 @@ class Row(NamedTuple):
 
     @property
     def is_uneventful(self) -> bool:
-        return all(each.status in ("passed", "not applicable", ABSENT) for each in self.stretches)
+        return all(each.status in ("passed", IN_PART, "not applicable", ABSENT) for each in self.stretches)
 
 
 def history_html(overview: Overview, folder: Path) -> str:
@@ -65,9 +65,7 @@ def history_html(overview: Overview, folder: Path) -> str:
     return environment.get_template("history.html").render(
         overview=overview,
         charts=Charts(overview),
-        verdicts=_stretches(
-            [IN_PART if run.is_partial and run.verdict == "passed" else run.verdict for run in overview.runs]
-        ),
+        verdicts=_stretches([_shown(run.verdict, run, list(run.checks.values())) for run in overview.runs]),
         rows=_rows(overview),
         nodes=longest_waiting(overview),
         marks=MARKS if len(overview.runs) <= MOST_MARKED_RUNS else {},
@@ -79,13 +77,20 @@ def _rows(overview: Overview) -> list[Row]:
     titles = {check: outcome.title for run in overview.runs for check, outcome in run.checks.items()}
     rows = []
     for check in sorted(titles, key=lambda check: check == CLEAN_UP):
-        outcomes = (run.checks.get(check) for run in overview.runs)
         statuses = [
-            ABSENT if each is None else "waived" if each.status == "passed" and each.findings else each.status
-            for each in outcomes
+            _shown(each.status, run, [each]) if (each := run.checks.get(check)) else ABSENT for run in overview.runs
         ]
         rows.append(Row(check, titles[check] or check, _stretches(statuses)))
     return rows
+
+
+def _shown(status: str, run: Run, checks: list[CheckOutcome]) -> str:
+    """Of a run or of one check. Only what passed everywhere, with no waiver, is shown as passed."""
+    if status != "passed":
+        return status
+    if any(check.findings for check in checks):
+        return "waived"
+    return IN_PART if run.is_partial or any(check.is_sampled for check in checks) else status
 
 
 def _stretches(statuses: list[str]) -> list[Stretch]:

@@ -16,7 +16,9 @@ from gpuproof.core.records.measuring import FleetRecord, IsolationRecord, Worklo
 from gpuproof.history.changes import Fact, facts_of
 from gpuproof.history.figures import SeriesKey, keyed
 from gpuproof.perf.judges import ANY_CPU
+from gpuproof.report.phrases import plain_title, sample_of
 from gpuproof.report.results import Check, Results, Status, Verdict
+from gpuproof.report.scope import qualifiers
 
 CLEAN_UP = "run::leaves_nothing_behind"
 LONGEST_SUMMARY = 200
@@ -42,6 +44,7 @@ class CheckOutcome(NamedTuple):
     findings: tuple[Finding, ...] = ()
     looked_at: frozenset[str] | None = None  # nodes, cards and slices; None if it is not about any in particular
     has_gaps: bool = False  # a part of it was not verified
+    is_sampled: bool = False
 
 
 class SeenDevice(NamedTuple):
@@ -61,7 +64,8 @@ class Run:
     id: str
     started: datetime.datetime
     verdict: Verdict
-    is_partial: bool
+    qualifiers: tuple[str, ...]  # such as "sampled"
+    is_partial: bool  # it used --node or --rerun
     only_nodes: frozenset[str]
     excluded_nodes: frozenset[str]
     checks: dict[str, CheckOutcome]
@@ -88,6 +92,7 @@ def condense(folder: Path, results: Results, started: datetime.datetime) -> Run:
         results.run_id,
         started,
         results.verdict,
+        qualifiers=_shared(tuple(qualifiers(results, simulated=False))),
         is_partial=scope.is_partial,
         only_nodes=frozenset(scope.nodes),
         excluded_nodes=frozenset(scope.excluded_nodes),
@@ -167,7 +172,12 @@ def _outcome(check: Check) -> CheckOutcome:
     slow = {(each.device, each.card) for record in workloads for each in record.measurements if each.judged("slow")}
     looked_at = _names(node_of.keys() - {name for names in failed | slow for name in names})
     return CheckOutcome(
-        _shared(check.title), check.status, findings, looked_at if measuring or pods else None, bool(check.reasons)
+        _shared(plain_title(check)),
+        check.status,
+        findings,
+        looked_at if measuring or pods else None,
+        has_gaps=bool(check.reasons),
+        is_sampled=any(map(sample_of, check.records)),
     )
 
 

@@ -29,6 +29,8 @@ def storage_headline(record: StorageRecord) -> str:
 
 
 def xid_headline(record: XidRecord) -> str:
+    if not record.nodes:
+        return "Xid errors could not be read on any node"
     new = sum(event.is_new for event in record.events)
     old = f", {len(record.events) - new} of unknown age" * (len(record.events) > new)
     unseen = f"; no series from {some(record.nodes_without_series, 3)}" * bool(record.nodes_without_series)

@@ -7,13 +7,15 @@ from typing import NamedTuple
 from gpuproof.core.outcome import Problem
 from gpuproof.core.records.launching import LaunchRecord
 from gpuproof.core.records.measuring import FleetRecord, Measurement, WorkloadRecord
+from gpuproof.perf.judges import ANY_CPU
 from gpuproof.report.results import Check, Results
 
 # The shades darken towards the bound, and those that matter have a mark, so the map can be read without colour.
 SHADES = {
     "far": ("", "7% or more above its bound"),
-    "nearer": ("·", "less than 7% above it"),
+    "nearer": ("·", "less than 7% above its bound"),
     "close-to-the-limit": ("!", "close to the limit"),
+    "maybe-too-slow": ("‼", "below its bound, but not confirmed"),
     "failed": ("✕", "failed"),
     "waived": ("W", "waived"),
     "unjudged": ("–", "speed not compared"),  # noqa: RUF001
@@ -78,6 +80,12 @@ def cards_by_device(results: Results) -> dict[str, str]:
     return cards | {pod.name: cards.get(pod.devices[0], pod.devices[0]) for pod in pods}
 
 
+def legend(nodes: dict[str, list[Cell]]) -> dict[str, str]:
+    """The meaning of each shade that is on the map."""
+    used = {cell.shade for cells in nodes.values() for cell in cells}
+    return {shade: meaning for shade, (_, meaning) in SHADES.items() if shade in used}
+
+
 def causes_by_node(results: Results) -> dict[str, list[str]]:
     """A node can fail while each of its devices passes."""
     causes = defaultdict(set)
@@ -97,13 +105,18 @@ def fleet_map(results: Results) -> dict[str, list[Cell]]:
     blamed = _named(problem for check in results.checks for problem in check.problems)
     waived = _named(each.problem for each in results.waived)
     crashed = {each.device for record in records for each in record.devices if each.failed}
-    near, margins = set(), defaultdict(list)
-    for each in (each for record in records for each in record.measurements):
-        if any(judgement.state != "within" for judgement in each.judgements):
-            near.add(each.device)
+    # A speed that was measured on the CPU says nothing about the pod's GPU.
+    measured = [each for record in records for each in record.measurements if each.hardware != ANY_CPU]
+    margins = defaultdict(list)
+    for each in measured:
         if (margin := margin_of(each)) is not None:
             margins[each.device].append(margin)
-    worst_first = {"failed": blamed | (crashed - waived), "waived": waived, "close to the limit": near}
+    worst_first = {
+        "failed": blamed | (crashed - waived),
+        "waived": waived,
+        "maybe too slow": {each.device for each in measured if each.judged("slow")},
+        "close to the limit": {each.device for each in measured if each.judged("near its bound")},
+    }
     cells: dict[str, dict[str, Cell]] = defaultdict(dict)
     for device in (device for record in records for device in record.devices):
         names = {device.device, device.card}

@@ -3,8 +3,10 @@
 from collections import Counter
 from typing import NamedTuple
 
-from gpuproof.core.records.launching import LaunchRecord, Percentiles
+from gpuproof.core.records.base import Record
+from gpuproof.core.records.launching import ClusterRecord, LaunchRecord, Percentiles
 from gpuproof.report.plots import Axis, Chart, Line
+from gpuproof.report.results import Check
 from gpuproof.site.values import show_duration
 
 
@@ -39,6 +41,15 @@ def phases_by_node(launch: LaunchRecord) -> PhasesByNode:
     nodes = sorted(launch.nodes.items(), key=lambda entry: -entry[1]["ready"].max if "ready" in entry[1] else -1e9)
     in_order = sorted((phase for phase in launch.phases if phase in seen), key=lambda phase: phase != "ready")
     return PhasesByNode(in_order, nodes, Axis(0, longest, {}))
+
+
+def beside_the_launch(check: Check) -> list[Record]:
+    """The check's other records. The cluster is watched once for each launch, and the worst is shown."""
+    watches = sorted(
+        (each for each in check.records if isinstance(each, ClusterRecord)),
+        key=lambda each: (sum(each.restarts.values()), each.api_latency.max if each.api_latency else 0),
+    )
+    return [*(each for each in check.records if each.kind not in ("launch", "course", "cluster")), *watches[-1:]]
 
 
 def never_ready(launch: LaunchRecord) -> list[str]:

@@ -10,7 +10,7 @@ from gpuproof.core.records.courses import CourseRecord
 from gpuproof.core.records.launching import LaunchRecord
 from gpuproof.core.records.measuring import WorkloadRecord
 from gpuproof.report.fleet_map import cards_by_device
-from gpuproof.report.phrases import CLASS_CHECK, count
+from gpuproof.report.phrases import CLASS_CHECK, COURSE_CHECK, count
 from gpuproof.report.problems import ProblemGroup, problem_groups, short_names, unverified
 from gpuproof.report.results import Check, Results
 from gpuproof.report.scope import used_waivers, why_not_whole
@@ -85,9 +85,7 @@ def _what_works(results: Results) -> list[str]:
 
 
 def _the_courses(results: Results) -> str:
-    checks = {
-        record.name: check for check in results.checks for record in check.records if isinstance(record, CourseRecord)
-    }
+    checks = {name: check for check in results.checks if (name := _course_of(check))}
     working = [name for name, check in checks.items() if check.status == "passed" and not check.waived]
     broken = [name for name, check in checks.items() if check.status == "failed"]
     if broken:
@@ -96,9 +94,17 @@ def _the_courses(results: Results) -> str:
             if len(broken) == 1
             else f"{_spelt(len(broken), 'course')} do not work."
         )
+    if working and len(working) < len(checks):
+        return f"Of {_spelt(len(checks), 'course')}, {_spelt(len(working), 'is', 'are')} known to work."
     if len(working) == 1:
         return f"The course {working[0]} works."
     return f"{_spelt(len(working), 'course')} work." if working else ""
+
+
+def _course_of(check: Check) -> str:
+    """A course that was stopped before its launch has no record."""
+    named = [record.name for record in check.records if isinstance(record, CourseRecord)]
+    return named[0] if named else check.id.partition(f"{COURSE_CHECK}[")[2].removesuffix("]")
 
 
 def _only_part(results: Results) -> str:
@@ -118,7 +124,7 @@ def _the_class(results: Results) -> str:
     if check.status == "not verified":
         return f"It is not known whether {students} can start at once."
     if not launch or not launch.ready or "ready" not in launch.phases:
-        return f"{students} {'can' if check.status == 'passed' else 'could not'} start at once."
+        return f"{students} {'can' if check.status == 'passed' and not check.waived else 'could not'} start at once."
     if launch.ready < launch.size:
         return f"Only {launch.ready} of {students} could start."
     most = "nine in ten" if launch.size >= 10 else "all"
@@ -126,7 +132,7 @@ def _the_class(results: Results) -> str:
     # On JupyterHub a few notebooks go first, to try the hub, and the class follows.
     due = sorted(member.marks.get("due", 0) for member in launch.members)[TRIED_FIRST:] or [0]
     spread = due[-1] - due[0]
-    start = f"can start over {_plainly(spread)}" if spread > AT_ONCE else "can start at once"
+    start = f"can start if they arrive over {_plainly(spread)}" if spread > AT_ONCE else "can start at once"
     if check.status == "passed" and not check.waived:
         return f"{students} {start}; {within}."
     if _causes(check) <= set(TOO_SLOW):

@@ -16,6 +16,7 @@ from gpuproof.report.results import Check, Results, Scope, Status
 from gpuproof.site.values import show_duration
 
 CLASS_CHECK = "tests/scale/test_notebooks.py::test_whole_class_gets_a_gpu_notebook"
+COURSE_CHECK = "tests/scale/test_courses.py::test_course_works_in_its_slot"
 STORAGE_CHECKS = "tests/perf/test_storage.py::"
 
 
@@ -40,15 +41,21 @@ def sample_of(record: Record) -> str:
     return ""
 
 
+def plain_title(check: Check) -> str:
+    """Earlier releases stored "reaches a receiver", whether or not a delivery was seen."""
+    alerts = (record for record in check.records if isinstance(record, AlertRecord))
+    was_delivered = any(alert.reach and alert.reach.delivered for alert in alerts)
+    return check.title if was_delivered else check.title.replace("reaches a receiver", "fires")
+
+
 def title_of(check: Check, scope: Scope) -> str:
     """A check's title is written before it runs. This adds where the run saw less than the title says."""
     if not check.title:
         return check.id
-    title, (_, bracket, parameters) = check.title, check.id.partition("[")
+    title, (_, bracket, parameters) = plain_title(check), check.id.partition("[")
     limits = [f"a sample: {sample}" for sample in map(sample_of, check.records) if sample]
     for alert in (record for record in check.records if isinstance(record, AlertRecord)):
         if not (alert.reach and alert.reach.delivered):
-            title = title.replace("reaches a receiver", "fires")  # as earlier releases stored it
             limits.append("delivery was not seen" if alert.reach else "neither routing nor delivery was seen")
         limits += ["a shortened copy of the rule"] * alert.quick
     limits += ["it has no lab" for record in check.records if isinstance(record, CourseRecord) and not record.lab]
@@ -169,10 +176,9 @@ def headline(record: Record) -> str | None:
             stop = f"; at {record.stopped_at}: {record.reason.splitlines()[0]}" if record.reason else ""
             return f"the largest class that works is {record.largest}{stop}"
         case ClusterRecord() if record.api_latency:
-            return (
-                f"the API server answered within {record.api_latency.max:.2f}s; "
-                f"{sum(record.restarts.values())} controller restarts"
-            )
+            restarts = count(sum(record.restarts.values()), "controller restart")
+            seen = restarts if record.controllers_watched else "no controller was watched"
+            return f"the API server answered within {record.api_latency.max:.2f}s; {seen}"
     return None
 
 

@@ -23,11 +23,11 @@ class Row(NamedTuple):
         return f"{self.label}: {self.text}"
 
 
-def qualifiers(results: Results) -> list[str]:
-    """The words that follow the verdict wherever it stands."""
+def qualifiers(results: Results, *, simulated: bool = True) -> list[str]:
+    """The words that follow the verdict wherever it stands. A page with a banner has no need of `simulated`."""
     scope, used = results.scope, len(used_waivers(results))
     applying = {
-        "simulated cluster": results.simulated,
+        "simulated cluster": simulated and results.simulated,
         "partial run": scope.left_out or scope.is_partial,
         "sampled": _sampled(results),
         f"with {count(used, 'waiver')}": used,
@@ -115,9 +115,11 @@ def _coverage_rows(results: Results) -> list[Row]:
         else:
             covered = f"{record.covered} of {record.offered} {record.noun}{why}"
             names["Sampled" if sample_of(record) else "In part"][covered].append(record.name)
-    for isolation in results.records(IsolationRecord):
-        covered = f"{len(isolation.timings)} {isolation.noun} on {count(isolation.nodes, 'node')}"
-        names["Sampled" if sample_of(isolation) else "In full"][covered].append("isolation")
+    for check in results.checks:
+        for isolation in (record for record in check.records if isinstance(record, IsolationRecord)):
+            covered = f"{len(isolation.timings)} {isolation.noun} on {count(isolation.nodes, 'node')}"
+            extent = "Sampled" if sample_of(isolation) else "In part" if check.reasons else "In full"
+            names[extent][covered].append("isolation")
     return [
         Row(
             label if label == "Sampled" else f"Measured {label.lower()}",
