@@ -43,6 +43,7 @@ class FakeHub(ThreadingHTTPServer):
         self.api, self.lock, self.authorizations = api, threading.Lock(), set()
         self.version, self.start_timeout, self.is_down = "5.5.0", 300, False
         self.overdue, self.ends_the_overdue, self.leaves_failed_pods = set(), False, False
+        self.spawn_status = 202
         self.scopes = ["admin:users", "servers", "access:servers"]
         self.fate, self.adjust, self.claim_name = lambda number: "starts", lambda pod: None, "claim-{}".format
         self.users, self.spawns, self.in_a_row, self.most_in_a_row, self.most_pending = {}, 0, 0, 0, 0
@@ -79,7 +80,7 @@ class FakeHub(ThreadingHTTPServer):
                 return 204, ""
             case "POST", ["users", name, "server"]:
                 self._spawn(name)
-                return 202, ""
+                return self.spawn_status, ""
             case "DELETE", ["users", name, "server"]:
                 if "deadline" in self.users[name]:
                     if self.version < "5.1":

@@ -94,7 +94,8 @@ class Spawn:
         self._is_pending = True
         reply = self._api.spawn(self._user, settings.user_options)
         member.marks.setdefault("submitted", time.monotonic())
-        if reply.status not in (401, 403, 404, 429):
+        # A hook of the hub can end a spawn with any status, and a hub before 6 counts that as a failure.
+        if reply.status not in (401, 403, 404, 429) or (not reply.retry_after and self._api.why_it_failed(self._user)):
             return None
         self._is_pending = False
         self._budget.withdraw(self._user)
