@@ -31,6 +31,12 @@ DENIED = 'admission webhook "policy" denied the request: no such image'
 REFUSAL = f"Spawn failed: (400)\nReason: Bad Request\nHTTP response body: {json.dumps({'message': DENIED})}\n"
 
 
+def hub_pod(namespace):
+    pod = gpu_pod(f"hub-of-{namespace}", 0, "gpu-1", labels={"app": "jupyterhub", "component": "hub"})
+    pod["metadata"]["namespace"] = namespace
+    return pod
+
+
 @pytest.fixture
 def hub(api):
     usual = api.answer
@@ -114,6 +120,15 @@ def test_a_run_stops_asking_after_two_typos(hub, check):
     assert hub.spawns == 2
 
 
+@pytest.mark.parametrize("status", [403, 429])
+def test_a_refusal_by_a_hook_counts_as_a_failure_whatever_its_status(status, hub, check):
+    hub.spawn_status, hub.fate = status, lambda number: f"Spawn failed: HTTP {status}: you are in no course"
+    found = [each for _ in range(3) for each in check().notebooks.launch(1).unready().values()]
+
+    assert [(each.cause, each.words) for each in found] == [("spawn-refused", hub.fate(1))] * 3
+    assert hub.spawns == 1
+
+
 def test_a_hub_that_cannot_cancel_never_has_three_spawns_to_fail(hub, check):
     hub.version, hub.start_timeout = "4.1.6", 2
     hub.fate = lambda number: "starts" if number == 1 else "hangs"
@@ -135,7 +150,7 @@ def test_slow_spawns_are_cancelled_before_the_hub_fails_them(hub, check):
 
 @pytest.mark.parametrize("is_watch_late", [False, True])
 def test_an_overstated_timeout_is_met_by_one_spawn_alone(is_watch_late, hub, check, monkeypatch):
-    """The hub times out each spawn that waits on, once another has started over. No clock decides the order."""
+    """The hub times out each spawn that waits on, once three have started over. No clock decides the order."""
 
     def become_the_scout(self):
         if is_scout := usual(self):
@@ -143,7 +158,7 @@ def test_an_overstated_timeout_is_met_by_one_spawn_alone(is_watch_late, hub, che
         return is_scout
 
     def fate(number):
-        hub.ends_the_overdue = number > 5
+        hub.ends_the_overdue = number > 7
         return "starts" if number == 1 else "hangs"
 
     usual, hub.fate, hub.leaves_failed_pods = spawn.Spawn._become_the_scout, fate, is_watch_late
@@ -249,6 +264,7 @@ def test_users_are_deleted_only_if_no_shared_claim_could_go_with_them(
 ):
     others = ["ann", f"gp-{RUN}-wxyz-5-000000", user_name("gp-zzzz9999-wxyz", 1)]
     hub.users = {name: {"ready": True} for name in (*others, *OURS)}
+    api.put("pods", hub_pod("jhub"))
     api.put("persistentvolumeclaims", *({"metadata": made_for(user, name, "")} for name, user in claims.items()))
     site, runs = site_with(f"notebooks.hub.always_delete_users={override}"), {}
     add_runs_in_the_hub(site, runs)
@@ -261,6 +277,31 @@ def test_users_are_deleted_only_if_no_shared_claim_could_go_with_them(
     assert [each["metadata"]["name"] for each in api.all("persistentvolumeclaims")] == [
         name for name in claims if not name.startswith("claim-gp")
     ]
+
+
+@pytest.mark.parametrize(
+    ("namespace", "other_hubs", "has_our_pod", "are_deleted"),
+    [
+        ("jhub", [], False, True),
+        ("jhbu", [], False, False),
+        ("staging", ["staging"], False, False),
+        ("jhub", ["staging"], True, True),
+    ],
+)
+def test_a_lack_of_shared_claims_counts_only_in_the_hubs_own_namespace(
+    namespace, other_hubs, has_our_pod, are_deleted, hub, api, site_with
+):
+    hub.users = {OURS[0]: {"ready": True}}
+    api.put(
+        "pods",
+        *map(hub_pod, ["jhub", *other_hubs]),
+        *[{"metadata": made_for(OURS[0], f"jupyter-{OURS[0]}", "")}] * has_our_pod,
+    )
+    site = site_with(f"notebooks.hub.namespace={namespace}")
+    cleanup = cleanup_of_a_run(Client(site), site, RUN, [namespace])
+
+    assert cleanup.remove(10, Journal()) == []
+    assert (bool(hub.users), bool(cleanup.warning(site))) == (not are_deleted, not are_deleted)
 
 
 def test_a_name_that_someone_else_chose_is_not_ours():
@@ -289,7 +330,7 @@ def test_the_platform_and_the_hub_must_agree(api, site_with):
 
 def test_init_takes_the_address_from_the_ingress(api, site_with):
     api.groups.append("networking.k8s.io/v1")
-    api.put("pods", gpu_pod("hub-1", 0, "gpu-1", labels={"app": "jupyterhub", "component": "hub"}))
+    api.put("pods", hub_pod("jhub"))
     rules = [{"host": "hub.example", "http": {"paths": [{"path": "/jupyter/"}]}}]
     api.put(
         "ingresses", {"metadata": {"name": "jupyterhub", "labels": {"app": "jupyterhub"}}, "spec": {"rules": rules}}
@@ -297,4 +338,4 @@ def test_init_takes_the_address_from_the_ingress(api, site_with):
     notebooks = {"platform": "none"}
 
     assert "sent to https://hub.example/jupyter, which" in " ".join(draft_hub(Client(site_with()), notebooks))
-    assert (notebooks["platform"], notebooks["hub"]["namespace"]) == ("jupyterhub", "research")
+    assert (notebooks["platform"], notebooks["hub"]["namespace"]) == ("jupyterhub", "jhub")

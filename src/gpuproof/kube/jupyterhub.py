@@ -2,12 +2,16 @@
 
 import hashlib
 import re
+from contextlib import suppress
 
-from gpuproof.kube.kinds import Object, annotations_of, labels_of
+from gpuproof.kube.client import Client
+from gpuproof.kube.errors import Forbidden
+from gpuproof.kube.kinds import POD, Object, annotations_of, labels_of
 from gpuproof.kube.run import RUN_LABEL
 
 USER = "hub.jupyter.org/username"  # the annotation is exact, and the label is escaped
 SERVERS = "component=singleuser-server"
+HUB_PODS = "app=jupyterhub,component=hub"
 HUB_ITSELF = "app=jupyterhub,component in (hub,proxy,user-scheduler)"
 MADE_TO_BE_PREEMPTED = ("user-placeholder", "continuous-image-puller", "hook-image-puller")
 OUR_USER = re.compile(r"(?P<launch>gp-(?P<run>[a-z0-9]{8})-[a-z0-9]{4})-(?P<number>\d+)-[0-9a-f]{6}")
@@ -32,6 +36,13 @@ def user_of(item: Object) -> str:
 def run_of(item: Object) -> str | None:
     """The run that made an object, or that had a hub make it."""
     return labels_of(item).get(RUN_LABEL) or run_of_user(user_of(item))
+
+
+def namespaces_of_hubs(client: Client) -> list[str]:
+    with suppress(Forbidden):
+        pods = client.items(POD, labels=HUB_PODS, metadata_only=True)
+        return sorted({pod["metadata"]["namespace"] for pod in pods})
+    return []
 
 
 def is_placeholder(pod: Object) -> bool:

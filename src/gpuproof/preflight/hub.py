@@ -8,13 +8,13 @@ from gpuproof.core.web import is_loopback
 from gpuproof.kube import kinds
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
+from gpuproof.kube.jupyterhub import namespaces_of_hubs
 from gpuproof.kube.kinds import Kind, Object, name_of
 from gpuproof.kube.permissions import Need
 from gpuproof.notebooks.platforms.jupyterhub import JupyterHub
 from gpuproof.preflight.lines import Line
 from gpuproof.site.values import show_duration
 
-HUB_PODS = "app=jupyterhub,component=hub"
 TOKEN_FILE = "hub-token"
 INGRESS = Kind("Ingress", "networking.k8s.io/v1", "ingresses")
 IN_THE_HUBS_NAMESPACE = (
@@ -34,7 +34,7 @@ def examine_hub(platform: JupyterHub) -> Iterator[Line]:
     ]
     if lacking:
         yield Line("missing", f"in {hub.namespace}, we may not {some(lacking)}; see examples/rbac-jupyterhub.yaml")
-    found = [name for name in _namespaces_of_hubs(client) if name != hub.namespace]
+    found = [name for name in namespaces_of_hubs(client) if name != hub.namespace]
     with suppress(Forbidden):
         if client.get(kinds.NAMESPACE, None, hub.namespace) is None:
             elsewhere = f"; a hub runs in {some(found)}" if found else ""
@@ -50,7 +50,7 @@ def examine_hub(platform: JupyterHub) -> Iterator[Line]:
 def draft_hub(client: Client, notebooks: Object) -> Iterator[str]:
     """Add a hub to the drafted `notebooks` section, unless another platform is there, and yield what to check."""
     published = notebooks.pop("hub", {})
-    if not (namespaces := _namespaces_of_hubs(client)):
+    if not (namespaces := namespaces_of_hubs(client)):
         return
     if notebooks["platform"] != "none":
         yield f"a JupyterHub runs in {some(namespaces)} too; to test it, write a second site file with notebooks.hub"
@@ -67,13 +67,6 @@ def draft_hub(client: Client, notebooks: Object) -> Iterator[str]:
     )
     yield f"put a token of the hub into the file {TOKEN_FILE}; gpuproof doctor prints the Helm values that make one"
     yield "set notebooks.hub.profile to the class's profile, and start_timeout to the hub's if that is not 5m"
-
-
-def _namespaces_of_hubs(client: Client) -> list[str]:
-    with suppress(Forbidden):
-        pods = client.items(kinds.POD, labels=HUB_PODS, metadata_only=True)
-        return sorted({pod["metadata"]["namespace"] for pod in pods})
-    return []
 
 
 def _address_of(client: Client, namespace: str) -> str | None:

@@ -2,8 +2,9 @@
 
 import datetime
 import shlex
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from functools import cached_property
 
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import NotVerified, some
@@ -12,7 +13,7 @@ from gpuproof.kube import kinds
 from gpuproof.kube.cleanup import ALL_KINDS, MADE_BY_US, Cleanup, Found, KnownRun
 from gpuproof.kube.client import Client
 from gpuproof.kube.errors import Forbidden
-from gpuproof.kube.jupyterhub import USER, run_of_user, user_of
+from gpuproof.kube.jupyterhub import USER, namespaces_of_hubs, run_of_user, user_of
 from gpuproof.kube.kinds import Kind, Object, is_deleting, labels_of, name_of
 from gpuproof.notebooks.hub.api import HubApi, HubError, server_of
 from gpuproof.site import Site
@@ -73,9 +74,9 @@ class HubCleanup(Cleanup):
             return super().warning(site)
         ours = (
             f"Warning: {len(self._spared)} users stay in the hub with no server ({some(self._spared, 3)}). They have "
-            "no claim of their own, so deleting them might delete a shared one. If KubeSpawner.pvc_name_template "
-            f"names the user, as by default, remove them with: gpuproof cleanup --run {self._run_id} --site FILE "
-            "--set notebooks.hub.always_delete_users=true"
+            f"no claim of their own in {self._api.settings.namespace}, so deleting them might delete a shared one. "
+            "If KubeSpawner.pvc_name_template names the user, as by default, remove them with: "
+            f"gpuproof cleanup --run {self._run_id} --site FILE --set notebooks.hub.always_delete_users=true"
         )
         return "\n".join(filter(None, [super().warning(site), ours]))
 
@@ -87,7 +88,7 @@ class HubCleanup(Cleanup):
         """Stop each server, then delete its user, then what the hub has left of it. Return what was there before."""
         found, claims = self._look()
         users = {name_of(each.item): each.item["status"] for each in found if each.kind is HUB_USER}
-        self._learn_from(claims, users)
+        self._learn_from(claims, users, any(each.kind is not HUB_USER for each in found))
         idle = [name for name, user in users.items() if not server_of(user)]
         self._spared = [name for name in idle if name not in self._may_be_deleted]
         to_stop = [name for name, user in users.items() if (it := server_of(user)) and it.get("pending") != "stop"]
@@ -102,19 +103,23 @@ class HubCleanup(Cleanup):
         in_parallel(self._delete_one, [each for each in orphans if not is_deleting(each.item)], at_once)
         return [each for each in found if each.kind is not HUB_USER or name_of(each.item) not in self._spared]
 
-    def _learn_from(self, claims: list[Object], users: Iterable[str]) -> None:
+    def _learn_from(self, claims: list[Object], users: Collection[str], has_our_objects: bool) -> None:
         """With a user, KubeSpawner deletes the claim that `pvc_name_template` names, even one that everyone shares."""
         owners = {user_of(claim) for claim in claims if self._is_a_users_own(claim)}
         shared = [claim for claim in claims if not _is_personal(claim) and name_of(claim) != HUBS_DATABASE]
-        is_known = kinds.VOLUME_CLAIM.plural not in self.unreadable
-        if self._api.settings.always_delete_users or (is_known and not shared):
+        is_none_shared = not shared and kinds.VOLUME_CLAIM.plural not in self.unreadable
+        # A namespace that the site file names wrongly has no shared claim either.
+        if self._api.settings.always_delete_users or (is_none_shared and (has_our_objects or self._has_the_only_hub)):
             owners.update(users)
         elif not any(user_of(claim) for claim in shared if not self._is_a_users_own(claim)):
-            launches = set(
-                map(_launch_of, owners)
-            )  # the hub has made no shared claim, so one user's shows the template
+            # The hub has made no shared claim, so one user's claim shows the template.
+            launches = set(map(_launch_of, owners))
             owners.update(user for user in users if _launch_of(user) in launches)
         self._may_be_deleted |= owners
+
+    @cached_property
+    def _has_the_only_hub(self) -> bool:
+        return namespaces_of_hubs(self._client) == [self._api.settings.namespace]
 
     def _look(self) -> tuple[list[Found], list[Object]]:
         """What is ours, and every claim in the hub's namespace."""
