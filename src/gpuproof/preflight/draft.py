@@ -44,6 +44,7 @@ MAY_BE_PUBLISHED = (
     "audit.rehearsal",
     "monitoring.notify_receivers",
     "monitoring.load",
+    "monitoring.xid.collect_interval",
     "monitoring.routing_expected",
     *PLAIN_ADDRESSES,
 )
