@@ -1,5 +1,6 @@
 """What a run may ask of a JupyterHub, and what it may delete there."""
 
+import _thread
 import json
 import threading
 from contextlib import ExitStack, closing
@@ -170,6 +171,22 @@ def test_an_overstated_timeout_is_met_by_one_spawn_alone(is_watch_late, hub, che
     assert sorted(causes(cluster.notebooks.launch(5))) == ["spawn-failed"] + ["spawn-withheld"] * 3
     assert "cancelled and requested again" in " ".join(cluster.journal.notes)
     assert hub.most_in_a_row == 1
+
+
+@pytest.mark.parametrize("ending", [KeyboardInterrupt, NotVerified])
+def test_a_launch_that_is_interrupted_cancels_its_spawns(ending, hub, check):
+    def fate(number):
+        if number == 5:
+            _thread.interrupt_main() if ending is KeyboardInterrupt else cluster.journal.interrupt("a tenant waits")
+        return "starts" if number == 1 else "hangs"
+
+    hub.fate, cluster = fate, check("notebooks.hub.spawns_at_once=4")
+    with pytest.raises(ending):
+        cluster.notebooks.launch(9)
+
+    assert (hub.spawns, [name for name, user in hub.users.items() if "deadline" in user]) == (5, [])
+    cluster.notebooks.close()
+    assert (hub.users, hub.most_in_a_row) == ({}, 0)
 
 
 def outranking(pod):
