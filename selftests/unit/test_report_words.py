@@ -273,7 +273,8 @@ def test_a_course_shows_its_cells_and_names_itself_in_its_problems():
     run = results(checks=[course("vision", lab="lab1.ipynb", finished=9, cells=cells), course("nlp", "failed")])
 
     assert "9 ran all of lab1.ipynb; cell 3 was the slowest, with a median of 40s" in summary(run)
-    assert "&lt;b&gt;train()</code></td><td>2s</td><td>40s</td><td>50s</td><td>61s</td>" in report_html(run)
+    assert "<td>3</td><td>2s</td><td>40s</td><td>50s</td><td>61s</td>" in report_html(run)
+    assert "<code>&lt;b&gt;train()</code>" in report_html(run)
     assert steps(run)[0].what == "nlp: 5 of 9 notebooks cannot pull it"
     assert title_of(run.checks[1], Scope()) == "It runs its lab (it has no lab). [nlp]"
 
