@@ -267,6 +267,17 @@ def test_a_pod_for_a_named_node_rules_out_the_flavors_of_other_nodes(queued, api
     assert not may_run_on(pod["spec"], gpu_node("gpu-2", 4, {PRODUCT_LABEL: "A100"}))
 
 
+def test_so_does_a_pod_without_a_claim_in_a_confined_run(queued, api):
+    install(api, {model: {"nodeLabels": {PRODUCT_LABEL: model}} for model in ("A100", "H100")})
+    cluster = queued(admit)
+    api.put("nodes", gpu_node("gpu-1", 4, {PRODUCT_LABEL: "A100"}))
+    cluster.site._only_nodes = ("gpu-2",)
+    cluster.pods.launch(1, claim="none")
+    (pod,) = api.all("pods")
+
+    assert not may_run_on(pod["spec"], gpu_node("gpu-2", 4, {PRODUCT_LABEL: "A100"}))
+
+
 @pytest.mark.parametrize(
     "flavor",
     [{"nodeLabels": {PRODUCT_LABEL: "H100"}}, {"tolerations": [{"key": PRODUCT_LABEL, "value": "H100"}]}],

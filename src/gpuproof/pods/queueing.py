@@ -140,7 +140,8 @@ class Queueing:
     def _nodes_for(self, members: list[Member]) -> list[Object]:
         placements = {member.placement for member in members}
         names = {name for placement in placements for name in self._fleet.nodes_for(placement)}
-        return [self._fleet.nodes[name] for name in sorted(names) if name in self._fleet.nodes]
+        known = sorted(names & self._fleet.nodes.keys())
+        return [self._fleet.nodes[name] for name in known if not self._site.leaves_out(name)]
 
     def _wrong_flavor(self, member: Member, pod: Object) -> Finding | None:
         """Kueue adds its flavor's labels to the pod, which is all that shows where we may not read the flavors."""
