@@ -13,7 +13,8 @@ from gpuproof.plugin.rerun import Repeat
 from gpuproof.report.results import Check, Results
 from gpuproof.site import load_site
 from selftests.harness import Outcome, gpuproof, run
-from selftests.unit.fake_api import gpu_node
+from selftests.unit.fake_api import gpu_node, gpu_pod
+from selftests.unit.fake_cluster import start
 from selftests.unit.site_folder import SiteFolder, statuses
 
 INVENTORY = "tests/functional/test_inventory.py"
@@ -32,6 +33,15 @@ def test_x(request, site):
     journal.note(f"sample {{site.perf.matmul.sample}}, passes a cordon: {{site.passes_cordon_of('gpu-2')}}")
     if not os.path.exists("mended"):
         {body}
+"""
+ONE_POD = """
+import os
+from gpuproof.core.outcome import *
+def test_one_pod(pods):
+    if os.path.exists("mended"):
+        return pods.launch(1).assert_all_ready()
+    pods.launch(1, node="gpu-2")
+    raise CheckFailed(Problem("cuda-init", "no CUDA", nodes=["gpu-2"]))
 """
 MEASURED = "journal.record(WorkloadRecord(name='matmul', sizing='', sample=None, noun='', offered=1, covered=1))"
 
@@ -91,8 +101,38 @@ def test_a_device_that_only_its_siblings_showed_to_be_slow_is_compared_with_them
     assert Repeat(tmp_path, earlier, has_own_nodes=False).nodes_concerned(site)[0] == nodes
 
 
-def test_it_keeps_the_earlier_options_but_no_sample_that_could_miss_the_device(folder):
-    earlier = mended_after(folder, "slow('gpu-2')", "--preset=smoke", "--set=limits.max_gpus=2")
+@pytest.mark.parametrize(
+    ("then", "verdict", "landed"),
+    [("free", "passed", "gpu-2"), ("busy", "incomplete", "gpu-1"), ("gone", "passed", "gpu-1")],
+)
+def test_one_pod_cannot_pass_by_landing_on_another_node(then, verdict, landed, folder, api):
+    api.admit = lambda plural, item: plural == "pods" and start(item)
+    folder.write({"test_pod.py": ONE_POD})
+    earlier = mended_after(folder, "assert False")  # which names no node, so all are used again
+    if then == "busy":
+        api.put("pods", gpu_pod("thesis", 4, "gpu-2"))
+    elif then == "gone":
+        del api.objects["nodes", "gpu-2"]
+    repeated = again(folder, earlier).expect(verdict)
+
+    assert [record["members"][0]["node"] for record in repeated.records("launch")] == [landed]
+    if then == "busy":
+        assert repeated.collected("reasons") == ["none of its pods ran where it failed earlier: gpu-2"]
+        assert again(folder, repeated).expect("incomplete").results["scope"]["nodes"] == ["gpu-2"]
+
+
+def test_a_notebook_of_a_hub_is_not_confined_since_it_could_then_never_start(api, tmp_path):
+    check = Check(id="x", markers=["needs_jupyter"], problems=[Problem("cuda-init", "", nodes=["gpu-2"])])
+    repeat = Repeat(tmp_path, Results(run_id="a", simulated=False, gpuproof="1", started="", checks=[check]), False)
+    hub = "notebooks.hub={url: 'https://hub.example', token_file: token, namespace: hub}"
+
+    assert repeat.nodes_concerned(load_site(api.site_file))[0] == ["gpu-2"]
+    assert repeat.nodes_concerned(load_site(api.site_file, [hub])) == ([], "the hub chooses the node for x")
+
+
+@pytest.mark.parametrize("sampled", [[], ["--set=perf.matmul.sample=3"]])
+def test_it_keeps_the_earlier_options_but_no_sample_that_could_miss_the_device(sampled, folder):
+    earlier = mended_after(folder, "slow('gpu-2')", "--preset=smoke", "--set=limits.max_gpus=2", *sampled)
     repeated = again(folder, earlier).expect("passed")
 
     assert (repeated.results["scope"]["preset"], repeated.results["scope"]["overrides"]) == (

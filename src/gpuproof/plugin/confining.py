@@ -22,6 +22,7 @@ class Confinement:
     nodes: list[str] = field(default_factory=list)
     cordoned: list[str] = field(default_factory=list)  # only a node that someone has named with --node
     is_narrowed: bool = False  # by --rerun, to fewer nodes than were asked for
+    failed_on: dict[str, list[str]] = field(default_factory=dict)  # by selector, nodes that --rerun must reach
     notes: list[str] = field(default_factory=list)
 
 
@@ -37,7 +38,17 @@ def confine(run: Run, named: list[str], repeat: Repeat | None) -> Confinement:
         for name in (name for name in chosen.nodes if name in cordoned):
             tested = "It is tested all the same, and stays cordoned."
             chosen.notes.append(f"{name} is cordoned. {tested if name in named else f'To test it, add --node {name}.'}")
+    if repeat:
+        chosen.failed_on = _still_in_scope(run, chosen.nodes, repeat.failed_on)
     return chosen
+
+
+def _still_in_scope(run: Run, only: list[str], failed_on: dict[str, list[str]]) -> dict[str, list[str]]:
+    """No one waits for a node that has left the cluster, is excluded, or was not named."""
+    nodes = {node for each in failed_on.values() for node in each if not run.site.confined_to(only).leaves_out(node)}
+    with suppress(Forbidden):
+        nodes &= set(map(name_of, run.client.items(NODE)))
+    return {selector: [node for node in each if node in nodes] for selector, each in failed_on.items()}
 
 
 def _narrowed(run: Run, before: list[str], repeat: Repeat) -> Confinement:

@@ -13,6 +13,7 @@ from gpuproof.core.files import write_atomically
 from gpuproof.core.journal import Journal
 from gpuproof.kube.client import Client
 from gpuproof.kube.run import Run
+from gpuproof.plugin.confining import Confinement
 from gpuproof.plugin.waiving import list_waivers
 from gpuproof.report.results import Check, ListedWaiver
 from gpuproof.safety.stop import StopSignal
@@ -47,6 +48,7 @@ class RunContext:
     only_nodes: list[str] = field(default_factory=list)
     cordoned: list[str] = field(default_factory=list)
     is_narrowed: bool = False  # by --rerun
+    failed_on: dict[str, list[str]] = field(default_factory=dict)  # by selector, nodes that --rerun must reach
 
     @cached_property
     def run(self) -> Run:
@@ -58,10 +60,11 @@ class RunContext:
     def waivers(self) -> list[ListedWaiver]:
         return list_waivers(self.run.site, datetime.date.fromisoformat(self.today))
 
-    def confine(self, nodes: list[str], cordoned: list[str], *, is_narrowed: bool) -> None:
+    def confine(self, chosen: Confinement) -> None:
         """Once, before any check begins. Choosing the nodes needs the run's client, so the run exists already."""
-        self.only_nodes, self.cordoned, self.is_narrowed = nodes, cordoned, is_narrowed
-        self.run.site = self.run.site.confined_to(nodes, cordoned)
+        self.only_nodes, self.cordoned = chosen.nodes, chosen.cordoned
+        self.is_narrowed, self.failed_on = chosen.is_narrowed, chosen.failed_on
+        self.run.site = self.run.site.confined_to(chosen.nodes, chosen.cordoned)
 
     def announce(self, collected: Collected) -> None:
         """xdist tells the controller only the ids of what its workers have collected."""

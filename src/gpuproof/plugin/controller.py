@@ -240,7 +240,7 @@ class RunController:
 
     def _confine(self, context: RunContext) -> None:
         chosen = confine(context.run, node_names(self._options), self._repeat)
-        context.confine(chosen.nodes, chosen.cordoned, is_narrowed=chosen.is_narrowed)
+        context.confine(chosen)
         self._results.scope.nodes = chosen.nodes
         self._results.notes += chosen.notes
 

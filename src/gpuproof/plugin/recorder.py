@@ -19,6 +19,7 @@ from gpuproof.core.outcome import ARE_WAIVED, CheckFailed, NotApplicable, Proble
 from gpuproof.core.redaction import redact
 from gpuproof.plugin.blame import RunnerTrouble, record_error
 from gpuproof.plugin.context import JOURNAL, Collected, RunContext
+from gpuproof.plugin.rerun import tell_of_nodes_not_reached
 from gpuproof.plugin.selection import SELECTION, markers_of
 from gpuproof.plugin.suite import check_id, selector_of
 from gpuproof.plugin.waiving import Waiving
@@ -67,7 +68,7 @@ class Recorder:
                     os.write(self._terminal, printable(redact(f"  ... {item.name}: {text}\n")).encode())
 
         progress("")
-        item.stash[JOURNAL] = Journal(progress)
+        item.stash[JOURNAL] = Journal(progress, failed_before_on=self._context.failed_on.get(selector_of(item), []))
         allure.dynamic.label(CHECK_LABEL, check_id(item))
         self._trouble.forget()
         self._context.stop.raise_if_set()
@@ -100,6 +101,7 @@ class Recorder:
         phase.waited_seconds, journal.waited_seconds = min(journal.waited_seconds, call.duration), 0
         phase.seconds = call.duration - phase.waited_seconds
         if call.when == "teardown":
+            tell_of_nodes_not_reached(journal, is_at_scale="at_scale" in markers_of(item))
             self._close(phase, journal)
         phase.reasons += journal.gaps
         phase.reason_nodes = {reason: nodes for reason, nodes in journal.gap_nodes.items() if nodes}

@@ -1,23 +1,27 @@
 """--rerun: which checks of an earlier run to repeat, with which options, and on which nodes."""
 
 from argparse import Namespace
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from gpuproof.core.files import suite_root
-from gpuproof.core.outcome import InputError
+from gpuproof.core.journal import Journal
+from gpuproof.core.outcome import InputError, some
+from gpuproof.core.records.launching import LaunchRecord
 from gpuproof.core.records.measuring import WorkloadRecord
 from gpuproof.core.shipped import shipped_checks
 from gpuproof.perf.baselines import load_baselines
 from gpuproof.plugin.suite import check_id, selector_of
 from gpuproof.report.results import Check, Rerun, Results, load_run_to_repeat
 from gpuproof.site import Site
-from gpuproof.site.presets import find_preset
+from gpuproof.site.presets import find_preset, sets_a_sample
 
 NEED_ALL_NODES = {"at_scale", "across_nodes"}
 NOT_REPEATED = "it did not pass in the earlier run, and was not found or not selected in this one"
+NOT_REACHED = "none of its pods ran where it failed earlier"
 
 
 @dataclass
@@ -37,6 +41,11 @@ class Repeat:
         """A sample could miss the very device that failed."""
         is_local = any(_nodes_of(check) or any(p.nodes for p in check.problems) for check in self.earlier.unpassed)
         return is_local or find_preset(self.earlier.scope.preset).must_be_whole
+
+    @property
+    def failed_on(self) -> dict[str, list[str]]:
+        """By each check's selector, the nodes on which its pods failed, or which a rerun has yet to reach."""
+        return {check.selector: sorted(_failed_on(check)) for check in self.earlier.unpassed}
 
     def includes(self, item: pytest.Item) -> bool:
         return any(_is_repeat(check, check_id(item), selector_of(item)) for check in self.earlier.unpassed)
@@ -61,8 +70,11 @@ class Repeat:
         baselines = load_baselines(site.perf.baselines, simulated=site.simulated)
         for check in self.earlier.unpassed:
             name = check.id.rpartition("::")[2]
-            if NEED_ALL_NODES & {*check.markers, *written.get(check.id.partition("[")[0], ())}:
+            markers = {*check.markers, *written.get(check.id.partition("[")[0], ())}
+            if NEED_ALL_NODES & markers:
                 return [], f"{name} needs them together"
+            if "needs_jupyter" in markers and site.notebooks.used_hub:
+                return [], f"the hub chooses the node for {name}"
             if not _nodes_of(check):
                 return [], f"what {name} found is not about certain nodes"
             for record in (record for record in check.records if isinstance(record, WorkloadRecord)):
@@ -92,9 +104,37 @@ def read_repeat(options: Namespace) -> Repeat | None:
         options.platform = options.platform or next(iter(earlier.given("platform")), None)
     if not find_preset(earlier.scope.preset).must_be_whole:  # under which a part could never pass
         options.preset = options.preset or earlier.scope.preset
-    options.overrides = [*earlier.scope.overrides, *options.overrides]
+    inherited = (each for each in earlier.scope.overrides if not (repeat.lifts_samples and sets_a_sample(each)))
+    options.overrides = [*inherited, *options.overrides]
     options.nodes = options.nodes or earlier.given("node")
     return repeat
+
+
+def tell_of_nodes_not_reached(journal: Journal, *, is_at_scale: bool) -> None:
+    """A pod that works elsewhere says nothing of a repair. A class need not land on every node."""
+    reached = _reached(journal.records)
+    if reached and (missed := [node for node in journal.failed_before_on if node not in reached]):
+        text = f"{NOT_REACHED}: {some(missed)}"
+        if is_at_scale:
+            journal.note(f"Warning: {text}; test them with --preset node.")
+        else:
+            journal.could_not_verify(text, missed)
+
+
+def _reached(records: Iterable[object]) -> set[str]:
+    nodes: set[str] = set()
+    for record in records:
+        if isinstance(record, LaunchRecord):
+            nodes |= {member.node for member in record.members if member.node}
+        elif isinstance(record, WorkloadRecord):
+            nodes |= {each.node for each in record.measurements}
+    return nodes
+
+
+def _failed_on(check: Check) -> set[str]:
+    blamed = {node for problem in (*check.problems, *(each.problem for each in check.waived)) for node in problem.nodes}
+    missed = {node for why, nodes in check.reason_nodes.items() if why.startswith(NOT_REACHED) for node in nodes}
+    return blamed & _reached(check.records) | missed
 
 
 def _is_repeat(earlier: Check, name: str, selector: str) -> bool:

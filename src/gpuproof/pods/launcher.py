@@ -96,7 +96,7 @@ class Launcher(ABC, Generic[Launched]):
                 self.journal.could_not_verify(reason)
         if pools and not any(pools.values()):
             raise NotVerified("no device is free on a node that we may use")
-        return self.gate.reserve([(free, 1) for free in pools.values() if free])
+        return self.gate.reserve([(self._where_it_failed(free, 1, 1), 1) for free in pools.values() if free])
 
     def reserve(
         self, count: int = 1, claim: AnyClaim = None, *, node: str | None = None, for_load: bool = False
@@ -130,12 +130,17 @@ class Launcher(ABC, Generic[Launched]):
         if self.gate.has_whole_fleet and not for_load and node is None:
             return [offer.placement] * count
         usable = [pool for pool in offer.usable if not (for_load and pool.may_share_with_tenants)]
-        return self.gate.reserve([(usable, wanted.count)] * count)
+        return self.gate.reserve([(self._where_it_failed(usable, wanted.count, count), wanted.count)] * count)
 
     def close(self, *, interrupted: bool = False) -> None:
         with ExitStack() as removals:
             for cohort in self._cohorts:
                 removals.callback(cohort.remove, interrupted=interrupted)
+
+    def _where_it_failed(self, pools: list[Pool], devices: int, pods: int) -> list[Pool]:
+        """--rerun goes back to the nodes on which the check failed, if they have room."""
+        there = [pool for pool in pools if pool.node in self.journal.failed_before_on]
+        return there if sum(pool.free // devices for pool in there) >= pods else pools
 
     def _only(self, fleet: Fleet, node: str) -> Fleet:
         if node not in fleet.nodes:

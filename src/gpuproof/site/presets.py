@@ -69,6 +69,10 @@ class Preset:
         return [text for text, applies in found.items() if applies]
 
 
+def sets_a_sample(override: str) -> bool:
+    return _key(override).endswith(".sample")
+
+
 def _key(override: str) -> str:
     return override.partition("=")[0].strip().lower()
 
