@@ -36,7 +36,8 @@ class Version:
 
     @property
     def environment(self) -> dict[str, str]:
-        return os.environ | {"PYTHONPATH": str(self.root / "src")}
+        """Bytecode is kept, as it is for an installed package. Compiling at every start would cost seconds."""
+        return os.environ | {"PYTHONPATH": str(self.root / "src"), "PYTHONDONTWRITEBYTECODE": ""}
 
     def site_file(self, todays: Path) -> Path:
         """Today's site file as this version can read it, in the same folder."""
@@ -52,9 +53,9 @@ TODAY = Version(ROOT)
 
 @contextmanager
 def first_release() -> Iterator[Version]:
-    """Compiled beforehand, as an installed package is."""
+    """Both versions are compiled beforehand, so that neither pays for that in what is measured."""
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.run(["git", "-C", ROOT, "archive", COMMIT], stdout=subprocess.PIPE, check=True)
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        subprocess.run([sys.executable, "-m", "compileall", "-q", f"{folder}/src"], check=True)
+        subprocess.run([sys.executable, "-m", "compileall", "-q", f"{folder}/src", ROOT / "src"], check=True)
         yield Version(Path(folder))

@@ -39,9 +39,15 @@ def median_cost_of(check, folder, version=TODAY):
     return sorted(cost_of(check, folder, version) for _ in range(ROUNDS))[ROUNDS // 2]
 
 
+def warm_up(folder, version):
+    """pytest compiles its plugins and fixtures in a checkout's first run."""
+    cost_of("test_start_up", folder, version)
+
+
 def crowded():
     """Ten checks that each launch one pod."""
     with first_release() as old, light_cluster(200) as (quiet, _), light_cluster(200, unrelated=5000) as (busy, _):
+        warm_up(quiet, old)
         then = [cost_of("test_one_pod", folder, old).seconds for folder in (quiet, busy)]
         now = [median_cost_of("test_one_pod", folder).seconds for folder in (quiet, busy)]
     for name, (alone, beside) in (("the first release", then), ("today", now)):
@@ -51,12 +57,15 @@ def crowded():
 
 def whole_class():
     """On the whole sandbox, whose slower pace makes the runner wait as a real cluster does."""
-    seconds = []
+    seconds, start_ups = [], []
     with first_release() as old:
         for version in (old, TODAY):
             with sandbox(200) as folder:
+                warm_up(folder, version)
+                start_ups.append(cost_of("test_start_up", folder, version).seconds)
                 seconds.append(cost_of("test_class", folder, version).seconds)
-    print(f"200 notebooks: {seconds[0]:.1f}s of CPU in the first release, {seconds[1]:.1f}s today")
+    for name, total, start_up in zip(("the first release", "today"), seconds, start_ups, strict=True):
+        print(f"{name}: {total:.1f}s of CPU for 200 notebooks, of which {start_up:.1f}s is start-up")
     yield "runner CPU time for a class of 200 / the first release's", seconds[1] / seconds[0], 0.5
 
 
