@@ -116,7 +116,7 @@ class SchedulingStatus(TypedDict, total=False):
 
 
 class PodForScheduling(TypedDict, total=False):
-    """A pod as the fleet counts it. Its environment, which may hold someone's secrets, is left out."""
+    """A pod as the fleet counts it. To code that reads a field which is not named here, the pod has none."""
 
     metadata: Metadata
     spec: SchedulingSpec
