@@ -48,7 +48,7 @@ FAILURES = {
         r'reads DCGM\w+\{[^}]*namespace="research"[^}]*\}, which matches nothing',
         IDLE_PODS,
     ),
-    "rule-blind-to-mig": (ALERT, r"GPUIdle is blind to MIG: NVIDIA-A100-SXM4-40GB MIG 1g.5gb", IDLE_SLICES),
+    "rule-blind-to-mig": (ALERT, r"GPUIdle is blind to MIG.*pods: NVIDIA-A100-SXM4-40GB MIG 1g.5gb", IDLE_SLICES),
     "rule-fires-on-busy": (ALERT, r"GPUIdle gives a false alarm", BUSY_PODS),
     "profiling-stuck": (ALERT, r"DCGM_FI_PROF_GR_ENGINE_ACTIVE reads idle for GPU-\S+, which is busy", BUSY_H100),
     "load-misreported": (
@@ -56,7 +56,7 @@ FAILURES = {
         r"GR_ENGINE_ACTIVE misreads the load on \S+, .* 4\d% at [89]\d%",
         loaded_devices,
     ),
-    "alert-silenced": (ALERT, r"under the silence [-0-9a-f]{36} by on-call until \S+ noisy", IDLE_PODS),
+    "alert-silenced": (ALERT, r"under the silence [-0-9a-f]{36} by on-call until \d\S+\s.*noisy", IDLE_PODS),
     "alert-muted": (ALERT, r"GPUIdle is muted by the time interval maintenance", IDLE_PODS),
     "alert-unrouted": (ALERT, r"routed to Default, which has no integration", IDLE_PODS),
     "alert-undelivered": (ALERT, r"is routed, but no notification arrived", IDLE_PODS),

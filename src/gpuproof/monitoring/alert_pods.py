@@ -42,8 +42,8 @@ class AlertPod:
 
 def problem_with(pods: list[AlertPod], cause: str, summary: str, words: str = "") -> Problem:
     nodes = sorted({str(each.member.node) for each in pods})
-    about = some(dict.fromkeys(map(str, pods)), 4)
-    return Problem(cause, f"{summary}: {about}", words=words, nodes=nodes, subjects=[each.pod for each in pods])
+    details = {"pods": some(dict.fromkeys(map(str, pods)), 4)}
+    return Problem(cause, summary, words=words, nodes=nodes, subjects=[each.pod for each in pods], details=details)
 
 
 def start_alert_pods(cluster: Cluster) -> list[AlertPod]:

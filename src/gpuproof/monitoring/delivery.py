@@ -37,7 +37,7 @@ class Delivery:
             return (each for each in waiting if alerts[each])
 
         if lost := self._await("in Alertmanager", idle, received, self._site.timeouts.alert_margin):
-            summary = f"{self._rule.name} fires in Prometheus, but never reaches Alertmanager, for"
+            summary = f"{self._rule.name} fires in Prometheus, but never reaches Alertmanager"
             self._fail_unless_sent_elsewhere([problem_with(lost, "alert-not-received", summary)])
         if dead_ends := list(self._dead_ends(manager, alerts)):
             self._fail_unless_sent_elsewhere(dead_ends)
@@ -63,7 +63,7 @@ class Delivery:
                 alike[obstacles[0]].append(each)
         for obstacle, pods in alike.items():
             assert obstacle
-            yield problem_with(pods, obstacle[0], f"{self._rule.name} {obstacle[1]}, for")
+            yield problem_with(pods, obstacle[0], f"{self._rule.name} {obstacle[1]}")
 
     def _obstacle(self, manager: Alertmanager, alert: Json) -> tuple[str, str] | None:
         status, receivers = alert["status"], [receiver["name"] for receiver in alert["receivers"]]
@@ -89,7 +89,7 @@ class Delivery:
 
         if unheard := self._await("delivered", idle, delivered, self._site.timeouts.delivery):
             self._raise_if_in_doubt(unheard)
-            summary = f"{self._rule.name} is routed, but no notification arrived for"
+            summary = f"{self._rule.name} is routed, but no notification arrived"
             raise CheckFailed(problem_with(unheard, "alert-undelivered", summary))
         return True
 

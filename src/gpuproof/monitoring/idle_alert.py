@@ -215,7 +215,7 @@ class IdleAlert:
                 summary = f"{' and '.join(stuck)} reads idle for {device}, which is busy"
                 problems.append(problem_with([each], "profiling-stuck", summary))
             else:
-                summary = "Prometheus has no reading of activity, or only NaN and DCGM's sentinels, for"
+                summary = "Prometheus has no reading of activity, or only NaN and DCGM's sentinels"
                 problems.append(problem_with([each], "no-activity-metric", summary))
         fail_on(problems)
 
