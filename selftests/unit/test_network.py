@@ -185,6 +185,11 @@ def test_a_node_on_sockets_is_named_once_though_its_pairs_break(overrides, netwo
     assert problem.words == "NET/IB : No device found.\nUsing network Socket"
 
 
+@pytest.mark.parametrize(("typed", "meant"), [("IB", "rdma"), ("Socket", "tcp"), ("AWS Libfabric", "AWS Libfabric")])
+def test_a_transport_may_be_named_as_nccl_does(typed, meant, api):
+    assert load_site(api.site_file, [f"perf.network.transport={typed}"]).perf.network.transport == meant
+
+
 def test_another_kind_of_rdma_than_expected_fails(network_of):
     assert only_problem(network_of(3, "perf.network.transport=infiniband")[0]).cause == "wrong-transport"
 

@@ -53,6 +53,12 @@ class Network(Section):
             raise ValueError("name at least two nodes")
         return sorted(set(nodes))
 
+    @field_validator("transport")
+    @classmethod
+    def _takes_nccls_names(cls, name: str | None) -> str | None:
+        """NCCL says IB for RoCE too."""
+        return name and {"ib": "rdma", "socket": "tcp"}.get(name.lower(), name)
+
     @field_validator("resources")
     @classmethod
     def _are_no_gpus(cls, resources: dict[str, str]) -> dict[str, str]:
