@@ -11,7 +11,8 @@ from gpuproof.fabric.network_nodes import NodeSet, node_sets
 from gpuproof.fabric.pairing import Group, Pairing
 from gpuproof.fabric.ranks import Ranks
 from gpuproof.fabric.transport import UNKNOWN, judge_transports
-from gpuproof.perf.baselines import load_baselines, why_not_read
+from gpuproof.perf.baselines import Baseline, load_baselines, why_not_read
+from gpuproof.site import Site
 
 WORKLOAD, FIGURE = "all-reduce across nodes", "bus bandwidth"  # no site's own workload has a space in its name
 MOST_LOGS = 8
@@ -49,13 +50,7 @@ class NetworkOfNodes:
     def __init__(self, cluster: Cluster, nodes: NodeSet) -> None:
         self._site, self._settings, self._journal = cluster.site, cluster.site.perf.network, cluster.journal
         self._set, self._ranks = nodes, Ranks(cluster, nodes.placements)
-        self._sizing = f"device={self._site.device} mebibytes={self._settings.mebibytes}"
-        self._baselines = {  # by transport
-            each.hardware.removeprefix(prefix): each
-            for each in load_baselines(self._site.perf.baselines, simulated=self._site.simulated).values()
-            if each.hardware.startswith(prefix := f"{nodes.hardware} over ")
-            and each.key[1:] == (WORKLOAD, self._sizing, FIGURE)
-        }
+        self._sizing, self._baselines = _sizing(self._site), baselines_by_transport(self._site, nodes)
         self._pairing = Pairing(self._ranks.run, self._settings.tolerance, self._least_speed)
         self.why_it_does_not_apply: str | None = None
 
@@ -256,6 +251,19 @@ class NetworkOfNodes:
             counts = {"offered": self._set.offered, "covered": len(measurements), "failed": len(bad_nodes)}
             about = {"name": WORKLOAD, "sizing": self._sizing, "sample": None, "noun": "nodes"}
             self._journal.record(WorkloadRecord.model_validate(about | counts | {"measurements": measurements}))
+
+
+def baselines_by_transport(site: Site, nodes: NodeSet) -> dict[str, Baseline]:
+    prefix = f"{nodes.hardware} over "
+    return {
+        hardware.removeprefix(prefix): baseline
+        for (hardware, *rest), baseline in load_baselines(site.perf.baselines, simulated=site.simulated).items()
+        if hardware.startswith(prefix) and rest == [WORKLOAD, _sizing(site), FIGURE]
+    }
+
+
+def _sizing(site: Site) -> str:
+    return f"device={site.device} mebibytes={site.perf.network.mebibytes}"
 
 
 def _between(nodes: list[str]) -> str:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from gpuproof.cluster import Cluster
 from gpuproof.core.journal import Journal
 from gpuproof.core.outcome import NotApplicable, NotVerified, some
+from gpuproof.fabric.network import baselines_by_transport
 from gpuproof.fabric.network_nodes import node_sets
 from gpuproof.fabric.pairing import rounds_of
 from gpuproof.fabric.ranks import with_network_keys
@@ -38,8 +39,9 @@ def network_lines(fleet: Fleet, site: Site) -> Iterator[Line]:
     for nodes in sets:
         over = f"must use {settings.transport}" if settings.transport else "may use any transport"
         yield Line("ok", f"{len(nodes.placements)} nodes of {nodes.hardware} would sum in pairs, and {over}")
-        if len(nodes.placements) == 2 and not settings.at_least:
-            yield Line("ok", "two nodes make one pair, whose speed only perf.network.at_least or a baseline can judge")
+        if len(nodes.placements) == 2 and not (settings.at_least or baselines_by_transport(site, nodes)):
+            unjudged = "two nodes make one pair, whose speed only perf.network.at_least or a baseline can judge"
+            yield Line("missing" if settings.is_expected else "ok", unjudged)
         for name in (name for name in settings.resources if name not in ("cpu", "memory")):
             offered = {node: fleet.nodes[node]["status"].get("allocatable", {}).get(name) for node in nodes.placements}
             wanted = parse_quantity(settings.resources[name])
