@@ -1,6 +1,7 @@
 """The faults of the network and of storage, and Xid errors, each met by its check."""
 
 import re
+from itertools import chain
 
 import pytest
 
@@ -17,25 +18,26 @@ FAILURES = {
         r"Xid 13 .* on a100-1.*Xid 79 .*fallen off the bus",
     ),
     "slow-storage": (
-        [STORAGE],
+        [STORAGE, "--set=scale.notebooks=4"],
         "slow-storage",
         [],
-        r"campus-block: write 0\.0\d+ MB/s in a class of 10, and \d{3} MB/s alone",
+        r"campus-block: write 0\.0\d+ MB/s in a class of 4, and \d{3} MB/s alone",
     ),
 }
-TESTED = {*FAILURES, "shared-data-set"}
+# Faults that different checks meet share a run.
+RUNS = [("slow-link",), ("rdma-falls-back", "xid-error"), ("pods-isolated", "slow-storage")]
+TESTED = {*chain(*RUNS), "shared-data-set"}
 
 
 @pytest.mark.caught
-@pytest.mark.parametrize("fault", FAILURES)
-def test_fabric_fault_fails_with_its_cause(fault, sandbox_with, tmp_path):
-    arguments, cause, nodes, says = FAILURES[fault]
-    outcome = sandbox_with(fault).run(tmp_path, *arguments).expect("failed")
+@pytest.mark.parametrize("faults", RUNS, ids="+".join)
+def test_fabric_faults_fail_with_their_causes(faults, sandbox_with, tmp_path):
+    arguments, causes, nodes, sayings = zip(*map(FAILURES.get, faults), strict=True)
+    outcome = sandbox_with(*faults).run(tmp_path, *chain(*arguments)).expect("failed")
 
-    assert [(each["cause"], each["nodes"]) for each in outcome.collected("problems")] == [(cause, nodes)], (
-        outcome.output
-    )
-    assert re.search(says, outcome.output, re.DOTALL), outcome.output
+    found = [(each["cause"], each["nodes"]) for each in outcome.collected("problems")]
+    assert found == list(zip(causes, nodes, strict=True)), outcome.output
+    assert all(re.search(says, outcome.output, re.DOTALL) for says in sayings), outcome.output
     assert outcome.results["leftovers"] == []
 
 

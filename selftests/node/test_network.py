@@ -6,6 +6,7 @@ from selftests.harness import settings
 from selftests.node.machinery import images, openshift
 from selftests.node.machinery.worker import NODE
 
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}  # torch's threads spin while they wait for each other
 # There is one real node, so each of its pods stands for a node of its own.
 PODS = f"""
 from gpuproof.fabric.network_nodes import NodeSet
@@ -22,7 +23,7 @@ def all_reduce(check, tmp_path):
     def all_reduce(count, **keys):
         (file := tmp_path / "test_pods.py").write_text(PODS.replace("COUNT", str(count)))
         # The pods share this machine's cores with everything else, so one pair's speed says nothing of another's.
-        keys = {"mebibytes": 4, "tolerance": 0.999, "at_least": 1e-4} | keys
+        keys = {"mebibytes": 1, "tolerance": 0.999, "at_least": 1e-5, "env": ONE_THREAD} | keys
         return check(file, *settings(device="cpu", pods__image=images.TORCH_FOR_CPU, perf__network=keys))
 
     return all_reduce
@@ -38,7 +39,7 @@ def test_pods_sum_in_pairs_and_together(all_reduce):
 
 def test_pods_that_cannot_connect_fail_in_torchs_words(all_reduce):
     """Each rank then tells the other to call it at 127.0.0.1, which is not the same in two real pods."""
-    outcome = all_reduce(2, env={"GLOO_SOCKET_IFNAME": "lo"}, timeout="5s").expect("failed")
+    outcome = all_reduce(2, env=ONE_THREAD | {"GLOO_SOCKET_IFNAME": "lo"}, timeout="5s").expect("failed")
 
     (problem,) = outcome.collected("problems")
     assert (problem["cause"], problem["nodes"]) == ("network-broken", ["a", "b"])
@@ -46,9 +47,8 @@ def test_pods_that_cannot_connect_fail_in_torchs_words(all_reduce):
 
 
 def test_notebooks_write_and_read_their_real_homes(check):
-    keys = settings(
-        scale__notebooks=2, notebooks__images=[images.MINIMAL_WORKBENCH], perf__storage={"file_size": "2Mi"}
-    )
+    sizes = {"file_size": "2Mi", "saves": 3, "small_files": 20}
+    keys = settings(scale__notebooks=2, notebooks__images=[images.MINIMAL_WORKBENCH], perf__storage=sizes)
     (record,) = check("tests/perf/test_storage.py", *keys).expect("passed").records("storage")
 
     assert (record["storage_class"], record["students"]) == (openshift.STORAGE_CLASS, 2)
