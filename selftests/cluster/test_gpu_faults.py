@@ -36,7 +36,7 @@ FAILURES = {
         {"mixed-3"},
     ),
     "operand-unscheduled": ("operator", r"nvidia-dcgm is ready on 2 of 3 nodes.*Insufficient ephemeral", {"h100-1"}),
-    "ranks-missing": ("sum_together", r"claimed 2 GPUs, but CUDA sees 1.*all-reduce: 0 of 1 nodes", {"h100-1"}),
+    "ranks-missing": ("node_sum_together", r"claimed 2 GPUs, but CUDA sees 1.*all-reduce: 0 of 1 nodes", {"h100-1"}),
     "memory-held": ("keeps_what", rf"{GPUS[0].uuid} is not shared, but 70000 of its 81559 MiB were in", {"h100-1"}),
     "brake-at-full-load": ("burn", rf"{CARD} is slowed under load by power brake", {"a100-2"}),
     "mps-shm-hidden": ("images_support", r"cannot reach MPS, since a volume at /dev/shm hides", {"mps-2"}),

@@ -140,6 +140,15 @@ def test_a_burn_names_the_card_once_with_its_reason(kind, results, cause, says):
     assert f"card had {len(results)} of 4 compute units at work during burn (on gpu-1)." in done.journal.notes
 
 
+def test_a_power_brake_that_may_be_waived_hides_neither_heat_nor_decay():
+    reasons = dict.fromkeys(["power brake", "hardware thermal slowdown", "hardware slowdown"], 0.9)
+    hot = judged("burn", WHOLE, burn(slowdowns=reasons))
+    fading = judged("burn", WHOLE, burn(0.4, slowdowns={"power brake": 0.9}))
+
+    assert ([each.cause for each in hot.problems], hot.journal.gaps) == (["power-brake", "overheating"], [])
+    assert ["cooling of card was not verified" in gap for gap in fading.journal.gaps] == [True]
+
+
 def test_a_burn_at_the_power_cap_is_healthy():
     done = judged("burn", WHOLE, burn())
 

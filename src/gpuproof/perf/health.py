@@ -43,8 +43,12 @@ class Remark(NamedTuple):
 def remarks_on_sensors(health: Health) -> Iterator[Remark]:
     """A reading of None is unknown, and never counts for or against a card."""
     slowdowns = health["slowdowns"] or {}
-    if grave := [reason for reason in SLOWDOWN_CAUSES if slowdowns.get(reason, 0) >= SUSTAINED]:
-        yield Remark(f"is slowed under load by {' and '.join(grave)}", SLOWDOWN_CAUSES[grave[0]])
+    grave = [reason for reason in SLOWDOWN_CAUSES if slowdowns.get(reason, 0) >= SUSTAINED]
+    by_cause = defaultdict(list)  # a remark each, so that waiving one does not hide the other
+    for reason in grave:
+        by_cause[SLOWDOWN_CAUSES[grave[0] if reason == "hardware slowdown" else reason]].append(reason)
+    for cause, reasons in by_cause.items():
+        yield Remark(f"is slowed under load by {' and '.join(reasons)}", cause)
     yield from (Remark(f"reports {reason} under load") for reason in slowdowns if reason not in grave)
     celsius, threshold = health["celsius"], health["slowdown_celsius"]
     if celsius and threshold and celsius >= threshold:
@@ -83,7 +87,15 @@ def burn_problems(readings: Readings, site: Site, journal: Journal) -> list[Prob
     problems = _card_problems("burn", readings, journal, lambda health, _: remarks_on_sensors(health))
     # A brake that sets in during the burn also looks like decay, and the fans are not to blame for it.
     braked = {card for problem in problems if problem.cause == "power-brake" for card in problem.subjects}
-    return problems + _decay_problems(readings, site.perf.burn.most_decay, braked)
+    most = site.perf.burn.most_decay
+    decay = {target: each.details["decay"] for target, each in readings.items() if each.details["decay"] > most}
+    if unclear := [target for target in decay if target.card in braked]:
+        journal.could_not_verify(
+            f"the cooling of {some(dict.fromkeys(each.card for each in unclear), 3)} was not verified, "
+            "since the power brake may explain the speed lost during the burn",
+            (each.node for each in unclear),
+        )
+    return problems + _decay_problems({target: decay[target] for target in decay if target not in unclear}, most)
 
 
 def _describe_load(devices: list[tuple[DeviceKind, Reading]]) -> str:
@@ -132,11 +144,10 @@ def _card_problems(
     return problems
 
 
-def _decay_problems(readings: Readings, most_decay: float, braked: set[str]) -> list[Problem]:
+def _decay_problems(decay: dict[Target, float], most_decay: float) -> list[Problem]:
     """By the first burn alone: a second begins hot, and so shows no decay."""
-    decay = {target: reading.details["decay"] for target, reading in readings.items() if target.card not in braked}
     problems = []
-    for targets in by_card([target for target in decay if decay[target] > most_decay]):
+    for targets in by_card(list(decay)):
         worst = max(decay[target] for target in targets)
         lost = f"{worst:.0%} of its" if len(targets) == 1 else f"up to {worst:.0%} of their"
         summary = f"{named(targets)} lost {lost} speed during the burn; {most_decay:.0%} is allowed"

@@ -186,8 +186,8 @@ class NodeVisit:
             if task.cards is None:
                 task.run.busy[self._node] += count
                 task.run.journal.could_not_verify(
-                    f"{count} devices on {self._node} may share a card with someone else's pod, "
-                    f"so {task.run.workload.name} spared them",
+                    f"{count} device{'s' * (count > 1)} on {self._node} may share a card with someone else's pod, "
+                    f"so {task.run.workload.name} spared {'them' if count > 1 else 'it'}",
                     [self._node],
                 )
 
