@@ -131,7 +131,7 @@ def test_without_labels_a_card_is_not_taken_for_whole_and_ours_alone(sandbox_wit
         others = {"a100-1", "a100-2", "h100-1", "mixed-1", "dra-1", "dra-2", "timesliced-1", "mps-1"} - {node}
         return settings(limits__exclude_nodes=sorted(others))
 
-    summed = sandbox.run(tmp_path / "summed", "-k", "sum_together or inventory", *only("a100-1"))
+    summed = sandbox.run(tmp_path / "summed", "-k", "node_sum_together or inventory", *only("a100-1"))
     replicas = sandbox.run(tmp_path / "replicas", MATMUL, *only("timesliced-1")).expect("incomplete")
     for node in ("timesliced-1", "a100-1"):
         sandbox.create(waiting_pod(f"thesis-{node}", "research", gpus=1, nodeName=node))
