@@ -129,7 +129,8 @@ def test_forbidden_metrics_are_not_verified(sandbox_with, tmp_path):
     outcome = sandbox.run(tmp_path, "-k", f"{ALERT} or telemetry", *SOON).expect("incomplete")
 
     assert [check["status"] for check in outcome.results["checks"]] == ["not verified"] * 3
-    assert outcome.output.count("does not let us in: HTTP 403") == 3
+    assert ["does not let us in: HTTP 403" in reason for reason in outcome.collected("reasons")] == [True] * 3
+    assert (outcome.output.count("NOT VERIFIED tests/"), outcome.output.count("HTTP 403")) == (3, 1)
     assert outcome.records("launch") == []
 
 
