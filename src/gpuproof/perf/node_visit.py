@@ -181,7 +181,7 @@ class NodeVisit:
 
     def _spare_tenants(self, task: Task) -> None:
         ours = self._cards_of_our_own()
-        if spared := [target for target in task.pods if target.card not in ours]:
+        if spared := [target for target, pods in task.pods.items() if card_of(pods[0]) not in ours]:
             count = sum(len(task.pods.pop(target)) for target in spared)
             if task.cards is None:
                 task.run.busy[self._node] += count
