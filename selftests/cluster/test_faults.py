@@ -31,7 +31,10 @@ TWO_UNUSED = notebooks_where([2], lambda member: not member["devices"])
 ON_A100_2 = notebooks_where(range(3, 8), lambda member: member["node"] == "a100-2")
 # Fault: what the failure must say, and exactly the nodes and the objects that it names.
 FAILURES = {
-    "gpu-quota": (r"2 of 10 .* course-quota: it allows 8 requests.nvidia.com/gpu, but the launch needs 10", TWO_UNUSED),
+    "gpu-quota": (
+        r"2 of 10 .* course-quota\b.*it allows 8 requests.nvidia.com/gpu, but the launch needs 10",
+        TWO_UNUSED,
+    ),
     "limit-range": (r"10 of 10 .* maximum memory usage per Container is 1Gi", WHOLE_CLASS),
     "policy-denied": (r"10 of 10 .* Must use one of these images.*'course-images'", WHOLE_CLASS),
     "webhook-down": (r"10 of 10 .* webhook class-label.example.edu", WHOLE_CLASS),

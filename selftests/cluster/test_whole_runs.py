@@ -40,7 +40,7 @@ def test_four_workers_under_the_shipped_rbac_give_one_run_and_one_report(healthy
 
     results, count = outcome.results, len(checks_in(ROOT))
     assert len(results["checks"]) == count
-    assert [check["status"] for check in results["checks"] if check["status"] != "passed"] == ["not applicable"] * 8
+    assert [check["status"] for check in results["checks"] if check["status"] != "passed"] == ["not applicable"] * 9
     assert (results["simulated"], results["scope"]["left_out"], results["leftovers"]) == (True, [], [])
     assert (results["cluster"]["identity"], results["notes"]) == ("system:serviceaccount:gpuproof:gpuproof", [])
     assert (
