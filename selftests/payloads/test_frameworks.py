@@ -94,6 +94,18 @@ def test_another_framework_cannot_stand_in_for_the_courses_own(image_with):
     assert failure.value.cause == "no-framework"
 
 
+@pytest.mark.parametrize(
+    ("configured", "variable", "used"), [("", "", "tensorflow"), ("jax", "", "jax"), ("tensorflow", "jax", "jax")]
+)
+def test_keras_stands_for_its_backend(configured, variable, used, image_with, tmp_path):
+    image_with(tensorflow=tensorflow(), jax=jax())
+    os.environ |= {"KERAS_HOME": str(tmp_path), "KERAS_BACKEND": variable}
+    if configured:
+        (tmp_path / "keras.json").write_text(f'{{"backend": "{configured}"}}')
+
+    assert probe.run(frameworks=["keras"])["computed_on"] == {"type": "cuda", used: "1.0"}
+
+
 def test_a_volume_that_cannot_be_listed_is_named(tmp_path):
     assert mounted.run({str(tmp_path): False}) == {"empty": [str(tmp_path)]}
     with pytest.raises(PayloadError, match=r"cannot list .*absent") as failure:

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace as Names
 
 import pytest
 
@@ -11,14 +12,17 @@ from gpuproof.core.outcome import CheckFailed, InputError, NotVerified, Problem
 from gpuproof.core.records.courses import CourseRecord
 from gpuproof.core.redaction import redact
 from gpuproof.courses.capacity import refusals
+from gpuproof.courses.comparing import compare_devices, name_rivals
 from gpuproof.courses.placing import Placer
 from gpuproof.courses.setup import CourseSetup, site_for
 from gpuproof.courses.timetable import Timetable
+from gpuproof.pods.members import Member
 from gpuproof.preflight.courses import examine_slots
 from gpuproof.site import load_site
 from gpuproof.site.courses import slots_of
 from selftests.harness import ROOT, gpuproof
 from selftests.unit.fake_api import GPU, gpu_node, gpu_pod
+from selftests.unit.test_queues import admit
 from selftests.unit.test_queues import install as install_kueue
 
 DATA = {"claim": "datasets", "path": "/data"}
@@ -49,7 +53,9 @@ def slot_of(cluster_with, api):
 
 def refused(cluster, setups):
     return {
-        setup.course.name: [each.problems[0].cause if isinstance(each, CheckFailed) else "not verified" for each in why]
+        setup.course.name: [
+            each.problems[0].cause if isinstance(each, CheckFailed) else "not verified" for each, *_ in why
+        ]
         for setup, why in refusals(cluster.client, setups).items()
     }
 
@@ -160,7 +166,7 @@ def test_courses_that_fit_alone_but_not_together(overrides, expected, slot_of):
 def test_the_message_says_what_they_compete_for(slot_of):
     cluster, setups = slot_of(listed(5, 4))
 
-    (problem,) = refusals(cluster.client, setups)[setups[0]][0].problems
+    (problem,) = refusals(cluster.client, setups)[setups[0]][0].error.problems
     assert problem.summary == (
         "a, b compete for the H100 devices: together they need 9 (a 5, b 4), and there are 8; each fits alone"
     )
@@ -200,9 +206,17 @@ def test_courses_of_one_namespace_share_its_quota(hard, used, expected, slot_of,
 
 def test_courses_share_their_kueue_queue(slot_of, api):
     install_kueue(api, quota={GPU: "5"})
+    together, alone = (slot_of("queue=course", listed(size, 2)) for size in (4, 6))
+    api.admit = lambda plural, item: plural == "pods" and admit(item)
 
-    assert refused(*slot_of("queue=course", listed(4, 2))) == COMPETE
-    assert refused(*slot_of("queue=course", listed(6, 2))) == {"a": ["queue-too-small"]}
+    assert refused(*together) == COMPETE
+    assert refused(*alone) == {"a": ["queue-too-small"]}
+
+
+def test_a_queue_that_kueue_does_not_apply_limits_no_course(slot_of, api):
+    install_kueue(api, quota={GPU: "5"})
+
+    assert refused(*slot_of("queue=course", "limits.allow_unqueued=true", listed(6, 2))) == {}
 
 
 def test_the_requests_that_a_webhook_leaves_are_what_counts(slot_of, api):
@@ -247,7 +261,46 @@ def test_doctor_looks_at_every_course_and_at_the_slot(slot_of, api, tmp_path):
     assert lines[-1].text == "the slot later: the devices, nodes and quotas have room for the 2 notebooks of c"
 
 
-def timetable_of(api, tmp_path, selected, runs, ready_in_b=2):
+@pytest.mark.parametrize(("sizes", "about"), [((4, 1), "a: in gpuproof, "), ((2, 2), "the slot: a, b compete")])
+def test_doctor_tells_of_a_quota_once(sizes, about, slot_of, api):
+    api.put("resourcequotas", {"metadata": {"name": "gpus"}, "spec": {"hard": {f"requests.{GPU}": "3"}}, "status": {}})
+    cluster, _ = slot_of(listed(*sizes))
+
+    (trouble,) = (text for state, text in examine_slots(cluster, lambda pod, noun: iter(())) if state != "ok")
+    assert trouble.startswith(about)
+
+
+def started(setup, device="", problems=()):
+    """A course with one ready notebook on gpu-1."""
+    member = Member(setup.course.name, "cs", "main", "image", setup.placement, 1)
+    member.pod, member.devices = gpu_pod(member.name, 1, "gpu-1"), [{"uuid": device}] if device else []
+    member.pod["status"]["conditions"] = [{"type": "Ready", "status": "True"}]
+    journal, kind = Journal(problems=list(problems)), Names(is_exclusive=True)
+    return Names(
+        setup=setup, cohort=Names(launched=[member], journal=journal, fleet=setup.fleet, kind_of=lambda _: kind)
+    )
+
+
+def test_a_course_that_did_not_start_names_those_that_took_what_it_lacked(slot_of):
+    first, *others = slot_of(listed(1, 1, (1, NO_GPU)))[1]
+    problems = [Problem(cause, "it did not start") for cause in ("too-few-slices", "node-full", "image-pull")]
+    name_rivals([started(first, problems=problems), *map(started, others)])
+
+    b, c = (f"{name}, which has 1 notebooks on the nodes that this course can use" for name in "bc")
+    assert [each.details.get("competes with") for each in problems] == [b, f"{b}; {c}", None]
+
+
+@pytest.mark.parametrize("is_labelled", [True, False])
+def test_two_courses_that_see_one_device_do_not_pass(is_labelled, slot_of, monkeypatch):
+    setups = slot_of(listed(1, 1, 1))[1]
+    monkeypatch.setattr(type(setups[0].fleet), "knows_sharing_on", lambda fleet, node: is_labelled)
+    compare_devices(runs := list(map(started, setups, ("GPU-1", "GPU-1", "GPU-2"))))
+
+    found = [([each.cause for each in run.cohort.journal.problems], len(run.cohort.journal.gaps)) for run in runs]
+    assert found == [(["device-shared"], 0) if is_labelled else ([], 1)] * 2 + [([], 0)]
+
+
+def timetable_of(api, tmp_path, selected, runs, ready_in_b=2, b_is_late=False):
     def run_slot(courses):
         runs.append([course.name for course in courses])
         ready = {"a": 1, "b": ready_in_b}
@@ -256,6 +309,7 @@ def timetable_of(api, tmp_path, selected, runs, ready_in_b=2):
             sizes = {"students": 1 + (name == "b"), "ready": ready[name], "started_with": {other: ready[other]}}
             journals[name].record(CourseRecord(name=name, slot=None, **sizes))
         journals["b"].fail([Problem("image-pull", "it failed")] * (ready_in_b < 2))
+        journals["b"].fail([Problem("slow-launch", "it was late")] * b_is_late)
         return journals
 
     journal, courses = Journal(), load_site(api.site_file, [listed(1, 2, (1, {"slot": "later"}))]).courses
@@ -280,6 +334,13 @@ def test_a_course_that_is_selected_alone_passes_only_beside_its_whole_slot(ready
     timetable.assert_taught("a")
 
     assert (runs, journal.problems, not journal.gaps) == ([["a", "b"]], [], is_verified)
+
+
+def test_the_failure_of_a_course_that_was_not_selected_is_not_lost(api, tmp_path):
+    timetable, journal = timetable_of(api, tmp_path, "a", [], b_is_late=True)
+    timetable.assert_taught("a")
+
+    assert journal.gaps == ["b shares the slot and failed with slow-launch; select its check to see why"]
 
 
 @pytest.fixture

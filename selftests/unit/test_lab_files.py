@@ -106,6 +106,8 @@ def test_jupyters_own_tags_are_honoured(tmp_path):
         ("import os, torch.nn as nn", ["torch"]),
         ("from tensorflow.keras import layers\nimport torchvision", ["tensorflow", "torch"]),
         ("import jax.numpy as jnp\nfrom torch.utils import data", ["jax"]),
+        ("from keras import layers\n# %env KERAS_BACKEND=jax", ["keras"]),
+        ("import os\nos.environ['KERAS_BACKEND'] = 'torch'\nimport keras", ["torch"]),
         ("try:\n    import jax\nexcept ImportError: pass\n# import torch\nimport torchless", []),
     ],
 )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from gpuproof.core.outcome import CheckFailed, NotVerified, Problem, some
 from gpuproof.courses.setup import CourseSetup
@@ -17,11 +17,20 @@ from gpuproof.fleet.discovery import obstacle_on
 from gpuproof.kube.client import Client
 from gpuproof.kube.kueue import Queues, readable_queues
 from gpuproof.kube.quotas import Quota, Quotas, read_quotas, show_amount
+from gpuproof.pods.queueing import ignores_pods
 from gpuproof.site.values import parse_quantity
 
-Refusal = CheckFailed | NotVerified
 Place = TypeVar("Place", bound=Hashable)
 ON_NODES = {"cpu": "CPUs", "memory": "memory", "pods": "pod slots"}
+QUOTA_CAUSES = ("quota", "gpu-quota", "queue-too-small")
+
+
+class Refusal(NamedTuple):
+    """Why a course cannot start."""
+
+    error: CheckFailed | NotVerified
+    is_shared: bool = False  # with other courses of its slot
+    is_of_a_quota: bool = False
 
 
 @dataclass
@@ -35,7 +44,11 @@ class Supply:
     free: Decimal  # of that, what we may use now
     nodes: list[str] = field(default_factory=list)
 
-    def shortage(self) -> Refusal | None:
+    def refusal(self) -> Refusal | None:
+        error = self._shortage()
+        return Refusal(error, len(self.needs) > 1, self.cause in QUOTA_CAUSES) if error else None
+
+    def _shortage(self) -> CheckFailed | NotVerified | None:
         needed, (first, *others) = sum(self.needs.values(), Decimal()), self.needs
         parts = some(f"{setup.course.name} {show_amount(amount)}" for setup, amount in self.needs.items())
         names = [setup.course.name for setup in self.needs]
@@ -58,36 +71,44 @@ class Supply:
 def refusals(client: Client, setups: list[CourseSetup]) -> dict[CourseSetup, list[Refusal]]:
     """Why some of the courses cannot start. The others fit together."""
     quotas = read_quotas(client, {namespace for setup in setups for namespace in setup.by_namespace})
-    queues = readable_queues(client) if any(setup.site.queue for setup in setups) else None
-    supplies = partial(_supplies, quotas=quotas, queues=queues)
+    queued = [setup for setup in setups if _is_queued(client, setup)]
+    supplies = partial(_supplies, quotas=quotas, queues=readable_queues(client) if queued else None, queued=queued)
     found: dict[CourseSetup, list[Refusal]] = defaultdict(list)
     for setup in setups:
         try:
             if setup.offer and not setup.may_grow:
                 setup.offer.require_room(setup.course.students, "notebooks", setup.site.limits.max_gpus)
-        except (CheckFailed, NotVerified) as refusal:
-            found[setup].append(refusal)
+        except (CheckFailed, NotVerified) as error:
+            found[setup].append(Refusal(error))
         else:
-            found[setup] += filter(None, (supply.shortage() for supply in supplies([setup])))
+            found[setup] += filter(None, (supply.refusal() for supply in supplies([setup])))
     # One that only finds its devices busy still counts: the slot may be too large even for an empty cluster.
-    fitting = [setup for setup in setups if not any(isinstance(each, CheckFailed) for each in found[setup])]
+    fitting = [setup for setup in setups if not any(isinstance(each.error, CheckFailed) for each in found[setup])]
     for supply in supplies(fitting):
-        if len(supply.needs) > 1 and isinstance(shortage := supply.shortage(), CheckFailed):
+        if (shortage := supply.refusal()) and shortage.is_shared and isinstance(shortage.error, CheckFailed):
             for setup in supply.needs:
                 found[setup].append(shortage)
     for supply in supplies([setup for setup in setups if not found[setup]]):
-        if busy := supply.shortage():
+        if busy := supply.refusal():
             for setup in supply.needs:
                 found[setup].append(busy)
     return {setup: reasons for setup, reasons in found.items() if reasons}
 
 
-def _supplies(setups: list[CourseSetup], quotas: Quotas, queues: Queues | None) -> Iterator[Supply]:
+def _is_queued(client: Client, setup: CourseSetup) -> bool:
+    """A queue does not limit a namespace whose pods Kueue ignores."""
+    site = setup.site
+    return bool(site.queue) and not any(ignores_pods(client, site, namespace) for namespace in setup.by_namespace)
+
+
+def _supplies(
+    setups: list[CourseSetup], quotas: Quotas, queues: Queues | None, queued: list[CourseSetup]
+) -> Iterator[Supply]:
     fixed = [setup for setup in setups if not setup.may_grow]
     yield from _devices(fixed)
     yield from _nodes(fixed)
     yield from _quotas(setups, quotas)
-    yield from _queues(setups, queues) if queues else ()
+    yield from _queues([setup for setup in setups if setup in queued], queues) if queues else ()
     needs = {setup: _devices_needed(setup) for setup in setups if setup.offer}
     if needs and (cap := setups[0].site.limits.max_gpus):
         yield Supply("the devices that limits.max_gpus allows", "too-few-slices", needs, None, Decimal(cap))
@@ -100,6 +121,10 @@ def nodes_of(setup: CourseSetup) -> set[str]:
     nodes, scheduling = setup.fleet.nodes, setup.platform.scheduling
     obstacles = {name: obstacle_on(node, setup.site, scheduling) for name, node in nodes.items()}
     return {name for name, obstacle in obstacles.items() if not obstacle or obstacle.cause == "node-excluded"}
+
+
+def share_devices(first: CourseSetup, second: CourseSetup) -> bool:
+    return not {pool.key for pool in _pools_of(first)}.isdisjoint(pool.key for pool in _pools_of(second))
 
 
 def _pools_of(setup: CourseSetup) -> list[Pool]:

@@ -16,9 +16,11 @@ FRAMEWORK_OF = {
     **dict.fromkeys(("torch", "torchvision", "torchaudio", "lightning", "pytorch_lightning", "fastai"), "torch"),
     **dict.fromkeys(("tensorflow", "tf_keras"), "tensorflow"),
     **dict.fromkeys(("jax", "flax", "optax"), "jax"),
+    "keras": "keras",  # the probe looks up its backend
 }
 # Not an indented one, which may be in a `try` for a library that the image lacks.
 IMPORT = re.compile(r"^(?:import (\w[\w., ]*)|from (\w+)[\w.]* import )", re.MULTILINE)
+KERAS_BACKEND = re.compile(r"^[^#\n]{0,80}KERAS_BACKEND\W{1,8}(torch|tensorflow|jax)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,9 @@ class Lab:
     def frameworks(self) -> list[str]:
         statements = (each or other for cell in self.cells for each, other in IMPORT.findall(cell.source))
         modules = (re.split(r"[ .]", part.strip())[0] for statement in statements for part in statement.split(","))
-        found = list(dict.fromkeys(FRAMEWORK_OF[module] for module in modules if module in FRAMEWORK_OF))
+        chosen = KERAS_BACKEND.search("\n".join(cell.source for cell in self.cells))
+        framework_of = FRAMEWORK_OF | ({"keras": chosen[1]} if chosen else {})
+        found = list(dict.fromkeys(framework_of[module] for module in modules if module in framework_of))
         return ["jax"] if "jax" in found else found  # its labs load their data with a CPU build of another
 
 

@@ -6,19 +6,18 @@ from contextlib import contextmanager
 
 from gpuproof.cluster import Cluster
 from gpuproof.core.journal import Journal
-from gpuproof.core.outcome import NotVerified, Problem, some
+from gpuproof.core.outcome import NotVerified
 from gpuproof.core.records.courses import CourseRecord
 from gpuproof.core.waiting import in_parallel
-from gpuproof.courses.capacity import nodes_of, refusals
+from gpuproof.courses.capacity import refusals
+from gpuproof.courses.comparing import compare_devices, name_rivals
 from gpuproof.courses.course_run import CourseRun, admit
 from gpuproof.courses.lab_file import Lab, read_labs
 from gpuproof.courses.placing import Placer
 from gpuproof.courses.setup import CourseSetup
-from gpuproof.pods.judgements import shared_devices
 from gpuproof.site.courses import Course
 
 Blame = Callable[[Exception, Journal], None]  # records an error as the cluster's fault, or as a gap
-FOR_LACK_OF_ROOM = ("too-few-slices", "node-full", "attach-limit")
 
 
 class CourseJournal(Journal):
@@ -53,8 +52,8 @@ class Slot:
         runs = self._admit()
         self._all_at_once(runs, CourseRun.start)
         self._all_at_once(runs, CourseRun.examine)
-        self._name_rivals(runs)
-        self._compare_devices(runs)
+        name_rivals(runs)
+        compare_devices(runs)
         for stage in (CourseRun.run_lab_alone, CourseRun.run_lab_together, CourseRun.look_again):
             self._all_at_once(runs, stage)
         self._ended.clear()
@@ -75,7 +74,7 @@ class Slot:
         for setup, reasons in refusals(cluster.client, setups).items():
             setups.remove(setup)
             for reason in reasons:
-                self._blame(reason, self.journals[setup.course.name])
+                self._blame(reason.error, self.journals[setup.course.name])
         for setup in sorted(setups, key=lambda setup: setup.may_grow):
             with self._alone_to_blame(course := setup.course):
                 cohort = admit(cluster, setup, placer.place(setup), self.journals[course.name])
@@ -97,33 +96,3 @@ class Slot:
         except Exception as error:
             self._ended.add(course.name)
             self._blame(error, self.journals[course.name])
-
-    def _name_rivals(self, runs: list[CourseRun]) -> None:
-        """The sums left room, but the scheduler gave another course what this one could not do without."""
-        for run in runs:
-            nodes = nodes_of(run.setup)
-            rivals = [
-                f"{other.setup.course.name}, which has {count} notebooks on the nodes that this course can use"
-                for other in runs
-                if other is not run and (count := sum(member.node in nodes for member in other.cohort.launched))
-            ]
-            for problem in run.cohort.journal.problems:
-                if rivals and problem.cause in FOR_LACK_OF_ROOM:
-                    problem.details["competes with"] = "; ".join(rivals)
-
-    def _compare_devices(self, runs: list[CourseRun]) -> None:
-        """Each course has looked among its own notebooks already."""
-        course_of = {
-            member: run.setup.course.name
-            for run in runs
-            for member in run.cohort.launched
-            if member.is_ready
-            and run.cohort.kind_of(member).is_exclusive
-            and run.cohort.fleet.knows_sharing_on(member.node)
-        }
-        for uuid, sharers in shared_devices(course_of).items():
-            if len(names := sorted({course_of[member] for member in sharers})) > 1:
-                summary = f"the exclusive device {uuid} is in notebooks of {some(names)}"
-                nodes, subjects = sorted({str(each.node) for each in sharers}), [each.name for each in sharers]
-                for name in names:
-                    self.journals[name].fail([Problem("device-shared", summary, nodes=nodes, subjects=subjects)])

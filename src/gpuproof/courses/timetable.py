@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from gpuproof.core.files import write_atomically
 from gpuproof.core.journal import Journal
-from gpuproof.core.outcome import Problem
+from gpuproof.core.outcome import Problem, some
 from gpuproof.core.records import AnyRecord
 from gpuproof.core.records.courses import CourseRecord
 from gpuproof.core.waiting import wait_for
@@ -65,10 +65,10 @@ class Timetable:
             journal.could_not_verify(gap)
         if found.course.ready:
             for other in of_the_slot.values():
-                self._tell_of(other.course)
+                self._tell_of(other.course, other.problems)
         journal.fail(found.problems)
 
-    def _tell_of(self, other: CourseRecord) -> None:
+    def _tell_of(self, other: CourseRecord, problems: list[Problem]) -> None:
         """A course is proven only beside the load that the rest of its slot will bring."""
         name, journal = other.name, self._journal
         count, what = (
@@ -81,6 +81,9 @@ class Timetable:
             journal.note(f"The {short}. Its own check says why.")
         elif count < other.students:  # no other check would keep the run from passing
             journal.could_not_verify(f"the {short}; select its check to see why")
+        elif name not in self._selected and problems:  # as when it was late, which the rest of the slot may cause
+            causes = some(sorted({problem.cause for problem in problems}))
+            journal.could_not_verify(f"{name} shares the slot and failed with {causes}; select its check to see why")
         elif name not in self._selected:
             journal.note(f"{name} shares the slot, so it was started too, though its check was not selected.")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from typing import Any
 
@@ -52,6 +53,16 @@ def with_jax(kind: str) -> tuple[Json, int]:
         if result.devices() != {device}:
             raise PayloadError("no-cuda", f"{name} computed on {result.devices()}, not on {device}")
     return {"type": kind, "jax": str(jax.__version__)}, len(devices)
+
+
+def keras_backend() -> str:
+    """As Keras chooses it, without the wait for its import."""
+    try:
+        with open(os.path.join(os.environ.get("KERAS_HOME", os.path.expanduser("~/.keras")), "keras.json")) as file:
+            configured = json.load(file).get("backend")
+    except (OSError, ValueError):
+        configured = None
+    return str(os.environ.get("KERAS_BACKEND") or configured or "tensorflow")
 
 
 def _inputs() -> Any:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from .frameworks import with_jax, with_tensorflow
+from .frameworks import keras_backend, with_jax, with_tensorflow
 from .nvml import visible_devices
 from .protocol import Json, PayloadError
 from .visibility import require_cuda_sees_all
@@ -15,7 +15,7 @@ from .visibility import require_cuda_sees_all
 def run(device: str = "cuda", frameworks: Sequence[str] = ()) -> Json:
     """With each of `frameworks`, or else with the first that is installed."""
     devices, computed_on = visible_devices(), {}
-    for name in frameworks or [name for name in PRODUCTS if _is_installed(name)][:1]:
+    for name in _of_keras(frameworks) or [name for name in PRODUCTS if _is_installed(name)][:1]:
         if not _is_installed(name):
             raise PayloadError("no-framework", f"{name} is not installed")
         try:
@@ -28,6 +28,15 @@ def run(device: str = "cuda", frameworks: Sequence[str] = ()) -> Json:
             require_cuda_sees_all(devices, seen, os.environ.get("CUDA_VISIBLE_DEVICES"))
         computed_on.update(described)
     return {"devices": devices, "computed_on": computed_on or None}
+
+
+def _of_keras(frameworks: Sequence[str]) -> list[str]:
+    """With its backend in the place of Keras. On JAX, another framework only loads the data."""
+    if "keras" not in frameworks:
+        return list(frameworks)
+    if (backend := keras_backend()) not in PRODUCTS:
+        raise PayloadError("no-cuda", f"Keras is set to use {backend}, and not torch, TensorFlow or JAX")
+    return ["jax"] if backend == "jax" else sorted({*frameworks, backend} - {"keras"})
 
 
 def _is_installed(name: str) -> bool:

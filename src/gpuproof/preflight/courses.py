@@ -27,7 +27,7 @@ def examine_slots(cluster: Cluster, dry_run: DryRun) -> Iterator[Line]:
     """What is wrong with one course does not keep the others from being looked at."""
     client, site = cluster.client, cluster.site
     for slot, courses in slots_of(site.courses).items():
-        setups, lines = [], list[Line]()
+        setups, lines, short_of_quota = [], list[Line](), set()
         for course in courses:
             with _about(course.name, lines) as found:
                 found += _lab(course)
@@ -39,11 +39,14 @@ def examine_slots(cluster: Cluster, dry_run: DryRun) -> Iterator[Line]:
             if setups and setups[-1].course is course:
                 with _about(course.name, lines) as found:
                     found += _quotas(cluster, setups[-1])
+                if any(line.state != "ok" for line in found):
+                    short_of_quota.add(setups[-1])
         title, refused = f"the slot {slot}" if slot else "the slot", refusals(client, setups)
         for setup, reasons in refused.items():
             for reason in reasons:
-                with _about(title if "compete for" in str(reason) else setup.course.name, lines):
-                    raise reason
+                if reason.is_shared or not (reason.is_of_a_quota and setup in short_of_quota):  # or it is told already
+                    with _about(title if reason.is_shared else setup.course.name, lines):
+                        raise reason.error
         if len(setups) == len(courses) and not refused:
             with _about(title, lines) as found:
                 found.append(_room(setups))
