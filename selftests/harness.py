@@ -1,6 +1,7 @@
 """Drives gpuproof as an administrator does, and looks at the sandbox through a client of its own."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 import psutil
 import yaml
 
+from gpuproof.core.outcome import Problem
 from gpuproof.kube.client import Client
 from gpuproof.sandbox.api import path_of
 from gpuproof.site import load_site
@@ -86,6 +88,11 @@ class Outcome:
 
     def records(self, kind):
         return [record for record in self.collected("records") if record["kind"] == kind]
+
+    def says(self, pattern):
+        """In the terminal, or in a problem as it is stored, before the terminal has shortened its first line."""
+        stored = (str(Problem(**each)) for each in self.collected("problems"))
+        return re.search(pattern, "\n".join([*stored, self.output]), re.DOTALL)
 
     def expect(self, verdict):
         assert "Traceback" not in self.output, self.output

@@ -52,7 +52,8 @@ def test_each_course_of_a_slot_gets_its_own_verdict_on_any_worker(healthy, tmp_p
 
 
 def test_a_course_that_is_selected_alone_starts_with_its_slot_on_a_hub(sandbox_with, tmp_path):
-    once = lab(tmp_path, "once", "import os; os.mkdir('results')")
+    shell_line = "printed = !python -c 'print(6 * 7)'\nassert printed == ['42'], printed"
+    once = lab(tmp_path, "once", "import os; os.mkdir('results')", shell_line)
     courses = [
         {"name": "vision", "students": 2, "notebook": once},
         {"name": "statistics", "students": 2, "profile": "cpu", "claim": "none"},

@@ -1,6 +1,5 @@
 """The faults of the network and of storage, and Xid errors, each met by its check."""
 
-import re
 from itertools import chain
 
 import pytest
@@ -37,7 +36,7 @@ def test_fabric_faults_fail_with_their_causes(faults, sandbox_with, tmp_path):
 
     found = [(each["cause"], each["nodes"]) for each in outcome.collected("problems")]
     assert found == list(zip(causes, nodes, strict=True)), outcome.output
-    assert all(re.search(says, outcome.output, re.DOTALL) for says in sayings), outcome.output
+    assert all(outcome.says(says) for says in sayings), outcome.output
     assert outcome.results["leftovers"] == []
 
 

@@ -32,7 +32,7 @@ ON_A100_2 = notebooks_where(range(3, 8), lambda member: member["node"] == "a100-
 # Fault: what the failure must say, and exactly the nodes and the objects that it names.
 FAILURES = {
     "gpu-quota": (
-        r"2 of 10 .* course-quota\b.*it allows 8 requests.nvidia.com/gpu, but the launch needs 10",
+        r"2 of 10 .* course-quota: it allows 8 requests.nvidia.com/gpu, but the launch needs 10",
         TWO_UNUSED,
     ),
     "limit-range": (r"10 of 10 .* maximum memory usage per Container is 1Gi", WHOLE_CLASS),
@@ -87,7 +87,7 @@ def test_fault_fails_with_its_cause(fault, sandbox_with, tmp_path):
 
     problems = [each for each in outcome.collected("problems") if each["cause"] != "leftover"]
     assert {problem["cause"] for problem in problems} == {fault}, outcome.output
-    assert re.search(says, outcome.output, re.DOTALL), outcome.output
+    assert outcome.says(says), outcome.output
     named = tuple({name for problem in problems for name in problem[key]} for key in ("nodes", "subjects"))
     assert named == expected([member for launch in outcome.records("launch") for member in launch["members"]])
     # Pods on a lost node stay until it returns, on any cluster.

@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from gpuproof.core.outcome import Problem
 from gpuproof.sandbox.world.fleets import small
 from selftests.harness import gpuproof, run, settings
 
@@ -84,7 +83,7 @@ def test_gpu_faults_fail_with_their_causes(faults, sandbox_with, tmp_path):
         problems = [each for each in result["problems"] if each["cause"] in causes]
         named = {node for problem in problems for node in problem["nodes"]}
         assert causes[0] in {problem["cause"] for problem in problems}, outcome.output
-        assert re.search(says, "\n".join([*(str(Problem(**each)) for each in problems), outcome.output]), re.DOTALL)
+        assert outcome.says(says), outcome.output
         assert f"[{causes[0]}]" in outcome.output
         assert named == (nodes or {only_pod_of(outcome, check)["node"]})
         unexplained = [each for each in unexplained if each not in problems]

@@ -122,7 +122,7 @@ def test_fault_is_caught_and_the_hub_stays_up(fault, sandbox_with, tmp_path):
 
     problems = [each for each in outcome.collected("problems") if each["cause"] != "leftover" or cause == "leftover"]
     assert {problem["cause"] for problem in problems} == {cause}, outcome.output
-    assert re.search(says, outcome.output, re.DOTALL), outcome.output
+    assert outcome.says(says), outcome.output
     named = {node for problem in problems for node in problem["nodes"]}
     assert named <= set(nodes.split())
     assert bool(named) == bool(nodes)

@@ -56,7 +56,7 @@ FAILURES = {
         r"GR_ENGINE_ACTIVE misreads the load on \S+, .* 4\d% at [89]\d%",
         loaded_devices,
     ),
-    "alert-silenced": (ALERT, r"under the silence [-0-9a-f]{36} by on-call until \d\S+\s.*noisy", IDLE_PODS),
+    "alert-silenced": (ALERT, r"under the silence [-0-9a-f]{36} by on-call until \S+ noisy", IDLE_PODS),
     "alert-muted": (ALERT, r"GPUIdle is muted by the time interval maintenance", IDLE_PODS),
     "alert-unrouted": (ALERT, r"routed to Default, which has no integration", IDLE_PODS),
     "alert-undelivered": (ALERT, r"is routed, but no notification arrived", IDLE_PODS),
@@ -80,7 +80,7 @@ def test_monitoring_fault_names_its_link(fault, sandbox_with, tmp_path):
 
     problems = outcome.collected("problems")
     assert {problem["cause"] for problem in problems} == {CAUSES.get(fault, fault)}, outcome.output
-    assert re.search(says, outcome.output, re.DOTALL), outcome.output
+    assert outcome.says(says), outcome.output
     named = tuple({name for problem in problems for name in problem[key]} for key in ("nodes", "subjects"))
     assert named == expected(outcome), outcome.output
     assert outcome.results["leftovers"] == []

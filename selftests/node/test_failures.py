@@ -1,6 +1,5 @@
 """Failures that the real kubelet, runtime and kernel produce. Each must get its own cause, and no other."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -94,4 +93,4 @@ def test_failure_gets_its_cause(name, runs):
 
     problems = outcome.collected("problems")
     assert [(problem["cause"], problem["nodes"]) for problem in problems] == [(cause, [NODE.name])], outcome.output
-    assert re.search(says, outcome.output, re.DOTALL), outcome.output
+    assert outcome.says(says), outcome.output

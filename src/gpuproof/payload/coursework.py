@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import statistics
 import sys
+import tempfile
 import time
 
 from .compute import describe, figure, open_device
 from .product import Product
 from .protocol import Json, PayloadError, announce_start
 
-SAVE_FILE = "gpuproof-coursework.bin"
 SECONDS_BETWEEN_SAVES = 2.0
 
 
@@ -45,7 +45,8 @@ def run(device: str, seconds: float, size: int, save_bytes: int) -> Json:
 def _save(content: bytes) -> float:
     began = time.monotonic()
     try:
-        with open(SAVE_FILE, "w+b") as file:
+        # Under a name of its own, since a whole class may share one volume.
+        with tempfile.NamedTemporaryFile(prefix=".gpuproof-", dir=".") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import secrets
+import shlex
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -13,11 +15,13 @@ from jupyter_client.jsonutil import json_default
 from jupyter_client.session import Session
 
 from gpuproof.sandbox.nodes.containers import Container
+from gpuproof.sandbox.nodes.forkserver import PYTHONS
 
 PORTS = {"shell": 1, "iopub": 2, "stdin": 3, "control": 4, "hb": 5}
 PRELOADED = ("ipykernel.kernelapp", "ipykernel.ipkernel", "ipykernel.debugger")
 START = """
-import io, sys
+import io, os, sys
+os.environ["PATH"] = os.path.dirname(sys.argv[1]) + ":" + os.environ["PATH"]
 from ipykernel.kernelapp import IPKernelApp
 sys.modules["IPython.core.interactiveshell"].io_open = io.open  # it was imported before the shim replaced that
 IPKernelApp.launch_instance(["-f", sys.argv[1], "--HistoryManager.enabled=False"])
@@ -31,6 +35,9 @@ async def serve_kernel(container: Container, browser: web.WebSocketResponse) -> 
         file, address = Path(folder, "kernel.json"), f"{folder}/port"
         ports = {f"{name}_port": number for name, number in PORTS.items()}
         file.write_text(json.dumps({"transport": "ipc", "ip": address, "key": session.key.decode(), **ports}))
+        for name in PYTHONS:  # for a lab's shell lines
+            Path(folder, name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+            Path(folder, name).chmod(0o700)
         channels = {name: context.socket(zmq.SUB if name == "iopub" else zmq.DEALER) for name in list(PORTS)[:3]}
         for name, channel in channels.items():
             channel.linger = 0
