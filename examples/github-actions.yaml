@@ -1,5 +1,6 @@
 # Copy to .github/workflows/ in a repository that holds your site.yaml, with a context and no kubeconfig, and its
 # baselines. Set the secret KUBECONFIG to a kubeconfig's text, and the variable GPUPROOF_SOURCE to git+URL@COMMIT.
+# It keeps no history between runs. docs/runbook.md says how to add one.
 name: gpuproof
 on:
   schedule:

@@ -1,6 +1,9 @@
 # A nightly run from inside the cluster. It needs examples/rbac.yaml, an image built from the Containerfile, and a
 # ConfigMap gpuproof-nightly with baselines.yaml and a site.yaml that has in_cluster: true in place of a context.
 # Each run writes a new folder on the volume, and its Job fails unless the verdict is "passed".
+# With history: /work/reports in site.yaml, each run builds on the earlier ones. See docs/history.md.
+# For a JupyterHub, add examples/rbac-jupyterhub.yaml, mount the hub's token from a Secret, and run
+# gpuproof cleanup --site /site/site.yaml in an init container: a killed run's servers do not expire.
 #
 # The two bindings open OpenShift's Prometheus and Alertmanager. On any other cluster, remove them.
 apiVersion: rbac.authorization.k8s.io/v1

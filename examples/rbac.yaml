@@ -1,5 +1,5 @@
 # The least access that gpuproof needs, for a service account in the existing namespace "gpuproof".
-# Repeat the Role and its binding in each of notebooks.namespaces.
+# Repeat the Role and its binding in each of notebooks.namespaces, and in each course's namespace.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: gpuproof, namespace: gpuproof}
