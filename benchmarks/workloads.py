@@ -43,24 +43,28 @@ def cost_of(version, folder):
         text=True,
     )
     seconds = time.monotonic() - began
-    assert done.returncode == 0, done.stdout + done.stderr
+    # The first release fails on the one MPS device, since its volume at /dev/shm hides the daemon. That saves it work.
+    may_fail = int(version is not TODAY)
+    assert done.returncode <= may_fail, done.stdout + done.stderr
 
     checks = json.loads((out / "run/results.json").read_text())["checks"]
     records = [record for check in checks for record in check["records"]]
     measured = {each["name"]: each for each in records if each["kind"] == "workload"}
     assert measured.keys() == BUILT_IN.keys()
-    assert all(each["covered"] == each["offered"] for each in measured.values())
+    assert all(each["covered"] >= each["offered"] - may_fail for each in measured.values())
     claimed = {
         pod["name"]: len(pod["devices"]) for each in records if each["kind"] == "launch" for pod in each["members"]
     }
     starts, devices = Counter((out / "execs").read_text().split()), measured["matmul"]["offered"]
-    assert starts.keys() == claimed.keys()
+    assert starts.keys() == claimed.keys(), starts.keys() ^ claimed.keys()
     return Cost(sum(claimed.values()) / devices, sum(starts[pod] * claimed[pod] for pod in claimed) / devices, seconds)
 
 
 def one_hold():
     with tempfile.TemporaryDirectory() as folder, first_release() as old, sandbox_up(Path(folder), fleet="campus"):
-        now, then = cost_of(TODAY, Path(folder)), cost_of(old, Path(folder))
+        now = cost_of(TODAY, Path(folder))
+        print(f"today: {now}", flush=True)
+        then = cost_of(old, Path(folder))
     yield f"claims of a device ({then.claims:.3g} at {COMMIT})", now.claims, 1.25
     yield f"starts of Python for a device ({then.starts:.3g} at {COMMIT})", now.starts, 2
     yield f"wall time ({now.seconds:.0f}s) over {COMMIT}'s ({then.seconds:.0f}s)", now.seconds / then.seconds, 0.5
