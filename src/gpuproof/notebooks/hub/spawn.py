@@ -20,11 +20,10 @@ from gpuproof.site.values import show_duration
 
 SHARE_OF_A_TIMEOUT = 0.8
 CHART_TIMEOUTS = {"start_timeout": 300, "http_timeout": 30}
-TICK, TICK_BEFORE_THE_POD = 0.05, 0.005
-# Seconds between questions to the hub: while its answer is about to change, and otherwise.
-SOON, NOW_AND_THEN = 0.3, 3.0
-WITHOUT_A_POD = 1.0  # the next spawn waits for this one's pod, which we would see late while we ask
-SECONDS_BETWEEN_DIAGNOSES, SECONDS_FOR_A_LOG = 0.5, 1.5
+TICK, TICK_BEFORE_THE_POD = 0.1, 0.02
+# Seconds between questions to the hub: while its answer is about to change, and otherwise. Each slows every spawn.
+SOON, NOW_AND_THEN = 0.75, 3.0
+SECONDS_BETWEEN_DIAGNOSES, SECONDS_FOR_A_LOG = 1.0, 1.5
 QUOTED_LINES = 5
 
 
@@ -130,7 +129,7 @@ class Spawn:
                 self._budget.alarmed_at = now
             if self._api.can_cancel and (finding := self._reason_to_give_up(timeout, waited)):
                 return self._give_up(finding)
-            if now - asked_at >= (SOON if running_since else NOW_AND_THEN if has_pod else WITHOUT_A_POD):
+            if now - asked_at >= (SOON if running_since or not has_pod else NOW_AND_THEN):
                 asked_at = now
                 if ending := self._ask(timeout, waited):
                     return ending
