@@ -46,7 +46,7 @@ async def serve_when_asked(folder: Path, supervisor: Supervisor, credentials: Cr
     while not (folder / WANTED).exists():
         await asyncio.sleep(0.2)
     await api.install(manifest("v1", "Namespace", HUB_NAMESPACE))
-    await api.install(manifest("v1", "ServiceAccount", "default", HUB_NAMESPACE))
+    await api.create(manifest("v1", "ServiceAccount", "default", HUB_NAMESPACE))  # its controller may be quicker
     hub = HubPrograms(supervisor, HubSetup(address=NODE_ADDRESS))
     await hub.start(credentials, port, SPAWNER)
     await supervisor.wait_until("the hub", hub.is_ready)
