@@ -28,6 +28,7 @@ async def serve(folder: Path, servers: Path, node_programs: Path) -> None:
         supervisor = Supervisor(folder / "state", stack)
         cluster = Cluster(make_world("small", "openshift-ai-3", []), folder, servers, supervisor, tasks)
         api, credentials, api_port = cluster.api, cluster.credentials, cluster.control_plane.port
+        cluster.control_plane.unused_controllers = ()  # the router reaches real pods through their Services
         _leave_out_unserved_dra(api)
         built, _ = await asyncio.gather(asyncio.to_thread(images.build), cluster.start())
         await Worker(node_programs, supervisor, credentials, api).start(api_port, built)

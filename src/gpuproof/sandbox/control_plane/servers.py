@@ -7,12 +7,12 @@ from gpuproof.sandbox.control_plane.credentials import Credentials
 from gpuproof.sandbox.control_plane.storage import Storage
 from gpuproof.sandbox.processes import Program, Supervisor
 
-# No traffic goes through a Service here, so keeping its Endpoints would only load the API server.
-UNUSED_CONTROLLERS = ("endpoints", "endpointslice", "endpointslice-mirroring")
-
 
 class ControlPlane:
     """Starts the four programs, and can restart the API server."""
+
+    # No traffic goes through a Service to a simulated pod, so keeping Endpoints would only load the API server.
+    unused_controllers: tuple[str, ...] = ("endpoints", "endpointslice", "endpointslice-mirroring")
 
     def __init__(self, programs: Path, supervisor: Supervisor, credentials: Credentials) -> None:
         self._programs, self._supervisor, self._credentials = programs, supervisor, credentials
@@ -56,7 +56,7 @@ class ControlPlane:
         }
         self._start(supervisor, "kube-scheduler", common)
         manager = {
-            "controllers": ",".join(["*", *(f"-{name}-controller" for name in UNUSED_CONTROLLERS)]),
+            "controllers": ",".join(["*", *(f"-{name}-controller" for name in self.unused_controllers)]),
             "node-monitor-grace-period": "2400h",  # simulated nodes send no heartbeats
             "service-account-private-key-file": self._credentials.key,
             "root-ca-file": self._credentials.ca,
