@@ -2,6 +2,7 @@
 
 import _thread
 import json
+import signal
 import threading
 from contextlib import ExitStack, closing
 
@@ -174,7 +175,10 @@ def test_an_overstated_timeout_is_met_by_one_spawn_alone(is_watch_late, hub, che
 
 
 @pytest.mark.parametrize("ending", [KeyboardInterrupt, NotVerified])
-def test_a_launch_that_is_interrupted_cancels_its_spawns(ending, hub, check):
+def test_a_launch_that_is_interrupted_cancels_its_spawns(ending, hub, check, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def fate(number):
         if number == 5:
             _thread.interrupt_main() if ending is KeyboardInterrupt else cluster.journal.interrupt("a tenant waits")
