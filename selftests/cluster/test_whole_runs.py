@@ -82,7 +82,7 @@ def test_init_doctor_and_run_in_turn(healthy, tmp_path):
     assert examined.returncode == 0, examined.stdout + examined.stderr
     assert healthy.names() == []
     most_held = dict(re.findall(r"(\w+): about \w+, up to (\d+) devices", examined.stdout))
-    assert list(most_held) == ["smoke", "nightly", "semester"]
+    assert list(most_held) == ["smoke", "nightly", "semester", "node"]
     assert 0 < int(most_held["smoke"]) < int(most_held["semester"])
     checks = ["-k", "gpu_nodes or inventory or idle_gpu or whole_class or matmul"]
     run(tmp_path / "out", "--site", "site.yaml", *checks, cwd=tmp_path).expect("passed")
