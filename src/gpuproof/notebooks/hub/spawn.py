@@ -186,7 +186,9 @@ class Spawn:
         if not (self._member.failure or waited > limit or self._budget.alarmed_at > self._began):
             return None
         found = self._cohort.diagnosis_of(self._member) or INTERRUPTED
-        if found.outlook is not Outlook.STARTING:
+        # One that is cancelled only for another's sake may be in a passing state, such as a claim that is yet to bind.
+        has_lasted = self._member.failure or waited > min(limit, self._cohort.site.timeouts.settle)
+        if found.outlook is Outlook.FINAL or (has_lasted and found.outlook is not Outlook.STARTING):
             return found
         if waited <= limit:
             return INTERRUPTED
