@@ -44,7 +44,8 @@ def namespaces(platform: Platform) -> list[Object]:
     return [
         *(manifest("v1", "Namespace", name, metadata=restricted) for name in (NAMESPACE, COURSES)),
         *(manifest("v1", "Namespace", name) for name in others),
-        shared_volume(),  # well before its claim, which would otherwise wait 15s for the controller's next look
+        shared_volume(),
+        shared_claim(),  # before the controller starts, or it may miss the volume and look again only after 15s
         *(manifest("v1", "ServiceAccount", "default", name) for name in (NAMESPACE, COURSES, *others)),
     ]
 
@@ -54,7 +55,6 @@ def objects(world: World, platform: Platform) -> list[Object]:
     return [
         manifest("storage.k8s.io/v1", "StorageClass", STORAGE_CLASS, metadata=default, provisioner=CSI_DRIVER),
         *(_device_class(kind) for kind in ("gpu", "mig")),
-        shared_claim(),
         *gpu_operator.objects(world),
         _controller(world, platform),
         *platform.objects(),

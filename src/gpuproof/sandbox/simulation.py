@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuproof.sandbox import copied_site, preinstalled, site_file
-from gpuproof.sandbox.api import Api, Object, collection
+from gpuproof.sandbox.api import Api, Object, collection, path_of
 from gpuproof.sandbox.control_plane import admission
 from gpuproof.sandbox.control_plane.credentials import Credentials
 from gpuproof.sandbox.control_plane.kueue import Kueue
@@ -83,6 +83,7 @@ class Simulation:
         await wait_until("the nodes", self._nodes_are_schedulable)
         await wait_until("the operands", self._daemon_sets_are_placed)
         await wait_until("the quotas", self._quotas_are_counted)
+        await wait_until("the shared volume", self._shared_claim_is_bound)
         await wait_until("the alert rules", self.monitoring.prometheus.has_loaded_rules)
         await wait_until("the fork server", self._runtime.is_ready)
         await wait_until("the notebook platform", self.platform.is_ready)
@@ -154,6 +155,10 @@ class Simulation:
 
     async def _daemon_sets_are_placed(self) -> bool:
         return all("observedGeneration" in each["status"] for each in await self.api.items("/apis/apps/v1/daemonsets"))
+
+    async def _shared_claim_is_bound(self) -> bool:
+        claim = await self.api.get(path_of(volumes.shared_claim()))
+        return bool(claim and claim["status"].get("phase") == "Bound")
 
     async def _quotas_are_counted(self) -> bool:
         return all("used" in quota["status"] for quota in await self.api.items("/api/v1/resourcequotas"))
