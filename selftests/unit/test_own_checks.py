@@ -88,6 +88,16 @@ def test_a_bare_path_means_the_shipped_checks_if_they_have_it(folder, capsys):
         under_root(["tests/absent"], ROOT)
 
 
+def test_a_check_that_returns_false_fails_and_a_failure_names_its_check(folder):
+    checks = "def test_no(site): return site.namespace == 'other'\ndef test_yes(): return True\ndef test_sum(): assert 0"
+    folder.write({"test_own.py": checks})
+    outcome = folder.run("test_own.py").expect("failed")
+
+    assert list(statuses(outcome).values()) == ["failed", "passed", "failed"]
+    assert "\nFAILED\n  test_no failed: it returned False [assertion]" in outcome.output
+    assert "\n  test_sum failed: assert 0 [assertion]" in outcome.output
+
+
 def test_under_pytest_a_path_that_exists_is_the_sites(folder):
     folder.write(REPOSITORY | INI)
 

@@ -7,7 +7,7 @@ import re
 import shlex
 from collections.abc import Generator
 from contextlib import suppress
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 
 import allure
@@ -80,6 +80,23 @@ class Recorder:
             return (yield)
         finally:
             ARE_WAIVED.reset(before)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
+        """pytest passes a test that has `return` where `assert` was meant."""
+        body = pyfuncitem.obj
+
+        @wraps(body)
+        def checked(**arguments: object) -> object:
+            if (result := body(**arguments)) is False:
+                raise CheckFailed(Problem("assertion", "it returned False"))
+            return result
+
+        pyfuncitem.obj = checked
+        try:
+            return (yield)
+        finally:
+            pyfuncitem.obj = body
 
     def pytest_runtest_logfinish(self) -> None:
         if self._context.is_live:
