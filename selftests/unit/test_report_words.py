@@ -160,6 +160,12 @@ def test_the_opening_says_what_was_seen(sentence):
     assert opening(results(checks=OPENINGS[sentence])) == sentence
 
 
+def test_a_slow_cpu_is_not_called_a_gpu():
+    run = results(checks=[matmul(slow=[0])], scope=Scope(device="cpu"))
+
+    assert opening(run) == f"{NO_CLASS} One problem on gpu-7 must be fixed."
+
+
 @pytest.mark.parametrize("scope", [Scope(nodes=["gpu-7"]), Scope(rerun=Rerun(run_id="b", started="", folder=""))])
 def test_a_partial_run_does_not_speak_for_the_class(scope):
     run = results(checks=[a_class()], scope=scope)

@@ -208,7 +208,7 @@ def test_a_missing_gpu_stays_not_verified_and_each_waiver_has_its_state(folder, 
 
     assert set(statuses(ended).values()) == {"not verified"}
     assert [each["state"] for each in ended.results["scope"]["waivers"]] == ["used", "unused", "expired"]
-    assert "Unused waiver: overheating on gpu-2" in ended.output
+    assert ended.says(r"Unused waiver: overheating on gpu-2[^\n]*; a whole run may still need it")
     assert "Expired waiver: slow-gpu on gpu-2" in ended.output
 
 

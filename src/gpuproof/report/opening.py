@@ -15,7 +15,8 @@ from gpuproof.report.problems import ProblemGroup, problem_groups, short_names, 
 from gpuproof.report.results import Check, Results
 from gpuproof.report.scope import used_waivers, why_not_whole
 
-NEED_REPAIR = ("wrong-results", "ecc-errors", "slow-gpu", "power-brake", "overheating", "pcie-degraded", "xid-error")
+COMPUTED = ("wrong-results", "slow-gpu")  # with `device: cpu`, these say nothing of a GPU
+NEED_REPAIR = (*COMPUTED, "ecc-errors", "power-brake", "overheating", "pcie-degraded", "xid-error")
 TOO_SLOW = ("slow-launch", "slow-controller", "slow-node")
 AT_ONCE = 5  # seconds; scale.arrivals_per_second can spread a class over more
 TRIED_FIRST = 3
@@ -151,7 +152,8 @@ def _plainly(seconds: float) -> str:
 
 def _what_is_wrong(results: Results) -> list[str]:
     groups, sentences = problem_groups(results), []
-    repairs = [group for group in groups if group.first.cause in NEED_REPAIR and group.subjects]
+    on_gpus = groups if results.scope.device != "cpu" else [each for each in groups if each.first.cause not in COMPUTED]
+    repairs = [group for group in on_gpus if group.first.cause in NEED_REPAIR and group.subjects]
     others = [group for group in groups if group not in repairs]
     if any(group.first.cause == "auth-open" for group in others):
         sentences.append("Notebooks can be opened without a login.")
@@ -161,9 +163,8 @@ def _what_is_wrong(results: Results) -> list[str]:
             name for group in repairs for each in group.found for name in each.problem.devices or each.problem.subjects
         )
         broken = {cards.get(name, name) for name in named}
-        if broken & {
-            node for group in repairs for node in group.first.nodes
-        }:  # measured together, so none is singled out
+        nodes = {node for group in repairs for node in group.first.nodes}
+        if broken & nodes:  # they were measured together, so none is singled out
             sentences.append(f"GPUs{_on(repairs)} need repair.")
         else:
             sentences.append(f"{_spelt(len(broken), 'GPU')}{_on(repairs)} need{'s' * (len(broken) == 1)} repair.")

@@ -86,7 +86,8 @@ def gpu_minutes(results: Results) -> tuple[float, float] | None:
 
 def gpu_time(results: Results) -> str:
     minutes = gpu_minutes(results)
-    return "{} GPU-minutes held, {} of them work".format(*map(number, minutes)) if minutes else ""
+    rounded = [number(round(each, 2)) for each in minutes or ()]
+    return "{} GPU-minutes held, {} of them work".format(*rounded) if minutes else ""
 
 
 def checks_and_the_run(results: Results) -> list[Check]:

@@ -64,6 +64,8 @@ class Found:
     @property
     def headline(self) -> str:
         line = self._parts()[0]
+        if self.problem.cause == "assertion":  # its words make sense only beside the check's name
+            return f"{self.check.id.rpartition('::')[2]} failed: {line}"
         course = next((record.name for record in self.check.records if isinstance(record, CourseRecord)), "")
         return line if course in line else f"{course}: {line}"
 

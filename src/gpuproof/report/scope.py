@@ -68,10 +68,11 @@ def used_waivers(results: Results) -> list[ListedWaiver]:
 
 
 def waiver_rows(results: Results) -> list[Row]:
+    doubt = "; a whole run may still need it" * bool(why_not_whole(results))
     return [
         *(Row("Waived", str(waiver)) for waiver in used_waivers(results)),
         *(Row("Expired waiver", str(waiver)) for waiver in results.scope.waivers_that_are("expired")),
-        *(Row("Unused waiver", str(waiver)) for waiver in results.scope.waivers_that_are("unused")),
+        *(Row("Unused waiver", f"{waiver}{doubt}") for waiver in results.scope.waivers_that_are("unused")),
     ]
 
 

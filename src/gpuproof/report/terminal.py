@@ -39,7 +39,7 @@ def summary(results: Results) -> str:
     for group in problem_groups(results):
         by_nodes[tuple(group.first.nodes)].append(group)
     for nodes, groups in by_nodes.items():
-        lines += ["", f"FAILED on {some(nodes) or 'the cluster as a whole'}"]
+        lines += ["", f"FAILED on {some(nodes)}" if nodes else "FAILED"]
         lines += [textwrap.indent(_group_lines(group), "  ") for group in groups]
     if results.leftovers:
         lines += ["", f"LEFT BEHIND: {len(results.leftovers)} objects. Remove them with:"]
