@@ -89,7 +89,7 @@ def test_a_bare_path_means_the_shipped_checks_if_they_have_it(folder, capsys):
 
 
 def test_a_check_that_returns_false_fails_and_a_failure_names_its_check(folder):
-    checks = "def test_no(site): return site.namespace == 'other'\ndef test_yes(): return True\ndef test_sum(): assert 0"
+    checks = "def test_no(site): return not site.namespace\ndef test_yes(): return True\ndef test_sum(): assert 0"
     folder.write({"test_own.py": checks})
     outcome = folder.run("test_own.py").expect("failed")
 
