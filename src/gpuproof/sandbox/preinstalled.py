@@ -2,7 +2,7 @@
 
 from gpuproof.sandbox.api import Object, collection, manifest
 from gpuproof.sandbox.nodes import gpu_operator
-from gpuproof.sandbox.nodes.volumes import COURSES, STORAGE_CLASS, shared_claim, shared_volume
+from gpuproof.sandbox.nodes.volumes import COURSES, STORAGE_CLASS
 from gpuproof.sandbox.platforms.base import Platform
 from gpuproof.sandbox.world.images import SYSTEM_IMAGE
 from gpuproof.sandbox.world.node import CSI_DRIVER, DRA_DRIVER, GPU, PRODUCT
@@ -44,8 +44,6 @@ def namespaces(platform: Platform) -> list[Object]:
     return [
         *(manifest("v1", "Namespace", name, metadata=restricted) for name in (NAMESPACE, COURSES)),
         *(manifest("v1", "Namespace", name) for name in others),
-        shared_volume(),
-        shared_claim(),  # before the controller starts, or it may miss the volume and look again only after 15s
         *(manifest("v1", "ServiceAccount", "default", name) for name in (NAMESPACE, COURSES, *others)),
     ]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuproof.sandbox import copied_site, preinstalled, site_file
-from gpuproof.sandbox.api import Api, Object, collection, path_of
+from gpuproof.sandbox.api import Api, Object, collection
 from gpuproof.sandbox.control_plane import admission
 from gpuproof.sandbox.control_plane.credentials import Credentials
 from gpuproof.sandbox.control_plane.kueue import Kueue
@@ -70,6 +70,7 @@ class Simulation:
         await self._open_ports(hooks)
         self.write_kubeconfig(credentials.admin_token)
         await self._install(preinstalled.namespaces(self.platform))
+        await volumes.install_shared_volume(self.api)
         await wait_until("the CRDs", self._serves_definitions)
         await self._install([item for node in world.nodes if not node.lost for item in node.objects(port("node"))])
         self.control_plane.start_controllers(supervisor)
@@ -83,7 +84,6 @@ class Simulation:
         await wait_until("the nodes", self._nodes_are_schedulable)
         await wait_until("the operands", self._daemon_sets_are_placed)
         await wait_until("the quotas", self._quotas_are_counted)
-        await wait_until("the shared volume", self._shared_claim_is_bound)
         await wait_until("the alert rules", self.monitoring.prometheus.has_loaded_rules)
         await wait_until("the fork server", self._runtime.is_ready)
         await wait_until("the notebook platform", self.platform.is_ready)
@@ -155,10 +155,6 @@ class Simulation:
 
     async def _daemon_sets_are_placed(self) -> bool:
         return all("observedGeneration" in each["status"] for each in await self.api.items("/apis/apps/v1/daemonsets"))
-
-    async def _shared_claim_is_bound(self) -> bool:
-        claim = await self.api.get(path_of(volumes.shared_claim()))
-        return bool(claim and claim["status"].get("phase") == "Bound")
 
     async def _quotas_are_counted(self) -> bool:
         return all("used" in quota["status"] for quota in await self.api.items("/api/v1/resourcequotas"))

@@ -13,15 +13,16 @@ COURSES, DATASETS = "courses", "datasets"  # a namespace, and the volume that it
 SHARED, SIZE = {"accessModes": ["ReadOnlyMany"], "storageClassName": ""}, {"storage": "1Gi"}
 
 
-def shared_volume() -> Object:
-    """Made by hand, as for an NFS export."""
-    source = {"nfs": {"server": "nfs.example", "path": f"/{DATASETS}"}}
-    return manifest("v1", "PersistentVolume", DATASETS, spec={**SHARED, "capacity": SIZE, **source})
-
-
-def shared_claim() -> Object:
+async def install_shared_volume(api: Api) -> None:
+    """Made by hand, as for an NFS export, and bound already: a binder that loses a race retries only after 15s."""
     spec = {**SHARED, "volumeName": DATASETS, "resources": {"requests": SIZE}}
-    return manifest("v1", "PersistentVolumeClaim", DATASETS, COURSES, spec=spec)
+    bound = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    claim = manifest("v1", "PersistentVolumeClaim", DATASETS, COURSES, metadata=bound, spec=spec)
+    source = {"nfs": {"server": "nfs.example", "path": f"/{DATASETS}"}}
+    await api.install(manifest("v1", "PersistentVolume", DATASETS, spec={**SHARED, "capacity": SIZE, **source}))
+    await api.install(claim)
+    status = {"phase": "Bound", "accessModes": SHARED["accessModes"], "capacity": SIZE}
+    await api.patch(f"{path_of(claim)}/status", {"status": status})
 
 
 def fill_shared_data(folder: Path) -> None:
