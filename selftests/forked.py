@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+NOT_A_USERS_PLUGINS = "-p no:anyio -p no:hypothesispytest"  # they come with our tools, and are slow to load
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["selftests.warm_up"])
 
@@ -50,6 +51,7 @@ def _child(arguments, cwd, environment, outputs, service_account):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)
+    os.environ.setdefault("PYTEST_ADDOPTS", NOT_A_USERS_PLUGINS)
     if service_account:
         _enter_a_pod(*service_account)
     sys.path[:] = [each for each in sys.path if each != str(ROOT)]  # a user's Python would not have it

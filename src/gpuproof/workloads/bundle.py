@@ -3,6 +3,7 @@
 import base64
 import importlib.util
 import json
+import threading
 import zlib
 from dataclasses import dataclass, field
 from functools import cache
@@ -25,6 +26,7 @@ USE_NVML = (
     "host-bandwidth",
 )
 LIBRARIES = dict.fromkeys(("jupyter", "lab"), ("websocket",)) | dict.fromkeys(USE_NVML, ("pynvml",))
+_packing = threading.Lock()  # or the thread of each pod would pack a bundle of its own
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class Payload:
 
     @property
     def bundle(self) -> str:
-        return _bundle(LIBRARIES.get(self.name, ()))
+        with _packing:
+            return _bundle(LIBRARIES.get(self.name, ()))
 
     @property
     def request(self) -> str:
@@ -60,7 +63,7 @@ def _bundle(libraries: tuple[str, ...]) -> str:
         spec = importlib.util.find_spec(name)
         assert spec is not None
         modules |= _modules(name, Path(str(spec.origin)))
-    return base64.b64encode(zlib.compress(json.dumps(modules).encode(), 9)).decode()
+    return base64.b64encode(zlib.compress(json.dumps(modules).encode())).decode()
 
 
 def _modules(name: str, origin: Path) -> dict[str, dict[str, object]]:
