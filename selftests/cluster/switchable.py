@@ -29,7 +29,13 @@ class Switchable:
             command = [sys.executable, "-m", __name__, self._folder]
             with log.open("w") as output:
                 self._process = subprocess.Popen(
-                    command, cwd=ROOT, stdin=subprocess.PIPE, stdout=output, stderr=output, text=True
+                    command,
+                    cwd=ROOT,
+                    stdin=subprocess.PIPE,
+                    stdout=output,
+                    stderr=output,
+                    text=True,
+                    start_new_session=True,  # Linux shares the CPU by session, and its exporters must answer in 1 s
                 )
         print(json.dumps([fleet, platform, faults]), file=self._process.stdin, flush=True)
         eventually(lambda: site.exists() or self._process.poll() is not None, 300)

@@ -40,6 +40,8 @@ def gpu_pod(name, gpus, node=None, *, labels=None, cpu="1", **spec):
 
 
 class FakeApi(ThreadingHTTPServer):
+    request_queue_size = 256  # a launch connects many times at once
+
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), Handler)
         self.objects, self.forbidden, self.headers_seen = {}, set(), []

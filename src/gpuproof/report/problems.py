@@ -64,8 +64,6 @@ class Found:
     @property
     def headline(self) -> str:
         line = self._parts()[0]
-        if self.problem.cause == "assertion":  # its words make sense only beside the check's name
-            return f"{self.check.id.rpartition('::')[2]} failed: {line}"
         course = next((record.name for record in self.check.records if isinstance(record, CourseRecord)), "")
         return line if course in line else f"{course}: {line}"
 
@@ -81,13 +79,15 @@ class Found:
 
     def _parts(self) -> tuple[str, str]:
         first, _, rest = self.problem.summary.partition("\n")
+        # An assertion's words make sense only beside the check's name.
+        lead = f"{self.check.id.rpartition('::')[2]} failed: " if self.problem.cause == "assertion" else ""
         line = short_names(first)
-        if len(line) <= LONGEST_HEADLINE and not self.figures:
-            return line, rest
+        if len(lead + line) <= LONGEST_HEADLINE and not self.figures:
+            return lead + line, rest
         head, *tail = re.split(r"[:;] ", line, maxsplit=1)
-        if len(head) <= LONGEST_HEADLINE and len(head.split()) > 2:
-            return head, "\n".join(filter(None, [*tail, rest]))
-        return textwrap.fill(line, LONGEST_HEADLINE, max_lines=1, placeholder=" ..."), self.problem.summary
+        if len(lead + head) <= LONGEST_HEADLINE and len(head.split()) > 2:
+            return lead + head, "\n".join(filter(None, [*tail, rest]))
+        return textwrap.fill(lead + line, LONGEST_HEADLINE, max_lines=1, placeholder=" ..."), self.problem.summary
 
 
 @dataclass
