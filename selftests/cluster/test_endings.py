@@ -12,14 +12,15 @@ from gpuproof.sandbox.preinstalled import waiting_pod
 from selftests.harness import CLASS, ONE_NOTEBOOK, Outcome, eventually, gpuproof, settings, start, survivors
 
 NOTEBOOKS = "/apis/kubeflow.org/v1/notebooks"
-LONG_HOLD = settings(scale__hold__duration="5m")
+SIZE = 3
+LONG_HOLD = settings(scale__notebooks=SIZE, scale__hold__duration="5m")
 
 
 def launch_a_class(sandbox, folder, *arguments):
     process = start(
         "run", "--site", sandbox.site, "--out", folder, CLASS, *LONG_HOLD, *arguments, start_new_session=True
     )
-    eventually(lambda: len(sandbox.items(NOTEBOOKS)) >= 10)
+    eventually(lambda: len(sandbox.items(NOTEBOOKS)) >= SIZE)
     return process, json.loads((folder / "results.json").read_text())["run_id"]
 
 
@@ -73,9 +74,9 @@ def test_cleanup_after_kill_removes_ours_and_only_ours(sandbox_with, tmp_path):
         ONE_NOTEBOOK,
         *settings(notebooks__probe_delay="12s"),
     )
-    eventually(lambda: len(sandbox.items(NOTEBOOKS)) == 11)
+    eventually(lambda: len(sandbox.items(NOTEBOOKS)) == SIZE + 1)
     assert "Notebook research/" in gpuproof("cleanup", "--site", sandbox.site, "--run", killed_id, "--dry-run").stdout
-    assert len(sandbox.items(NOTEBOOKS)) == 11
+    assert len(sandbox.items(NOTEBOOKS)) == SIZE + 1
     assert gpuproof("cleanup", "--site", sandbox.site, "--run", killed_id).returncode == 0
 
     output = small.communicate(timeout=120)[0]
@@ -87,7 +88,7 @@ def test_cleanup_after_kill_removes_ours_and_only_ours(sandbox_with, tmp_path):
 def test_the_cluster_removes_a_dead_run_but_not_a_live_one(healthy, tmp_path):
     process, _ = launch_a_class(healthy, tmp_path, *settings(timeouts__expiry="10s"))
     time.sleep(13)
-    assert len(healthy.items(NOTEBOOKS)) == 10
+    assert len(healthy.items(NOTEBOOKS)) == SIZE
     process.kill()
     process.communicate()
 

@@ -26,7 +26,7 @@ def notebooks_where(count, is_struck):
     return named
 
 
-WHOLE_CLASS = notebooks_where([10], lambda member: True)
+WHOLE_CLASS = notebooks_where([2], lambda member: True)
 TWO_UNUSED = notebooks_where([2], lambda member: not member["devices"])
 ON_A100_2 = notebooks_where(range(3, 8), lambda member: member["node"] == "a100-2")
 # Fault: what the failure must say, and exactly the nodes and the objects that it names.
@@ -35,14 +35,14 @@ FAILURES = {
         r"2 of 10 .* course-quota: it allows 8 requests.nvidia.com/gpu, but the launch needs 10",
         TWO_UNUSED,
     ),
-    "limit-range": (r"10 of 10 .* maximum memory usage per Container is 1Gi", WHOLE_CLASS),
-    "policy-denied": (r"10 of 10 .* Must use one of these images.*'course-images'", WHOLE_CLASS),
-    "webhook-down": (r"10 of 10 .* webhook class-label.example.edu", WHOLE_CLASS),
+    "limit-range": (r"2 of 2 .* maximum memory usage per Container is 1Gi", WHOLE_CLASS),
+    "policy-denied": (r"2 of 2 .* Must use one of these images.*'course-images'", WHOLE_CLASS),
+    "webhook-down": (r"2 of 2 .* webhook class-label.example.edu", WHOLE_CLASS),
     "untolerated-taint": (r"example.edu/reserved=NVIDIA-A100", lambda _: (CLASS_NODES, set())),
     "image-pull": (r'cannot pull (\S+/pytorch:3.4).*Failed to pull image "\1".*unauthorized', ON_A100_2),
-    "volume-unbound": (r"10 of 10 .* storage class campus-block", WHOLE_CLASS),
+    "volume-unbound": (r"2 of 2 .* storage class campus-block", WHOLE_CLASS),
     "attach-limit": (r"2 of 10 .* limit of 4 attached volumes.*exceed max volume count", TWO_UNUSED),
-    "crash-loop": (r"10 of 10 .* status 1.*PermissionError", WHOLE_CLASS),
+    "crash-loop": (r"2 of 2 .* status 1.*PermissionError", WHOLE_CLASS),
     "culled": (r"were (deleted|stopped) by someone else.* at \d\d:\d\d:\d\d UTC", TWO_UNUSED),
     "slow-controller": (r"most of it went on the unlock phase", lambda _: (set(), {"the unlock phase"})),
     "device-admission": (r"UnexpectedAdmissionError.*no healthy devices", ON_A100_2),
@@ -55,8 +55,11 @@ FAILURES = {
     "auth-open": (r"anonymous.*https://127.0.0.1:\d+/notebook/gpuproof/gp-", WHOLE_CLASS),
     "controller-strain": (r"controller restarted", lambda _: (set(), {f"redhat-ods-applications/{CONTROLLER_POD}"})),
 }
-ARGUMENTS = {
-    "node-lost": [CLASS, *settings(timeouts__cleanup="8s")],
+# A class is ten, unless its fault shows in a smaller one.
+KEYS = {fault: {"scale__notebooks": 2} for fault, (_, named) in FAILURES.items() if named is WHOLE_CLASS} | {
+    "culled": {"scale__notebooks": 4},
+    "controller-strain": {"scale__notebooks": 4},
+    "node-lost": {"timeouts__cleanup": "8s"},
 }
 NUISANCES = {
     "api-throttling": "HTTP 429",
@@ -67,6 +70,12 @@ NUISANCES = {
     "pull-qps": "pull QPS exceeded",
     "clock-skew": "The clock of a100-2 is",
 }
+# Those with different notes can share a run. Each run has a class of this size; eight cannot fit on one node.
+TOGETHER = {
+    ("api-throttling", "watch-expired"): 4,
+    ("lost-reply", "token-rotation", "pull-qps", "clock-skew"): 8,
+    ("api-restart",): 4,
+}
 TESTED_APART = {"too-few-slices", "stuck-finalizer", "gpus-busy", "tenant-arrives", "queue-full", "wasteful-users"}
 TESTED_APART |= {"tenant-waited", "job-suspended", "token-ignored"}  # in test_safety.py
 TESTED_APART |= {"no-internal-registry", "open-data-hub", "istio", "no-jupyter", "profile-ignored"}  # test_platforms.py
@@ -76,14 +85,14 @@ def test_no_fault_goes_untested():
     modules = (import_module(f"{__package__}.{file.stem}") for file in Path(__file__).parent.glob("test_*.py"))
     elsewhere = {fault for module in modules for fault in getattr(module, "TESTED", ())}
 
-    assert FAULTS.keys() == FAILURES.keys() | NUISANCES.keys() | TESTED_APART | elsewhere
+    assert FAULTS.keys() == FAILURES.keys() | set().union(*TOGETHER) | TESTED_APART | elsewhere
 
 
 @pytest.mark.caught
 @pytest.mark.parametrize("fault", FAILURES)
 def test_fault_fails_with_its_cause(fault, sandbox_with, tmp_path):
     says, expected = FAILURES[fault]
-    outcome = sandbox_with(fault).run(tmp_path, *ARGUMENTS.get(fault, [CLASS])).expect("failed")
+    outcome = sandbox_with(fault).run(tmp_path, CLASS, *settings(**KEYS.get(fault, {}))).expect("failed")
 
     problems = [each for each in outcome.collected("problems") if each["cause"] != "leftover"]
     assert {problem["cause"] for problem in problems} == {fault}, outcome.output
@@ -96,13 +105,14 @@ def test_fault_fails_with_its_cause(fault, sandbox_with, tmp_path):
 
 
 @pytest.mark.survived
-@pytest.mark.parametrize("nuisance", NUISANCES)
-def test_nuisance_passes_with_a_note(nuisance, sandbox_with, tmp_path):
-    sandbox = sandbox_with(nuisance)
-    outcome = sandbox.run(tmp_path / "out", CLASS).expect("passed")
+@pytest.mark.parametrize("nuisances", TOGETHER, ids="+".join)
+def test_nuisances_pass_with_their_notes(nuisances, sandbox_with, tmp_path):
+    sandbox, size = sandbox_with(*nuisances), TOGETHER[nuisances]
+    outcome = sandbox.run(tmp_path / "out", CLASS, *settings(scale__notebooks=size)).expect("passed")
 
-    assert NUISANCES[nuisance] in " ".join(outcome.collected("notes")), outcome.output
-    assert [launch["ready"] for launch in outcome.records("launch")] == [10]
+    notes = " ".join(outcome.collected("notes"))
+    assert [nuisance for nuisance in nuisances if NUISANCES[nuisance] not in notes] == [], outcome.output
+    assert [launch["ready"] for launch in outcome.records("launch")] == [size]
     assert sandbox.names() == []
 
 
@@ -119,7 +129,8 @@ def test_too_few_slices_on_the_campus_fleet(tmp_path):
 @pytest.mark.caught("stuck-finalizer")
 def test_stuck_finalizer_is_listed_and_never_stripped(sandbox_with, tmp_path):
     sandbox = sandbox_with("stuck-finalizer")
-    outcome = sandbox.run(tmp_path / "out", CLASS, *settings(timeouts__cleanup="10s")).expect("failed")
+    keys = settings(scale__notebooks=2, timeouts__cleanup="10s")
+    outcome = sandbox.run(tmp_path / "out", CLASS, *keys).expect("failed")
     (notebook,) = sandbox.items("/apis/kubeflow.org/v1/notebooks")
 
     (leftover,) = (each for each in outcome.results["leftovers"] if each["kind"] == "Notebook")

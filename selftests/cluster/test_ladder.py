@@ -12,9 +12,13 @@ from selftests.harness import ROOT, eventually, gpuproof, settings
 from selftests.mailbox import mail_server
 
 LADDER = {"enabled": True, "stop": True, "first_warning": "4s", "second_warning": "5s", "stop_after": "6s"}
-WORK = (
-    "import time, torch\nx, end = torch.ones(256, 256, device='cuda'), time.time() + {}\nwhile time.time() < end: x @ x"
-)
+WORK = """
+import time, torch
+x, end = torch.ones(256, 256, device="cuda"), time.time() + {}
+while time.time() < end:
+    x @ x
+    torch.cuda.synchronize()
+"""
 
 
 def template(name, product="NVIDIA-A100-SXM4-40GB-MIG-1g.5gb", **spec):

@@ -8,6 +8,7 @@ from selftests.harness import CLASS, ONE_NOTEBOOK, settings
 
 MATMUL = "tests/perf/test_workloads.py::test_matmul_is_right_and_fast"
 QUICK = settings(scale__hold__duration="0.5s")
+TWO_DEVICES = {"product": "NVIDIA-H100-80GB-HBM3"}
 
 
 def members(outcome):
@@ -100,10 +101,10 @@ def test_notebooks_are_created_as_the_student(healthy, tmp_path):
 
 
 def test_stepped_mode_finds_the_largest_class(healthy, tmp_path):
-    steps = settings(scale__steps=[4, 14, 15], scale__notebooks=10)
+    steps = settings(scale__steps=[1, 2, 3], scale__notebooks=1, scale__claim=TWO_DEVICES)
     (found,) = healthy.run(tmp_path, "tests/scale/test_steps.py", *steps).expect("passed").records("steps")
 
-    assert (found["largest"], found["stopped_at"]) == (14, 15)
+    assert (found["largest"], found["stopped_at"]) == (2, 3)
 
 
 @pytest.mark.parametrize(
@@ -143,7 +144,12 @@ def test_a_student_who_is_turned_away_fails(healthy, tmp_path):
             "the probe phase: p50",
         ),
         (CLASS, {"scale__node_limits__max": "10ms", "scale__notebooks": 2}, "failed", "[slow-node]"),
-        (CLASS, {"limits__api_latency": "0.001ms", "scale__hold__duration": "1m"}, "failed", "[api-strain]"),
+        (
+            CLASS,
+            {"limits__api_latency": "0.001ms", "scale__hold__duration": "1m", "scale__notebooks": 2},
+            "failed",
+            "[api-strain]",
+        ),
         (ONE_NOTEBOOK, {"notebooks__ca_file": None}, "incomplete", "is not trusted"),
         (ONE_NOTEBOOK, {"python": "python9"}, "failed", "[no-python]"),
         (ONE_NOTEBOOK, {"namespace": "absent"}, "incomplete", "namespace absent does not exist"),

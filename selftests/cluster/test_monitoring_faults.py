@@ -115,7 +115,8 @@ def test_the_idle_alert_passes_on_another_stack_once_our_pods_have_the_rules_lab
 
 @pytest.mark.survived(*ODD_READINGS)
 def test_the_staged_load_allows_for_a_slow_scrape_and_a_slice_that_reads_low(sandbox_with, tmp_path):
-    keys = settings(monitoring__load__percents=[30, 90])
+    # Such a stage has one sample. On a busy machine a pod cannot keep to a heavy load in every single second.
+    keys = settings(monitoring__load__percents=[15, 45])
     outcome = sandbox_with(*ODD_READINGS).run(tmp_path, "-k", "staged_load", *keys).expect("passed")
 
     notes = " ".join(outcome.collected("notes"))

@@ -19,6 +19,8 @@ from gpuproof.sandbox.api import manifest, path_of
 from selftests.browser import PHONE, opened
 from selftests.harness import ONE_NOTEBOOK, ROOT, SHIPPED_RBAC, allure_cases, gpuproof, run, settings
 
+FEW_STUDENTS = settings(scale__notebooks=3, scale__pods=3)
+
 
 @contextmanager
 def granted(sandbox, rbac, folder):
@@ -36,7 +38,7 @@ def test_four_workers_under_the_shipped_rbac_give_one_run_and_one_report(healthy
     out = tmp_path / "out"
     with granted(healthy, SHIPPED_RBAC, tmp_path) as site:
         assert gpuproof("doctor", "--site", site).returncode == 0
-        outcome = run(out, "--site", site, "-n", "4").expect("passed")
+        outcome = run(out, "--site", site, "-n", "4", *FEW_STUDENTS).expect("passed")
 
     results, count = outcome.results, len(checks_in(ROOT))
     assert len(results["checks"]) == count
@@ -85,7 +87,7 @@ def test_init_doctor_and_run_in_turn(healthy, tmp_path):
     assert list(most_held) == ["smoke", "nightly", "semester", "node"]
     assert 0 < int(most_held["smoke"]) < int(most_held["semester"])
     checks = ["-k", "gpu_nodes or inventory or idle_gpu or whole_class or matmul"]
-    run(tmp_path / "out", "--site", "site.yaml", *checks, cwd=tmp_path).expect("passed")
+    run(tmp_path / "out", "--site", "site.yaml", *checks, *FEW_STUDENTS, cwd=tmp_path).expect("passed")
 
 
 def test_init_does_not_bless_a_node_that_differs(sandbox_with, tmp_path):

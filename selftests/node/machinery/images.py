@@ -19,6 +19,16 @@ CRASHING_WORKBENCH = "registry.example/broken/home:1"
 DEAF_WORKBENCH = "registry.example/broken/base-url:1"
 
 CUDA_BUILD = "CUDA_VERSION=12.8"  # tells the simulated driver to stand in for torch.cuda
+IMPORTED = (
+    "torch._dynamo",
+    "jupyterlab.labapp",
+    "jupyter_server_terminals",
+    "jupyter_lsp",
+    "notebook_shim.nbserver",
+    "jupyterhub.singleuser",
+    "ipykernel.kernelapp",
+    "ipykernel.debugger",
+)
 WAIT = ("sh", "-c", "trap 'exit 0' TERM; sleep 1000000 & wait")
 START_NOTEBOOK = """#!/bin/sh
 eval "set -- $NOTEBOOK_ARGS"
@@ -41,6 +51,7 @@ class Image:
 
 
 def build() -> dict[str, Image]:
+    layers.compile_imports(*IMPORTED)
     base = (layers.pack("busybox", layers.busybox()),)
     python = (*base, layers.pack("python", layers.python()))
     torch = (*python, layers.pack("torch", layers.packages("torch", "numpy")))

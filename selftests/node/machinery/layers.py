@@ -12,6 +12,7 @@ import tarfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import metadata
+from importlib.util import cache_from_source
 from pathlib import Path, PurePosixPath
 
 from packaging.requirements import Requirement
@@ -69,6 +70,12 @@ def python() -> Contents:
     return contents
 
 
+def compile_imports(*modules: str) -> None:
+    """A container cannot save bytecode, so without it each one would compile these modules and all that they import."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    subprocess.run([sys.executable, "-c", f"import {', '.join(modules)}"], env=environment, check=True)
+
+
 def packages(*names: str) -> Contents:
     """With all that they require."""
     wanted, seen = [Requirement(name) for name in names], set()
@@ -88,6 +95,8 @@ def packages(*names: str) -> Contents:
             # A script's first line names this machine's interpreter.
             if not UNUSED.search(place) and not place.startswith(f"{APP_ROOT}/bin/") and file.exists():
                 contents[place] = file
+                if file.suffix == ".py" and (compiled := Path(cache_from_source(str(file)))).exists():
+                    contents[cache_from_source(place)] = compiled
     return contents
 
 
