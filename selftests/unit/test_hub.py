@@ -150,9 +150,17 @@ def test_slow_spawns_are_cancelled_before_the_hub_fails_them(hub, check):
     assert (hub.most_pending, hub.most_in_a_row) == (3, 0)
 
 
-@pytest.mark.parametrize("is_watch_late", [False, True])
-def test_an_overstated_timeout_is_met_by_one_spawn_alone(is_watch_late, hub, check, monkeypatch):
-    """The hub times out each spawn that waits on, once three have started over. No clock decides the order."""
+def retries_its_pull(pod):
+    state = {"waiting": {"reason": "ErrImagePull", "message": "connection reset by peer"}}
+    pod["status"]["containerStatuses"] = [{"name": "notebook", "image": "jupyter", "restartCount": 0, "state": state}]
+
+
+@pytest.mark.parametrize(("is_watch_late", "is_pulling"), [(False, False), (True, False), (True, True)])
+def test_an_overstated_timeout_is_met_by_one_spawn_alone(is_watch_late, is_pulling, hub, check, monkeypatch):
+    """The hub times out each spawn that waits on, once three have started over. No clock decides the order.
+
+    The others are cancelled for its sake, so a state that they were passing through is not held against them.
+    """
 
     def become_the_scout(self):
         if is_scout := usual(self):
@@ -164,10 +172,11 @@ def test_an_overstated_timeout_is_met_by_one_spawn_alone(is_watch_late, hub, che
         return "starts" if number == 1 else "hangs"
 
     usual, hub.fate, hub.leaves_failed_pods = spawn.Spawn._become_the_scout, fate, is_watch_late
+    hub.adjust = lambda pod: is_pulling and hub.spawns > 5 and retries_its_pull(pod)
     monkeypatch.setattr(spawn.Spawn, "_become_the_scout", become_the_scout)
     monkeypatch.setitem(spawn.CHART_TIMEOUTS, "start_timeout", 0.5)
     monkeypatch.setattr(spawn, "NOW_AND_THEN", 0.3)
-    cluster = check("notebooks.hub.start_timeout=5h")
+    cluster = check("notebooks.hub.start_timeout=5h", "timeouts.settle=1m")
 
     assert sorted(causes(cluster.notebooks.launch(5))) == ["spawn-failed"] + ["spawn-withheld"] * 3
     assert "cancelled and requested again" in " ".join(cluster.journal.notes)
