@@ -10,8 +10,9 @@ demo: .venv/.sandbox
 unit: .venv/.dev
 	$(BIN)/pytest -c selftests/pytest.ini -n 2 --dist worksteal selftests/unit selftests/payloads $(ARGS)
 
+# On two cores, a fifth worker or the usual scheduling policy costs more in switching than it gains.
 test: .venv/.dev
-	$(BIN)/pytest -c selftests/pytest.ini -n 5 --dist worksteal selftests $(ARGS)
+	chrt --batch 0 $(BIN)/pytest -c selftests/pytest.ini -n 4 --dist worksteal selftests $(ARGS)
 
 test-node: .venv/.node
 	$(BIN)/python -m selftests.node $(ARGS)
