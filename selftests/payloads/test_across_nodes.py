@@ -38,8 +38,12 @@ def test_a_sum_that_lacks_the_partners_part_is_wrong(rank_with):
 
 
 def test_a_hung_all_reduce_is_a_result(rank_with):
+    def hang(tensor):
+        over.wait()
+        raise RuntimeError("or its thread would go on, into the next test")
+
     over = threading.Event()
-    result = rank_with(lambda tensor: over.wait(), timeout=0.05)
+    result = rank_with(hang, timeout=0.05)
     over.set()
 
     assert (result["seconds"], result["failure"]) == ([], "an all-reduce did not finish within 0.05s")
