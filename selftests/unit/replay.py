@@ -41,7 +41,8 @@ class Cluster:
     def log(self, namespace, pod, container, previous):
         if container not in self.logs:
             raise ApiError(400, "BadRequest", f'container "{container}" in pod "{pod}" is waiting to start')
-        return self.logs[container]
+        log = self.logs[container]
+        return log(previous) if callable(log) else log
 
 
 def notebook():

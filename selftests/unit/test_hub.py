@@ -137,7 +137,10 @@ def test_a_hub_that_cannot_cancel_never_has_three_spawns_to_fail(hub, check):
     cohort = check().notebooks.launch(7)
 
     assert sorted(causes(cohort)) == ["spawn-failed"] * 2 + ["spawn-withheld"] * 4
-    assert causes(check().notebooks.launch(1)) == ["spawn-withheld"]
+    later = check().notebooks.launch(1)
+    assert causes(later) == ["spawn-withheld"]
+    _, (gap,) = later.problems_and_gaps(later.unready())
+    assert "two of this run's spawns in a row had failed; " in gap
     assert (hub.most_pending, hub.most_in_a_row, hub.spawns) == (2, 2, 3)
 
 
@@ -172,7 +175,7 @@ def test_an_overstated_timeout_is_met_by_one_spawn_alone(is_watch_late, is_pulli
         return "starts" if number == 1 else "hangs"
 
     usual, hub.fate, hub.leaves_failed_pods = spawn.Spawn._become_the_scout, fate, is_watch_late
-    hub.adjust = lambda pod: is_pulling and hub.spawns > 5 and retries_its_pull(pod)
+    hub.adjust = lambda pod: is_pulling and hub.overdue and retries_its_pull(pod)  # never that of the one that waits on
     monkeypatch.setattr(spawn.Spawn, "_become_the_scout", become_the_scout)
     monkeypatch.setitem(spawn.CHART_TIMEOUTS, "start_timeout", 0.5)
     monkeypatch.setattr(spawn, "NOW_AND_THEN", 0.3)

@@ -1,8 +1,11 @@
 """Each kind of trouble that a scheduler, a kubelet, a runtime, a registry or CUDA reports gets its own cause."""
 
+from itertools import count
+
 import pytest
 
 from gpuproof.core.causes import all_causes, find_cause
+from gpuproof.kube.errors import ApiError
 from gpuproof.payload.errors import cause_of
 from gpuproof.payload.protocol import PayloadError
 from gpuproof.pods.diagnosis import diagnose, ending_in
@@ -157,6 +160,24 @@ def test_the_container_at_fault_is_named_and_its_log_quoted(status):
     assert problem.summary.endswith("container istio")
     assert problem.words.endswith("line 19\nunable to initialize table 'nat'")
     assert evidence["notebook.istio.log"] == log
+
+
+@pytest.mark.parametrize("restarts_after", [0, 1, 2], ids=lambda number: f"restarted after {number} requests")
+def test_a_restart_that_the_status_does_not_show_yet_loses_no_log(restarts_after):
+    requests = count()
+
+    def log(previous):
+        if next(requests) >= restarts_after:
+            return "PermissionError" if previous else ""
+        if previous:
+            raise ApiError(400, "BadRequest", "previous terminated container not found")
+        return "PermissionError"
+
+    status = containers({"state": {"terminated": {"exitCode": 1, "reason": "Error"}}, "restartCount": 0})
+    problem, evidence = replay(status, logs={"notebook": log})
+
+    assert (problem.cause, problem.words) == ("crash-loop", "PermissionError")
+    assert evidence["notebook.log"] == "PermissionError"
 
 
 def test_the_evidence_has_the_log_of_every_container_that_ran():

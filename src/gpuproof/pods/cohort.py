@@ -219,7 +219,7 @@ class Cohort(Launch):
         grouped = group(with_cluster_facts(findings, self.run, self.fleet, size), size, self.noun)
         grouped = self.quotas.with_full_quotas(grouped)
         gaps = [
-            f"{each.summary} ({each.words}); {each.advice} [{each.cause}]"
+            each.summary + (f" ({each.words})" if each.words else "") + f"; {each.advice} [{each.cause}]"
             for each in grouped
             if not find_cause(each.cause).fails
         ]

@@ -31,11 +31,13 @@ def gather_evidence(client: Client, members: list[Member], journal: Journal) -> 
 def read_log(client: Client, member: Member, container: str = "") -> str:
     """Of the attempt that failed, if there was one. Without a name, of the main container."""
     container = container or member.container
-    restarted = any(status.get("restartCount") for status in member.container_statuses if status["name"] == container)
-    for previous in [True] * restarted + [False] * bool(member.node):
+    status = next((each for each in member.container_statuses if each["name"] == container), {})
+    has_ended = status.get("restartCount") or "terminated" in status.get("state", {})
+    # A kubelet's first restart is immediate, so it can come after the status that we hold, or between two requests.
+    for previous in [True, False, True] if has_ended else [False] * bool(member.node):
         with suppress(KubeError):
             log = client.variant(patience=2).log(member.namespace, member.pod_name, container, previous=previous)
-            if not log.startswith(LOG_IS_GONE):
+            if log and not log.startswith(LOG_IS_GONE):
                 return log
     return ""
 
