@@ -29,6 +29,8 @@ def notebooks_where(count, is_struck):
 WHOLE_CLASS = notebooks_where([2], lambda member: True)
 TWO_UNUSED = notebooks_where([2], lambda member: not member["devices"])
 ON_A100_2 = notebooks_where(range(3, 8), lambda member: member["node"] == "a100-2")
+# A pod that the kubelet refuses gives its device back, so the scheduler can send more than seven there.
+REFUSED_ON_A100_2 = notebooks_where(range(3, 11), lambda member: member["node"] == "a100-2")
 # Fault: what the failure must say, and exactly the nodes and the objects that it names.
 FAILURES = {
     "gpu-quota": (
@@ -45,7 +47,7 @@ FAILURES = {
     "crash-loop": (r"2 of 2 .* status 1.*PermissionError", WHOLE_CLASS),
     "culled": (r"were (deleted|stopped) by someone else.* at \d\d:\d\d:\d\d UTC", TWO_UNUSED),
     "slow-controller": (r"most of it went on the unlock phase", lambda _: (set(), {"the unlock phase"})),
-    "device-admission": (r"UnexpectedAdmissionError.*no healthy devices", ON_A100_2),
+    "device-admission": (r"UnexpectedAdmissionError.*no healthy devices", REFUSED_ON_A100_2),
     "node-lost": (r"node that was lost", ON_A100_2),
     "device-shared": (
         rf"{SHARED_DEVICE} is in 2 notebooks",

@@ -6,8 +6,10 @@ import re
 import shutil
 import socket
 import ssl
+import stat
 import time
 from contextlib import contextmanager
+from pathlib import Path
 from xml.etree import ElementTree
 
 import psutil
@@ -210,6 +212,9 @@ def test_the_sandbox_listens_on_loopback_and_its_dangerous_ports_want_a_credenti
 
     assert anonymous(listening["kube-apiserver"][0].port)["code"] == 401
     kubelet = healthy.items("/api/v1/nodes")[0]["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"]
-    for port in [kubelet, *(address.port for address in listening["etcd"])]:
-        with pytest.raises((ssl.SSLError, ConnectionError)):
-            anonymous(port)
+    with pytest.raises((ssl.SSLError, ConnectionError)):
+        anonymous(kubelet)
+    (etcd,) = (process for process in root.children() if process.name() == "etcd")
+    assert listening["etcd"] == []
+    sockets = {Path(etcd.cwd(), each.laddr) for each in etcd.net_connections("unix") if each.laddr}
+    assert {stat.S_IMODE(each.parent.stat().st_mode) for each in sockets} == {0o700}

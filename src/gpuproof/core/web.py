@@ -5,7 +5,7 @@ import ssl
 import time
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -101,12 +101,18 @@ class Web:
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         try:
-            context = ssl.create_default_context()
-            if self.ca_file:
-                context.load_verify_locations(self.ca_file)
+            return _trusting(self.ca_file, self.ca_file and self.ca_file.read_bytes(), ssl.get_default_verify_paths())
         except OSError as error:
             raise NotVerified(f"{self.ca_file} holds no usable certificate: {error}") from None
-        return context
+
+
+@cache
+def _trusting(ca_file: Path | None, *sources: object) -> ssl.SSLContext:
+    """The system's certificates are slow to read, so they are read again only when one of the `sources` differs."""
+    context = ssl.create_default_context()
+    if ca_file:
+        context.load_verify_locations(ca_file)
+    return context
 
 
 def is_loopback(url: str) -> bool:

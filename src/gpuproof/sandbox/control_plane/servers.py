@@ -1,11 +1,15 @@
 """The real etcd, API server, scheduler and controller manager."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from gpuproof.sandbox.api import Api, Object
 from gpuproof.sandbox.control_plane.credentials import Credentials
 from gpuproof.sandbox.control_plane.storage import Storage
 from gpuproof.sandbox.processes import Program, Supervisor
+
+# Unix sockets in the sandbox's private folder, so etcd needs no TLS, which is slow. It wants names like host:port.
+ETCD_SOCKET, ETCD_PEER_SOCKET = "localhost:2379", "localhost:2380"
 
 
 class ControlPlane:
@@ -22,10 +26,10 @@ class ControlPlane:
         return self._supervisor.port("kube-apiserver")
 
     async def start(self, api: Api, definitions: list[Object]) -> None:
-        etcd = self._start_etcd()
-        self._api_server = self._start_api_server(etcd)
+        self._start_etcd()
+        self._api_server = self._start_api_server()
         await self._supervisor.wait_until("the API server", api.is_ready)
-        self._storage = Storage(etcd, self._credentials.client_tls(with_certificate=True))
+        self._storage = Storage(self._supervisor.folder / ETCD_SOCKET)
         self._first_revision = await self._storage.revision()
         for each in definitions:
             await api.install(each)
@@ -68,10 +72,9 @@ class ControlPlane:
         self._api_server.stop()
         self._api_server.start()
 
-    def _start_etcd(self) -> str:
-        credentials = self._credentials
-        client, peer = (f"https://127.0.0.1:{self._supervisor.reserve_port()}" for _ in range(2))
-        flags: dict[str, object] = {
+    def _start_etcd(self) -> None:
+        client, peer = f"unix://{ETCD_SOCKET}", f"unix://{ETCD_PEER_SOCKET}"
+        flags = {
             "data-dir": "etcd",
             "unsafe-no-fsync": "true",
             "listen-client-urls": client,
@@ -79,26 +82,15 @@ class ControlPlane:
             "listen-peer-urls": peer,
             "initial-advertise-peer-urls": peer,
             "initial-cluster": f"default={peer}",
-            "election-timeout": 200,
-            "heartbeat-interval": 40,
+            "election-timeout": 500,
+            "heartbeat-interval": 100,
         }
-        for side in ("", "peer-"):
-            flags |= {
-                f"{side}cert-file": credentials.certificate,
-                f"{side}key-file": credentials.key,
-                f"{side}trusted-ca-file": credentials.ca,
-                f"{side}client-cert-auth": "true",
-            }
         self._start(self._supervisor, "etcd", flags)
-        return client
 
-    def _start_api_server(self, etcd: str) -> Program:
+    def _start_api_server(self) -> Program:
         credentials = self._credentials
         flags = {
-            "etcd-servers": etcd,
-            "etcd-cafile": credentials.ca,
-            "etcd-certfile": credentials.certificate,
-            "etcd-keyfile": credentials.key,
+            "etcd-servers": f"unix://{ETCD_SOCKET}",
             "bind-address": "127.0.0.1",
             "secure-port": self.port,
             "permit-address-sharing": "true",
@@ -123,7 +115,7 @@ class ControlPlane:
         }
         return self._start(self._supervisor, "kube-apiserver", flags)
 
-    def _start(self, supervisor: Supervisor, program: str, flags: dict[str, object]) -> Program:
+    def _start(self, supervisor: Supervisor, program: str, flags: Mapping[str, object]) -> Program:
         command = [str(self._programs / program), *(f"--{name}={value}" for name, value in flags.items())]
         return supervisor.start(program, command)
 

@@ -2,8 +2,8 @@
 
 import base64
 import re
-import ssl
 from collections.abc import Collection
+from pathlib import Path
 
 import aiohttp
 
@@ -20,8 +20,8 @@ KEYS_A_TRANSACTION = 128  # etcd's limit
 class Storage:
     """The keys of one etcd."""
 
-    def __init__(self, url: str, tls: ssl.SSLContext) -> None:
-        self._url, self._tls = url, tls
+    def __init__(self, socket: Path) -> None:
+        self._socket = socket
 
     async def revision(self) -> int:
         return int((await self._call("range", {"key": _encoded("/")}))["header"]["revision"])
@@ -40,8 +40,10 @@ class Storage:
         return [key for key, name in names.items() if name not in but and not ITS_OWN.fullmatch(name)]
 
     async def _call(self, method: str, request: Object) -> Object:
-        url = f"{self._url}/v3/kv/{method}"
-        async with aiohttp.request("POST", url, json=request, ssl=self._tls, raise_for_status=True) as reply:
+        async with (
+            aiohttp.ClientSession(connector=aiohttp.UnixConnector(str(self._socket)), raise_for_status=True) as session,
+            session.post(f"http://etcd/v3/kv/{method}", json=request) as reply,
+        ):
             answer: Object = await reply.json()
             return answer
 
