@@ -20,3 +20,21 @@ def pytest_configure(config):
     cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
     if cores and (worker := getattr(config, "workerinput", None)) and worker["workercount"] > len(cores):
         os.sched_setaffinity(0, [cores[int(worker["workerid"].removeprefix("gw")) % len(cores)]])
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    """Slow tests go first, so that no worker ends late. Those of the healthy sandbox go together, to reuse it."""
+
+    def needs_a_sandbox(item):
+        return item.path.parent.name == "cluster"
+
+    items.sort(
+        key=lambda item: (
+            not item.get_closest_marker("slow"),
+            not needs_a_sandbox(item),
+            "healthy" in item.fixturenames,
+        )
+    )
+    for item in (item for item in items if not needs_a_sandbox(item)):
+        item.add_marker(pytest.mark.xdist_group(item.path.stem))  # its module's fixtures are then made once
