@@ -10,9 +10,9 @@ demo: .venv/.sandbox
 unit: .venv/.dev
 	$(BIN)/pytest -c selftests/pytest.ini -n 2 --dist worksteal selftests/unit selftests/payloads $(ARGS)
 
-# These tests often wait, so it takes six to keep two cores busy. The batch policy switches between them less often.
+# On two cores, a fifth worker or the usual scheduling policy costs more in switching than it gains.
 test: .venv/.dev
-	chrt --batch 0 $(BIN)/pytest -c selftests/pytest.ini -n 6 --dist loadgroup --no-loadscope-reorder selftests $(ARGS)
+	chrt --batch 0 $(BIN)/pytest -c selftests/pytest.ini -n 4 --dist worksteal selftests $(ARGS)
 
 test-node: .venv/.node
 	$(BIN)/python -m selftests.node $(ARGS)

@@ -3,7 +3,6 @@
 import json
 from contextlib import contextmanager
 
-import pytest
 import yaml
 
 from gpuproof.core.web import Web
@@ -80,7 +79,6 @@ def test_consent_covers_a_rule_on_another_metric(healthy, tmp_path):
 
 
 @needs_alertmanager
-@pytest.mark.slow
 def test_quick_mode_shortens_our_own_rules_and_spares_other_pods(healthy, tmp_path):
     rule = yaml.safe_load(gpuproof("rules", "--site", healthy.site, "--pod-label", "exported_pod").stdout)
     for each in rule["spec"]["groups"][0]["rules"]:

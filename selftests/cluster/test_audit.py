@@ -43,7 +43,6 @@ def hours_by_user(section):
     return {finding["user"]: finding["hours"] for finding in section["findings"]}
 
 
-@pytest.mark.slow
 def test_the_week_is_read_rightly(week, tmp_path):
     """One test, since the history's running pods go stale five minutes after it is loaded."""
     review, sections = audit(week)

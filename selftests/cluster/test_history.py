@@ -1,13 +1,10 @@
 """The documented command, for as many nights as CI can afford. Unit tests take the rest of the fortnight."""
 
-import pytest
-
 from gpuproof.core.records.measuring import WorkloadRecord
 from gpuproof.report.results import load_results
 from selftests.harness import gpuproof
 
 
-@pytest.mark.slow
 def test_three_nights_on_a_half_busy_fleet_cover_every_device(tmp_path):
     done = gpuproof("sandbox", "history", "--dir", tmp_path, "--nights", 3)
     assert done.returncode == 0, done.stdout + done.stderr

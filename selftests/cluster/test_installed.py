@@ -5,13 +5,11 @@ import subprocess
 import sys
 import zipfile
 
-import pytest
 from packaging.metadata import Metadata
 
 from selftests.harness import ONE_NOTEBOOK, ROOT, run
 
 
-@pytest.mark.slow
 def test_the_wheel_does_the_same_job(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, ROOT], check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

@@ -9,7 +9,6 @@ import yaml
 from selftests.harness import gpuproof, settings
 
 CHECKS = "tests/perf/test_packing.py"
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("packing")]  # one worker makes the profiles
 
 
 @pytest.fixture(scope="module")

@@ -36,7 +36,6 @@ def granted(sandbox, rbac, folder):
             sandbox.client.call("DELETE", path_of(item))
 
 
-@pytest.mark.slow
 def test_four_workers_under_the_shipped_rbac_give_one_run_and_one_report(healthy, tmp_path):
     out = tmp_path / "out"
     with granted(healthy, SHIPPED_RBAC, tmp_path) as site:

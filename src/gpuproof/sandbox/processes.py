@@ -117,4 +117,4 @@ class Supervisor:
             self.raise_if_any_ended()
             if time.monotonic() > deadline:
                 raise SandboxError(f"waited {START_SECONDS}s for {what}")
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(0.1)
