@@ -39,7 +39,7 @@ def tuning(world: World) -> Object:
         "perf.network.mebibytes": 1,
         "perf.storage": {"file_size": "256Ki", "saves": 2, "small_files": 4},
         "monitoring.xid.collect_interval": "0.1s",
-        "monitoring.load": {"percents": [10, 50, 90], "stage": "3s", "size": 384},
+        "monitoring.load": {"percents": [10, 50, 90], "stage": "3s", "size": 256},
         "audit.rehearsal": "6s",
         "timeouts.ready": "5m",
         "timeouts.settle": "30s" if world.class_size > 50 else "6s",

@@ -82,10 +82,10 @@ class Prometheus:
         return await self._get("/-/ready") is not None
 
     async def has_loaded_rules(self) -> bool:
+        if "__name__" not in (await self._get('/api/v1/query?query=go_info{job="prometheus"}') or ""):
+            return False
         selected = RULE_SELECTOR.items() <= self._setup.rule_labels.items()
-        alerts = await self._get("/api/v1/rules?type=alert") or ""
-        sees_itself = "__name__" in (await self._get('/api/v1/query?query=go_info{job="prometheus"}') or "")
-        return sees_itself and (not selected or '"health":"ok"' in alerts)
+        return not selected or '"health":"ok"' in (await self._get("/api/v1/rules?type=alert") or "")
 
     async def until_history_is_loaded(self) -> None:
         while self._world.history and LOADED not in (await self._get(f"/api/v1/query?query={LOADED}[1h]") or ""):

@@ -105,6 +105,11 @@ class Execution(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._clocks = clocks
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Or torch would import its compiler at the first operator, which takes as long as importing torch."""
+        return False
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():
             return self._run(func, args, kwargs or {})
