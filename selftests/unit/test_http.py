@@ -231,11 +231,16 @@ def test_a_certificate_is_trusted_through_ca_file_or_the_system(server, tmp_path
 
     with pytest.raises(NotVerified, match=r"certificate of 127\.0\.0\.1:\d+ is not trusted; set its ca_file"):
         Web(None, 5).get(url)
-    assert Web(credentials.ca, 5).get(url).body == "by ca_file"
+    (trusted := tmp_path / "trusted.pem").write_bytes(credentials.ca.read_bytes())
+    assert Web(trusted, 5).get(url).body == "by ca_file"
 
     (tmp_path / "other").mkdir()
+    trusted.write_bytes(new_credentials(tmp_path / "other").ca.read_bytes())
+    with pytest.raises(NotVerified, match="is not trusted"):  # what the file held before no longer counts
+        Web(trusted, 5).get(url)
+
     monkeypatch.setenv("SSL_CERT_FILE", str(credentials.ca))
-    assert Web(new_credentials(tmp_path / "other").ca, 5).get(url).body == "by the system"
+    assert Web(trusted, 5).get(url).body == "by the system"
 
 
 def test_an_unusable_ca_file_is_named_at_the_first_request(server, tmp_path):
