@@ -23,7 +23,7 @@ APP_ROOT = "opt/app-root"
 PYTHON = f"python{sysconfig.get_python_version()}"
 UNUSED = re.compile(r"/torch/(include|test)/|/torch/bin/(?!torch_shm_manager)|\.a$|\.js\.map$|\.opt-\d\.pyc$")
 UNUSED_IN_STDLIB = {"test", "site-packages", "dist-packages", "idlelib", "ensurepip", "lib2to3", "tkinter"}
-UNUSED_PACKAGES = {"rfc3987-syntax"}  # jsonschema does without it, and it doubles the time that Jupyter takes to start
+UNUSED_PACKAGES = {"rfc3987-syntax"}  # jsonschema does without it, and it doubles the time to import JupyterLab
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from gpuproof.sandbox.errors import SandboxError
 
 PR_SET_PDEATHSIG = 1
 START_SECONDS = 120
+INHERITED = ("PYTHONPATH", "LD_LIBRARY_PATH", "GOMAXPROCS")
 _libc = ctypes.CDLL(None)
 
 
@@ -40,8 +41,7 @@ class Program:
         # No proxy settings, kubeconfig or GPU of the host may reach a child.
         environment = {"PATH": os.defpath, "HOME": str(self._folder), "CUDA_VISIBLE_DEVICES": ""}
         environment |= {"GOGC": "300", "GOMEMLIMIT": "3GiB"}  # Go's collector otherwise takes much of two cores
-        environment["GOMAXPROCS"] = str(max(len(os.sched_getaffinity(0)) // 2, 1))  # and so do its idle threads
-        environment |= {name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ}
+        environment |= {name: os.environ[name] for name in INHERITED if name in os.environ}
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
                 self._command,
